@@ -1,0 +1,104 @@
+"""Timing, peak memory, and the file in which a device's latest results are kept."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Call = Callable[[], Any]
+Row = dict[str, Any]
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
+    """The median time of the whole call, synchronised before and after, following a warm-up."""
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+
+    def once() -> float:
+        wait()
+        start = time.perf_counter()
+        call()
+        wait()
+        return time.perf_counter() - start
+
+    warm_up = once()
+    if warm_up < budget:
+        warm_up = min(warm_up, once())
+    repeats = min(300, max(3 if warm_up > budget else 7, int(budget / warm_up)))
+    return 1e6 * statistics.median(once() for _ in range(repeats))
+
+
+def peak_bytes(call: Call, device: str) -> int:
+    """The most memory that PyTorch's allocator held for the call, its outputs included."""
+    if device == "cuda":
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        call()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        call()
+    assert profile.kineto_results is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def geometric_mean(values: Iterable[float]) -> float:
+    return math.exp(statistics.fmean(map(math.log, values)))
+
+
+def hardware(device: str) -> str:
+    if device == "cuda":
+        return torch.cuda.get_device_name()
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{found[1] if found else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+
+
+def save(device: str, section: str, rows: list[Row]) -> None:
+    """Replace one section of this device's results."""
+    name = hardware(device)
+    path = RESULTS / (re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") + ".json")
+    results = json.loads(path.read_text()) if path.exists() else {}
+    results |= {"device": device, "hardware": name, "torch": torch.__version__}
+    results[section] = [
+        {key: round(value, 2) if isinstance(value, float) else value for key, value in row.items()}
+        for row in rows
+    ]
+    RESULTS.mkdir(exist_ok=True)
+    sections = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in results.items())
+    path.write_text("{\n" + ",\n".join(sections).replace("}, {", "},\n  {") + "\n}\n")
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def show(rows: Iterable[Row]) -> list[Row]:
+    """Print rows as they come, and return them."""
+    shown: list[Row] = []
+    for row in rows:
+        for cells in ([] if shown else [list(row)]) + [[cell(value) for value in row.values()]]:
+            widths = (max(len(key), 9) + 1 for key in list(row)[1:])
+            print(cells[0].ljust(22), *map(str.rjust, cells[1:], widths), sep="", flush=True)
+        shown.append(row)
+    return shown

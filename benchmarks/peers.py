@@ -1,0 +1,89 @@
+"""What users run today, and the least time that the hardware allows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import torch
+from measure import Call, microseconds
+from torch import Tensor
+
+# A launch and a wait.
+LAUNCH_MICROSECONDS = 10
+
+
+def stock(x: Tensor, dim: int) -> Call:
+    return lambda: torch.unique(x, return_inverse=True, return_counts=True, dim=dim)
+
+
+def ours(x: Tensor, dim: int) -> Call:
+    return lambda: torch.ops.flaggems_cpp.unique_dim(x, dim, True, True, True)
+
+
+def hand_packed(x: Tensor, dim: int) -> Call | None:
+    """Packs narrow integer slices into an int64 for flat `torch.unique`; None if they do not fit."""
+    if x.is_floating_point() or x.dim() > 2 or x.numel() > 8 * x.size(dim):
+        return None
+    rows = x.movedim(dim, 0).reshape(x.size(dim), -1)
+    bounds = zip(rows.amin(0).tolist(), rows.amax(0).tolist(), strict=True)
+    if math.prod(high - low + 1 for low, high in bounds) >= 2**63:
+        return None
+
+    def call() -> tuple[Tensor, ...]:
+        if rows.size(1) == 1:
+            values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
+            return values.view([-1 if d == dim else 1 for d in range(x.dim())]), inverse, counts
+        low, high = (bound.long() for bound in torch.aminmax(rows, dim=0))
+        spans = (high - low + 1).tolist()
+        key = rows[:, 0] - low[:1]
+        for column, span in enumerate(spans[1:], 1):
+            key = key * span + (rows[:, column] - low[column : column + 1])
+        keys, inverse, counts = torch.unique(key, return_inverse=True, return_counts=True)
+        columns = []
+        for span in spans[:0:-1]:
+            columns.append(keys % span)
+            keys = keys // span
+        values = torch.stack([keys, *columns[::-1]], 1) + low
+        return values.to(x.dtype).movedim(0, dim), inverse, counts
+
+    return call
+
+
+def numpy(x: Tensor, dim: int) -> Call:
+    import numpy as np
+
+    array = x.numpy()
+    return lambda: np.unique(array, return_inverse=True, return_counts=True, axis=dim)
+
+
+@functools.cache
+def _bytes_per_microsecond(device: str) -> float:
+    source = torch.ones(1 << (30 if device == "cuda" else 28), dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+    return 2 * source.nbytes / microseconds(lambda: target.copy_(source), device)
+
+
+def floor(x: Tensor, outputs: Sequence[Tensor]) -> float:
+    """The input's and outputs' bytes at the device's copy rate, and on a GPU a launch and a wait."""
+    moved = x.nbytes + sum(output.nbytes for output in outputs)
+    return moved / _bytes_per_microsecond(x.device.type) + LAUNCH_MICROSECONDS * x.is_cuda
+
+
+def check_same(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
+    if not all(torch.equal(a, e) for a, e in zip(actual, expected, strict=True)):
+        raise AssertionError("the results differ, so their times mean nothing")
+
+
+def compare(x: Tensor, dim: int, budget: float = 0.1) -> dict[str, float | None]:
+    """The times of ours, stock and hand packing, once their results are found to agree."""
+    device = x.device.type
+    expected = stock(x, dim)()
+    times: dict[str, float | None] = {}
+    for peer in (ours, stock, hand_packed):
+        call = peer(x, dim)
+        if call is not None and peer is not stock:
+            check_same(call(), expected)
+        times[peer.__name__] = None if call is None else microseconds(call, device, budget)
+    return times | {"floor": floor(x, expected)}

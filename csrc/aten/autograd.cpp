@@ -1,0 +1,125 @@
+// The operators' derivatives. Values that need one are picked from the input again, by first index,
+// so that every mode and order of differentiation follows from index_select's.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/where.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include "aten/operators.h"
+#include "flaggems_cpp/flaggems_cpp.h"
+
+namespace flaggems_cpp::aten {
+namespace {
+
+template <auto kKernel>
+const auto& handle(const char* name) {
+  static const auto typed = c10::Dispatcher::singleton()
+                                .findSchemaOrThrow(name, "")
+                                .typed<std::remove_pointer_t<decltype(kKernel)>>();
+  return typed;
+}
+
+template <auto kKernel, class... Arguments>
+auto call_below(const char* name, Arguments&&... arguments) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  return handle<kKernel>(name).call(std::forward<Arguments>(arguments)...);
+}
+
+bool has_tangent(const at::Tensor& input) {
+  return input._fw_grad(0).defined();
+}
+
+bool is_differentiated(const at::Tensor& input) {
+  return (input.requires_grad() && at::GradMode::is_enabled()) || has_tangent(input);
+}
+
+at::Tensor pick(const at::Tensor& input, std::optional<i64> dim, const at::Tensor& indices) {
+  return (dim ? input : input.reshape(-1)).index_select(dim.value_or(0), indices).contiguous();
+}
+
+constexpr const char* kUniqueDim = "flaggems_cpp::unique_dim";
+constexpr const char* kNoDerivative =
+    "the derivative for 'unique_dim' is not implemented. flaggems_cpp.unique has one.";
+
+struct WithoutDerivative : torch::autograd::Function<WithoutDerivative> {
+  static torch::autograd::variable_list forward(torch::autograd::AutogradContext* context,
+                                                const at::Tensor& input, i64 dim, bool sorted,
+                                                bool return_inverse, bool return_counts) {
+    auto [values, inverse, counts] =
+        call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
+    context->mark_non_differentiable({inverse, counts});
+    return {values, inverse, counts};
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
+                                                 const torch::autograd::variable_list& /*gradients*/) {
+    C10_THROW_ERROR(NotImplementedError, kNoDerivative);
+  }
+};
+
+Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool return_inverse,
+                           bool return_counts) {
+  if (!is_differentiated(input)) {
+    return call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
+  }
+  TORCH_CHECK_NOT_IMPLEMENTED(!has_tangent(input), kNoDerivative);
+  const auto outputs = WithoutDerivative::apply(input, dim, sorted, return_inverse, return_counts);
+  return {outputs[0], outputs[1], outputs[2]};
+}
+
+Quadruple unique_autograd(const at::Tensor& input, std::optional<i64> dim, bool sorted,
+                          bool equal_nan, bool return_index, bool return_inverse, bool return_counts) {
+  const bool differentiated = is_differentiated(input);
+  Quadruple result = call_below<unique_kernel>("flaggems_cpp::_unique", input, dim, sorted, equal_nan,
+                                               return_index || differentiated, return_inverse, return_counts);
+  if (differentiated) {
+    auto& [values, indices, inverse, counts] = result;
+    values = pick(input, dim, indices);
+    indices = return_index ? indices : indices.new_empty({0});
+  }
+  return result;
+}
+
+Quintuple unique_padded_autograd(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
+                                 bool sorted, bool equal_nan, const at::Scalar& fill_value) {
+  Quintuple result = call_below<unique_padded_kernel>("flaggems_cpp::_unique_padded", input,
+                                                      std::move(size), dim, sorted, equal_nan, fill_value);
+  if (is_differentiated(input)) {
+    auto& [values, indices, inverse, counts, num_unique] = result;
+    c10::DimVector along(values.dim(), 1);
+    along[c10::maybe_wrap_dim(dim.value_or(0), values.dim())] = -1;
+    // An empty input has no slice to stand in for the padding, but its sum keeps the graph whole.
+    const bool none = TORCH_GUARD_OR_FALSE(input.sym_numel().sym_eq(0));
+    const at::Tensor picked = none ? input.sum() : pick(input, dim, indices.clamp_min(0));
+    values = at::where(indices.ge(0).view(along), picked, values).contiguous();
+  }
+  return result;
+}
+
+Quadruple group_by_autograd(const at::Tensor& input, i64 dim, bool sorted, bool equal_nan) {
+  Quadruple result = call_below<group_by_kernel>("flaggems_cpp::_group_by", input, dim, sorted, equal_nan);
+  if (is_differentiated(input)) {
+    auto& [values, inverse, order, offsets] = result;
+    values = pick(input, dim, order.index_select(0, offsets.narrow_symint(0, 0, values.sym_size(dim))));
+  }
+  return result;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_IMPL(flaggems_cpp, Autograd, library) {
+  library.impl("unique_dim", TORCH_FN(unique_dim_autograd));
+  library.impl("_unique", TORCH_FN(unique_autograd));
+  library.impl("_unique_padded", TORCH_FN(unique_padded_autograd));
+  library.impl("_group_by", TORCH_FN(group_by_autograd));
+  library.impl("_index_of", torch::CppFunction::makeFallthrough());
+  library.impl("_merge_groups", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace flaggems_cpp::aten
+
+std::tuple<at::Tensor, at::Tensor, at::Tensor> flaggems_cpp::unique_dim(
+    const at::Tensor& input, std::int64_t dim, bool sorted, bool return_inverse, bool return_counts) {
+  return aten::handle<aten::unique_dim_kernel>(aten::kUniqueDim)
+      .call(input, dim, sorted, return_inverse, return_counts);
+}

@@ -1,0 +1,42 @@
+// Routes a call to the back end of a tensor's device.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "cpu/backend.h"
+
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+#include <c10/cuda/CUDAGuard.h>
+
+#include "cuda/backend.h"
+#endif
+
+namespace flaggems_cpp::aten {
+
+cpu::Device cpu_device();
+
+// False for a GPU that is too old.
+bool is_supported(c10::Device device);
+
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+// Describes the current device. `waiter` names the operation if it waits for the GPU.
+cuda::Device cuda_device(c10::Device device, const char* waiter);
+#endif
+
+// Calls f with the back end's Device, through which argument-dependent lookup finds its functions.
+template <class F>
+auto on_device([[maybe_unused]] const at::Tensor& input, [[maybe_unused]] const char* waiter, F f) {
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+  if (input.is_cuda()) {
+    const c10::cuda::CUDAGuard guard(input.device());
+    return f(cuda_device(input.device(), waiter));
+  }
+#else
+  TORCH_CHECK_NOT_IMPLEMENTED(input.is_cpu(),
+                              "flaggems_cpp was built without CUDA. Reinstall it with nvcc on the "
+                              "PATH and a CUDA build of torch.");
+#endif
+  return f(cpu_device());
+}
+
+}  // namespace flaggems_cpp::aten

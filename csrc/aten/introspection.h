@@ -1,0 +1,29 @@
+// What the Python package asks the library beyond the public API. Devices are named by strings.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#define FLAGGEMS_CPP_PRIVATE_API __attribute__((visibility("default")))
+
+namespace flaggems_cpp::aten {
+
+struct OverrideState {
+  bool enabled;
+  bool live;  // Enabled, and no other library has registered a kernel over ours.
+  std::uint64_t calls_served;
+};
+
+// An entry for each back end that was built.
+FLAGGEMS_CPP_PRIVATE_API std::map<std::string, OverrideState> override_states();
+
+FLAGGEMS_CPP_PRIVATE_API std::vector<std::string> enabled_devices();
+FLAGGEMS_CPP_PRIVATE_API void set_enabled_devices(const std::vector<std::string>& devices);
+
+// Sets a threshold and returns its old value. For tests and benchmarks, while no call runs.
+FLAGGEMS_CPP_PRIVATE_API std::int64_t exchange_tuning(const std::string& device,
+                                                      const std::string& name, std::int64_t value);
+
+}  // namespace flaggems_cpp::aten

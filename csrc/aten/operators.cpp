@@ -1,0 +1,117 @@
+// The schemas and kernels of the flaggems_cpp:: operators.
+#include "aten/operators.h"
+
+#include <torch/library.h>
+
+#include "aten/devices.h"
+#include "aten/slices.h"
+
+namespace flaggems_cpp::aten {
+
+Triple unique_dim_kernel(const at::Tensor& input, i64 dim, bool /*sorted*/, bool return_inverse,
+                         bool return_counts) {
+  check_dtype(input, is_operator_dtype(input.scalar_type()), "unique_dim");
+  return find_unique_dim(input, dim, false, return_inverse, return_counts);
+}
+
+Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool sorted, bool equal_nan,
+                        bool return_index, bool return_inverse, bool return_counts) {
+  UniqueOptions options{.sorted = sorted, .equal_nan = equal_nan, .indices = return_index,
+                        .inverse = return_inverse, .counts = return_counts};
+  UniqueTensors found = find_unique(input, dim, options);
+  return {std::move(found.values), or_empty(std::move(found.indices), input),
+          or_empty(std::move(found.inverse), input), or_empty(std::move(found.counts), input)};
+}
+
+Quintuple unique_padded_kernel(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
+                               bool sorted, bool equal_nan, const at::Scalar& fill_value) {
+  const UniqueTensors found = find_unique(
+      input, dim, {.sorted = sorted, .equal_nan = equal_nan, .indices = true, .inverse = true,
+                   .counts = true, .size = size.expect_int(), .fill = fill_value});
+  return {found.values, found.indices, found.inverse, found.counts, found.num_unique};
+}
+
+Quadruple group_by_kernel(const at::Tensor& input, i64 dim, bool sorted, bool equal_nan) {
+  const UniqueTensors found = find_unique(
+      input, dim, {.sorted = sorted, .equal_nan = equal_nan, .inverse = true, .members = true});
+  return {found.values, found.inverse, found.order, found.offsets};
+}
+
+at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i64 dim, bool equal_nan) {
+  dim = check_slices(queries, dim);
+  c10::DimVector shape(queries.sizes());
+  shape[dim] = table.size(check_slices(table, dim));
+  TORCH_CHECK(queries.options().type_equal(table.options()) && queries.device() == table.device() &&
+                  table.sizes() == at::IntArrayRef(shape),
+              "queries and table must agree in dtype, device and slice shape");
+  check_dtype(queries, codec_of(queries.scalar_type()).has_value(), "index_of");
+  if (queries.numel() == 0 || table.numel() == 0) {
+    return queries.new_full({queries.size(dim)}, -1, at::kLong);
+  }
+  return on_device(queries, nullptr, [&](const auto& device) {
+    TensorContext context(queries);
+    at::Tensor positions = context.empty({queries.size(dim)});
+    index_of(context, device, slices_of(queries, dim, Access::kWhole).view,
+             slices_of(table, dim, Access::kWhole).view, equal_nan, positions.mutable_data_ptr<i64>());
+    return positions;
+  });
+}
+
+at::Tensor merge_groups_kernel(const at::Tensor& pairs, c10::SymInt num_items) {
+  const i64 items = num_items.expect_int();
+  TORCH_CHECK_VALUE(pairs.dim() == 2 && pairs.size(0) == 2, "pairs must have shape (2, E), but got ",
+                    pairs.sizes());
+  TORCH_CHECK_TYPE(c10::isIntegralType(pairs.scalar_type(), false),
+                   "pairs must hold integers, but got ", pairs.scalar_type());
+  TORCH_CHECK_VALUE(items >= 0 && items < kSliceLimit,
+                    "num_items must be at least 0 and below 2^31, but got ", items);
+  return on_device(pairs, "merge_groups", [&](const auto& device) {
+    TensorContext context(pairs);
+    at::Tensor labels = context.empty({items});
+    const bool in_range = merge_groups(context, device, {slices_of(pairs, 0, Access::kAny).view},
+                                       static_cast<u32>(items), labels.mutable_data_ptr<i64>());
+    TORCH_CHECK_INDEX(in_range, "pairs holds an item that is out of range for num_items=", items);
+    return labels;
+  });
+}
+
+namespace {
+
+void register_kernels(torch::Library& library) {
+  library.impl("unique_dim", TORCH_FN(unique_dim_kernel));
+  library.impl("_unique", TORCH_FN(unique_kernel));
+  library.impl("_unique_padded", TORCH_FN(unique_padded_kernel));
+  library.impl("_group_by", TORCH_FN(group_by_kernel));
+  library.impl("_index_of", TORCH_FN(index_of_kernel));
+  library.impl("_merge_groups", TORCH_FN(merge_groups_kernel));
+}
+
+}  // namespace
+
+// Exported programs hold these schemas, so the private ones are as permanent as the public one.
+TORCH_LIBRARY(flaggems_cpp, library) {
+  for (const char* schema : {
+           "unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, "
+           "bool return_counts=False) -> (Tensor, Tensor, Tensor)",
+           "_unique(Tensor input, int? dim, bool sorted, bool equal_nan, bool return_index, "
+           "bool return_inverse, bool return_counts) -> (Tensor, Tensor, Tensor, Tensor)",
+           "_unique_padded(Tensor input, SymInt size, int? dim, bool sorted, bool equal_nan, "
+           "Scalar fill_value) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+           "_group_by(Tensor input, int dim, bool sorted, bool equal_nan) "
+           "-> (Tensor, Tensor, Tensor, Tensor)",
+           "_index_of(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",
+           "_merge_groups(Tensor pairs, SymInt num_items) -> Tensor",
+       }) {
+    library.def(schema, {at::Tag::pt2_compliant_tag});
+  }
+}
+
+TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {
+  register_kernels(library);
+}
+
+TORCH_LIBRARY_IMPL(flaggems_cpp, CUDA, library) {
+  register_kernels(library);
+}
+
+}  // namespace flaggems_cpp::aten

@@ -1,0 +1,110 @@
+// Checks a call of the unique family, and runs it on the input's back end.
+#include "aten/unique.h"
+
+#include "aten/devices.h"
+#include "aten/slices.h"
+
+namespace flaggems_cpp::aten {
+namespace {
+
+// No slices, so no groups, and all of a padded result is padding.
+UniqueTensors unique_of_none(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
+  const i64 size = options.size.value_or(0);
+  const auto filled = [&](bool wanted, at::IntArrayRef shape, i64 value) {
+    return wanted ? input.new_full(shape, value, at::kLong) : at::Tensor();
+  };
+  c10::DimVector shape(input.sizes());
+  shape[dim] = size;
+  const bool as_signed = input.scalar_type() == at::kUInt64;  // See repeated_bits().
+  UniqueTensors result;
+  result.values = input.new_empty(shape);
+  (as_signed ? result.values.view(at::kLong) : result.values).fill_(options.fill);
+  result.indices = filled(options.indices, {size}, -1);
+  result.counts = filled(options.counts, {size}, 0);
+  result.offsets = filled(options.members, {1}, 0);
+  result.inverse = filled(options.inverse, {0}, 0);
+  result.order = filled(options.members, {0}, 0);
+  result.num_unique = filled(options.size.has_value(), {}, 0);
+  return result;
+}
+
+template <class Device>
+UniqueTensors attempt(const Device& device, const at::Tensor& input, i64 dim,
+                      const UniqueOptions& options, bool lean) {
+  const Slices slices = slices_of(input, dim, lean ? Access::kAny : Access::kSameShape);
+  TensorContext context(input);
+  UniqueTensors result;
+  const auto allocate = [&](at::Tensor& tensor, bool wanted, at::IntArrayRef shape) -> i64* {
+    if (!wanted) {
+      return nullptr;
+    }
+    tensor = context.empty(shape);
+    return static_cast<i64*>(tensor.mutable_data_ptr());
+  };
+  const Request request{
+      .sorted = options.sorted,
+      .equal_nan = options.equal_nan,
+      .consecutive = options.consecutive,
+      .indices = options.indices,
+      .counts = options.counts,
+      .inverse = allocate(result.inverse, options.inverse, {input.size(dim)}),
+      .order = allocate(result.order, options.members, {input.size(dim)}),
+      .inner = slices.inner,
+      .num_unique = allocate(result.num_unique, options.size.has_value(), {}),
+      .size = options.size.value_or(0),
+      .fill = repeated_bits(options.fill, input.scalar_type()),
+  };
+  context.expect_outputs(dim, request);
+  static_cast<GroupTensors&>(result) = context.take_outputs(unique(context, device, slices.view, request, lean));
+  return result;
+}
+
+UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
+  dim = check_slices(input, dim);
+  check_dtype(input, codec_of(input.scalar_type()).has_value(), "unique");
+  TORCH_CHECK_VALUE(options.size.value_or(0) >= 0, "size must not be negative, but got ", options.size.value_or(0));
+  if (input.size(dim) == 0) {
+    return unique_of_none(input, dim, options);
+  }
+  return on_device(input, options.size ? nullptr : "unique", [&](const auto& device) {
+    try {
+      return attempt(device, input, dim, options, false);
+    } catch (const c10::OutOfMemoryError&) {
+      return attempt(device, input, dim, options, true);
+    }
+  });
+}
+
+}  // namespace
+
+UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim, const UniqueOptions& options) {
+  if (dim) {
+    return unique_along(input, *dim, options);
+  }
+  check_slice_count(input.numel());
+  UniqueTensors result = unique_along(input.reshape(-1), 0, options);
+  if (options.inverse) {
+    result.inverse.unsafeGetTensorImpl()->set_sizes_contiguous(input.sizes());
+  }
+  return result;
+}
+
+at::Tensor or_empty(at::Tensor tensor, const at::Tensor& input) {
+  if (tensor.defined()) {
+    return tensor;
+  }
+  const c10::DeviceGuard guard(input.device());
+  return TensorContext(input).empty({0});
+}
+
+Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse, bool counts) {
+  UniqueOptions options;
+  options.consecutive = consecutive;
+  options.inverse = inverse;
+  options.counts = counts;
+  UniqueTensors result = unique_along(input, dim, options);
+  return {std::move(result.values), or_empty(std::move(result.inverse), input),
+          or_empty(std::move(result.counts), input)};
+}
+
+}  // namespace flaggems_cpp::aten

@@ -1,0 +1,70 @@
+// The key of a cascade round: where a slice first differs from its pivot, and what follows.
+#pragma once
+
+#include "core/slice_view.h"
+
+namespace flaggems_cpp {
+
+// A key is a position code above the slice's next bits. The code rises with the position of the
+// first differing bit for slices below the pivot and falls with it for those above, so keys keep
+// lexicographic order and the pivot sits in the middle.
+class CascadeKey {
+ public:
+  static FGC_INLINE int position_bits(const SliceView& view) {
+    return bit_length(16 * static_cast<u64>(view.slice_bytes()));
+  }
+
+  // True if a key still has room for the position beside a slice number. Only an expanded tensor
+  // can be large enough to fail.
+  static FGC_INLINE bool fits(const SliceView& view) {
+    return position_bits(view) + bit_length(view.count) < 64;
+  }
+
+  // Keys take at most `budget` bits, which must exceed position_bits().
+  FGC_INLINE CascadeKey(const SliceView& view, int budget)
+      : slice_bits_(8 * static_cast<u64>(view.slice_bytes())),
+        next_bits_(budget - position_bits(view)) {}
+
+  FGC_INLINE u64 of_pivot() const { return slice_bits_ << next_bits_; }
+
+  // Requires that the slices differ, and first do so in `chunk`.
+  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
+    const int width = 8 * view.codec.width;
+    i64 element = chunk * (kChunkBytes / view.codec.width);
+    u64 own = view.code_any(slice, element);
+    u64 other = view.code_any(pivot, element);
+    while (own == other) {
+      ++element;
+      own = view.code_any(slice, element);
+      other = view.code_any(pivot, element);
+    }
+    int available = bit_length(own ^ other) - 1;
+    const u64 position = static_cast<u64>(element + 1) * width - 1 - available;
+    u64 key = own < other ? position : 2 * slice_bits_ - position;
+    for (int wanted = next_bits_;;) {
+      const int taken = lesser(wanted, available);
+      if (taken > 0) {
+        key = (key << taken) | ((own >> (available - taken)) & low_mask(taken));
+      }
+      wanted -= taken;
+      if (wanted == 0 || ++element == view.length) {
+        return key << wanted;
+      }
+      own = view.code_any(slice, element);
+      available = width;
+    }
+  }
+
+  // The chunk in which slices with this key left their pivot. They agree on all earlier ones.
+  FGC_INLINE i64 chunk_of(u64 key) const {
+    const u64 code = key >> next_bits_;
+    const u64 position = code <= slice_bits_ ? code : 2 * slice_bits_ - code;
+    return static_cast<i64>(position / 8 / kChunkBytes);
+  }
+
+ private:
+  u64 slice_bits_;
+  int next_bits_;
+};
+
+}  // namespace flaggems_cpp

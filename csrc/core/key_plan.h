@@ -1,0 +1,141 @@
+// The key plan: which bits of a slice's leading columns make up its 64-bit key.
+#pragma once
+
+#include "core/slice_view.h"
+
+namespace flaggems_cpp {
+
+// A column that varies takes a bit at least, so more columns than this rarely fit a key.
+inline constexpr int kPlanColumns = 64;
+
+// Slices of up to this many columns are surveyed outright. For longer ones, a plan sketched from a
+// sample of kSketchSlices first shows how many columns can matter.
+inline constexpr int kFewColumns = 8;
+inline constexpr u32 kSketchSlices = 64;
+
+// What a survey learns about the codes in one column.
+struct ColumnRange {
+  u64 low;
+  u64 high;
+  u64 varying;  // The bits in which some code differs from the first slice's.
+
+  static FGC_INLINE ColumnRange empty() { return {kMaxKey, 0, 0}; }
+
+  FGC_INLINE void merge(const ColumnRange& other) {
+    low = lesser(low, other.low);
+    high = greater(high, other.high);
+    varying |= other.varying;
+  }
+};
+
+// A run of bits that moves from a column's code into the key.
+struct alignas(4) Field {
+  u8 from;
+  u8 bits;
+  u8 to;
+
+  template <class W>
+  FGC_INLINE u64 pack(W value) const {
+    return u64{static_cast<W>((value >> from) & static_cast<W>(low_mask(bits)))} << to;
+  }
+  FGC_INLINE u64 unpack(u64 key) const { return ((key >> to) & low_mask(bits)) << from; }
+};
+
+// A column's share of the key: at most two fields of (code - base).
+struct alignas(16) ColumnCode {
+  u64 base;
+  Field upper;
+  Field lower;
+
+  FGC_INLINE int bits() const { return upper.bits + lower.bits; }
+
+  template <class W>
+  FGC_INLINE u64 pack(W code) const {
+    const W offset = code - static_cast<W>(base);
+    return lower.bits == 0 ? upper.pack(offset) : upper.pack(offset) | lower.pack(offset);
+  }
+  FGC_INLINE u64 unpack(u64 key) const { return base + upper.unpack(key) + lower.unpack(key); }
+
+  // The shorter of two forms: the offset in the range less its constant low bits, or the varying
+  // bits less the longest constant run between them.
+  static FGC_INLINE ColumnCode of(const ColumnRange& range) {
+    if (range.varying == 0) {
+      return {range.low, {}, {}};
+    }
+    const auto field = [](int from, int end) {
+      return Field{static_cast<u8>(from), static_cast<u8>(end - from), 0};
+    };
+    const int start = trailing_zeros(range.varying);
+    const int end = bit_length(range.varying);
+    const ColumnCode offset{range.low, field(start, bit_length(range.high - range.low)), {}};
+
+    // Each step shortens every constant run by its top bit, so the longest one goes last.
+    int gap = 0;
+    u64 gap_start = 0;
+    for (u64 runs = ~range.varying & low_mask(end) & ~low_mask(start); runs != 0;
+         runs &= runs >> 1) {
+      gap_start = runs;
+      ++gap;
+    }
+    if (gap == 0 || end - start - gap >= offset.bits()) {
+      return offset;
+    }
+    const int split = trailing_zeros(gap_start);
+    const u64 kept = (low_mask(end) & ~low_mask(split + gap)) | (low_mask(split) & ~low_mask(start));
+    return {range.low & ~kept, field(split + gap, end), field(start, split)};
+  }
+};
+
+// Keys order as their slices do. Equal keys mean equal slices only if the plan is complete.
+struct KeyPlan {
+  ColumnCode column[kPlanColumns];
+  int columns;    // Columns that the key reads.
+  int exact;      // Leading columns on which slices with equal keys agree.
+  int bits;       // Keys are below 2^bits.
+  bool complete;  // Every column is exact.
+
+  // Places the first `surveyed` entries of `column` in the key, cutting them off at `budget` bits.
+  FGC_INLINE void lay_out(int surveyed, i64 length, int budget) {
+    int total = 0;
+    int used = 0;
+    int whole = 0;
+    while (used < surveyed && used == whole && (total < budget || column[used].bits() == 0)) {
+      total += column[used++].bits();
+      whole += total <= budget ? 1 : 0;
+    }
+    columns = used;
+    exact = whole;
+    complete = whole == length;
+    bits = lesser(total, budget);
+
+    int left = bits;
+    const auto place = [&left](Field field) {
+      const int taken = lesser<int>(field.bits, left);
+      left -= taken;
+      return taken == 0 ? Field{}
+                        : Field{static_cast<u8>(field.from + field.bits - taken),
+                                static_cast<u8>(taken), static_cast<u8>(left)};
+    };
+    for (int c = 0; c < used; ++c) {
+      column[c].upper = place(column[c].upper);
+      column[c].lower = place(column[c].lower);
+    }
+  }
+
+  // Of a plan made from a few slices: a key holds hardly more columns packed than raw, so a survey
+  // of all the slices is not worth its pass.
+  FGC_INLINE bool gains_little(const SliceView& view) const {
+    return !complete && (columns - 1) * view.codec.width <= 8;
+  }
+
+  // The plan that needs no survey: the leading bits as they are.
+  FGC_INLINE void take_prefix(const SliceView& view, int budget) {
+    const int leading = static_cast<int>(lesser<i64>(view.length, 8 / view.codec.width));
+    for (int c = 0; c < leading; ++c) {
+      column[c] = {0, {0, static_cast<u8>(8 * view.codec.width), 0}, {}};
+    }
+    lay_out(leading, view.length, budget);
+  }
+};
+
+}  // namespace flaggems_cpp

@@ -1,0 +1,66 @@
+// The row hash, the slots of the table that it indexes, and the estimate that decides to use it.
+#pragma once
+
+#include "core/slice_view.h"
+
+namespace flaggems_cpp {
+
+// A slice's hash is the sum of this over its folded chunks, so threads can add them in any order.
+FGC_INLINE u64 hash_chunk(Chunk chunk, i64 index) {
+  u64 x = (chunk.low + static_cast<u64>(index + 1) * 0x9e3779b97f4a7c15ULL);
+  x = (x ^ (x >> 32)) * 0xd6e8feb86659fd93ULL;
+  x = (x ^ (x >> 29)) + chunk.high;
+  x = (x ^ (x >> 32)) * 0xc2b2ae3d27d4eb4fULL;
+  x = (x ^ (x >> 29)) * 0xff51afd7ed558ccdULL;
+  return x ^ (x >> 32);
+}
+
+// A slot holds kNone, or a slice number below a fingerprint that fills the spare bits. Equal slices
+// share the fingerprint, so the smallest entry of a group names its first occurrence.
+class SlotFormat {
+ public:
+  FGC_INLINE SlotFormat(u32 slices, u32 slots)
+      : slice_mask_(static_cast<u32>(low_mask(bit_length(slices)))), slots_(slots) {}
+
+  FGC_INLINE u32 slots() const { return slots_; }
+  FGC_INLINE u32 home(u64 hash) const { return scale_to(static_cast<u32>(hash >> 32), slots_); }
+  FGC_INLINE u32 next(u32 slot) const { return slot + 1 == slots_ ? 0 : slot + 1; }
+  FGC_INLINE u32 entry(u64 hash, u32 slice) const {
+    return (static_cast<u32>(hash) & ~slice_mask_) | slice;
+  }
+  FGC_INLINE u32 slice(u32 entry) const { return entry & slice_mask_; }
+  FGC_INLINE bool may_match(u32 entry, u64 hash) const {
+    return ((entry ^ static_cast<u32>(hash)) & ~slice_mask_) == 0;
+  }
+
+  // A table that holds this many slices even if all differ.
+  static FGC_INLINE u32 slots_for_all(u32 slices) {
+    return static_cast<u32>(lesser<u64>(2 * u64{slices} + 1, kNone));
+  }
+
+ private:
+  u32 slice_mask_;
+  u32 slots_;
+};
+
+// The k-th slice of a sample drawn with replacement.
+FGC_INLINE u32 sampled_slice(u32 k, u32 count) {
+  return scale_to(scramble(k), count);
+}
+
+// How often the slices of such a sample repeat.
+struct SampleCensus {
+  u32 drawn;
+  u32 distinct;
+  u32 once;   // Distinct slices seen exactly once.
+  u32 twice;  // And exactly twice.
+
+  // Chao's estimate of the number of groups: close for even group sizes, low for skewed ones.
+  FGC_INLINE u64 likely_groups() const { return distinct + u64{once} * once / (2 * twice + 1); }
+
+  // A generous bound: the share of the sample seen once estimates the share of slices in groups
+  // that the sample missed, and each of those could be a group of its own.
+  FGC_INLINE u64 most_groups(u32 count) const { return distinct + u64{once + 2} * count / drawn; }
+};
+
+}  // namespace flaggems_cpp

@@ -1,0 +1,154 @@
+// The slice view: where the slices of a tensor lie in memory, and how to read them.
+#pragma once
+
+#include <cstring>
+
+#include "core/codec.h"
+
+namespace flaggems_cpp {
+
+// Slice numbers are 32-bit with one bit to spare for a flag.
+inline constexpr i64 kSliceLimit = i64{1} << 31;
+
+inline constexpr int kChunkBytes = 16;
+
+// Sixteen consecutive bytes of a slice, little-endian, zero past the slice's end.
+struct alignas(kChunkBytes) Chunk {
+  u64 low;
+  u64 high;
+
+  FGC_INLINE bool operator==(const Chunk& other) const {
+    return ((low ^ other.low) | (high ^ other.high)) == 0;
+  }
+
+  template <class Raw>
+  FGC_INLINE Raw element(int index) const {
+    const int bit = index * 8 * static_cast<int>(sizeof(Raw));
+    return static_cast<Raw>((bit < 64 ? low : high) >> (bit % 64));
+  }
+};
+
+// Reads input memory, which no kernel writes. The device needs `at` aligned to the type's size.
+template <class T>
+FGC_INLINE T load(const char* at) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, Chunk>) {
+    const ulonglong2 pair = __ldg(reinterpret_cast<const ulonglong2*>(at));
+    return {pair.x, pair.y};
+  } else {
+    return __ldg(reinterpret_cast<const T*>(at));
+  }
+#else
+  T value;
+  std::memcpy(&value, at, sizeof value);
+  return value;
+#endif
+}
+
+// The largest power of two, up to a chunk, that divides x.
+FGC_INLINE int alignment_of(u64 x) {
+  return 1 << trailing_zeros(x | kChunkBytes);
+}
+
+struct SliceView {
+  const char* data;
+  const u32* subset;  // If set, slice i of the view is slice subset[i] of the data.
+  u32 count;
+  i64 length;          // Elements per slice.
+  i64 slice_stride;    // Bytes.
+  i64 element_stride;  // Bytes.
+  Codec codec;
+  int grain;  // The widest aligned load that tiles every slice.
+
+  static SliceView of(const void* data, i64 count, i64 length, i64 slice_stride,
+                      i64 element_stride, Codec codec) {
+    SliceView view{static_cast<const char*>(data),
+                   nullptr,
+                   static_cast<u32>(count),
+                   length,
+                   count > 1 ? slice_stride : 0,
+                   length > 1 ? element_stride : codec.width,
+                   codec,
+                   codec.width};
+    if (view.dense()) {
+      view.grain = alignment_of(reinterpret_cast<std::uintptr_t>(data) | view.slice_stride |
+                                view.slice_bytes());
+    }
+    return view;
+  }
+
+  FGC_INLINE SliceView select(const u32* slices, u32 selected) const {
+    SliceView view = *this;
+    view.subset = slices;
+    view.count = selected;
+    return view;
+  }
+
+  // True when the elements of a slice are adjacent in memory.
+  FGC_INLINE bool dense() const { return element_stride == codec.width; }
+  // True when neighbouring slices lie closer together than neighbouring elements.
+  FGC_INLINE bool column_major() const { return !dense() && slice_stride < element_stride; }
+  FGC_INLINE i64 slice_bytes() const { return length * codec.width; }
+  FGC_INLINE i64 chunks() const { return (slice_bytes() + kChunkBytes - 1) / kChunkBytes; }
+
+  FGC_INLINE u32 source(u32 i) const { return subset != nullptr ? subset[i] : i; }
+  FGC_INLINE const char* slice(u32 i) const { return data + source(i) * slice_stride; }
+
+  template <class Raw>
+  FGC_INLINE Word<Raw> code(const char* slice, i64 element) const {
+    return codec.encode<Raw>(load<Raw>(slice + element * element_stride));
+  }
+
+  FGC_INLINE u64 code_any(const char* slice, i64 element) const {
+    return with_width(codec.width,
+                      [&](auto zero) -> u64 { return code<decltype(zero)>(slice, element); });
+  }
+
+  // Chunk `index` of a slice; the same whatever the strides and the alignment.
+  FGC_INLINE Chunk chunk(const char* slice, i64 index) const {
+    if (grain == kChunkBytes) {
+      return load<Chunk>(slice + index * kChunkBytes);
+    }
+    const int bytes = static_cast<int>(lesser<i64>(slice_bytes() - index * kChunkBytes, 16));
+    const i64 step = dense() ? grain : element_stride;
+    return with_width(grain, [&](auto zero) {
+      using Unit = decltype(zero);
+      constexpr int kSize = sizeof(Unit);
+      const char* at = slice + index * (kChunkBytes / kSize) * step;
+      Chunk result{0, 0};
+      FGC_UNROLL
+      for (int byte = 0; byte < kChunkBytes; byte += kSize) {
+        const u64 unit = byte < bytes ? load<Unit>(at + (byte / kSize) * step) : 0;
+        (byte < 8 ? result.low : result.high) |= unit << (8 * (byte % 8));
+      }
+      return result;
+    });
+  }
+};
+
+FGC_INLINE Chunk fold(const Folder& folder, Chunk chunk) {
+  return {folder.fold(chunk.low), folder.fold(chunk.high)};
+}
+
+FGC_INLINE bool has_nan(const Folder& folder, Chunk chunk) {
+  return (folder.nans(chunk.low) | folder.nans(chunk.high)) != 0;
+}
+
+FGC_INLINE bool equal(const Folder& folder, Chunk a, Chunk b) {
+  return a == b || (folder.folds() && fold(folder, a) == fold(folder, b));
+}
+
+// The sorted order itself, with ties in input order, one element at a time.
+FGC_INLINE bool slice_precedes(const SliceView& view, u32 a, u32 b) {
+  const i64 length = view.element_stride == 0 ? 1 : view.length;
+  for (i64 element = 0; element < length && view.slice(a) != view.slice(b); ++element) {
+    const u64 own = view.code_any(view.slice(a), element);
+    const u64 other = view.code_any(view.slice(b), element);
+    if (own != other) {
+      return own < other;
+    }
+  }
+  return a < b;
+}
+
+}  // namespace flaggems_cpp

@@ -1,0 +1,46 @@
+// A lock-free union-find in which the root of every set is its smallest item.
+#pragma once
+
+#include "core/portable.h"
+
+namespace flaggems_cpp {
+
+// `Parents` has get(item), set(item, parent) and link(root, parent), which succeeds only on a root
+// and returns the parent that it found. A parent is never larger than its child, so no cycle can
+// form, and a stale parent is still an ancestor.
+template <class Parents>
+class UnionFind {
+ public:
+  FGC_INLINE explicit UnionFind(Parents parents) : parents_(parents) {}
+
+  // Splits the path on the way, which keeps chains from going quadratic.
+  FGC_INLINE u32 find(u32 item) const {
+    for (u32 parent = parents_.get(item); parent != item;) {
+      const u32 grandparent = parents_.get(parent);
+      if (grandparent != parent) {
+        parents_.set(item, grandparent);
+      }
+      item = parent;
+      parent = grandparent;
+    }
+    return item;
+  }
+
+  FGC_INLINE void join(u32 a, u32 b) const {
+    for (a = find(a), b = find(b); a != b;) {
+      const u32 high = greater(a, b);
+      const u32 low = lesser(a, b);
+      const u32 found = parents_.link(high, low);
+      if (found == high) {
+        return;
+      }
+      a = find(found);
+      b = find(low);
+    }
+  }
+
+ private:
+  Parents parents_;
+};
+
+}  // namespace flaggems_cpp

@@ -1,0 +1,28 @@
+// The CPU back end's entry points. They mirror those of the CUDA back end.
+#pragma once
+
+#include "core/backend.h"
+
+namespace flaggems_cpp::cpu {
+
+// The threads that a call may use.
+struct Device {
+  int threads;
+  // Calls work(argument) on up to `workers` threads, and at least once, and waits for them.
+  void (*run)(int workers, void (*work)(void*), void* argument);
+};
+
+// Writes the outputs and returns the number of groups, or for a padded request its size. With
+// `lean`, it uses a fraction of the scratch and many times the time.
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool lean);
+
+// Writes each query's first position in the table, or -1.
+void index_of(Context& context, const Device& device, const SliceView& queries,
+              const SliceView& table, bool equal_nan, i64* positions);
+
+// Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.
+bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
+                  i64* labels);
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,183 @@
+// The packed key and the composite-key cascade: sorts keys, then tells apart the slices that tie.
+#include <cstring>
+#include <mutex>
+
+#include "core/cascade_key.h"
+#include "cpu/radix_sort.h"
+#include "cpu/runs.h"
+#include "cpu/slice_ops.h"
+#include "cpu/survey.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// Positions whose slices agree on their first `depth` chunks.
+struct Tie {
+  u32 begin;
+  u32 end;
+  i64 depth;
+};
+
+class Cascade {
+ public:
+  Cascade(const Machine& machine, const SliceView& view, u64* records, u64* spare, u8* starts)
+      : machine_(machine),
+        ops_(view),
+        index_bits_(bit_length(view.count)),
+        keys_(view, 64 - index_bits_),
+        records_(records),
+        spare_(spare),
+        starts_(starts) {}
+
+  // Takes records sorted by their first keys. Leaves them in final order, with the groups marked.
+  void run(i64 depth) {
+    std::vector<Tie> large;
+    settle({0, ops_.view().count, depth}, false, large);
+    while (!large.empty()) {
+      const Tie tie = large.back();
+      large.pop_back();
+      if (split(machine_, tie)) {
+        settle(tie, true, large);
+      }
+    }
+  }
+
+  u32 slice_at(i64 position) const {
+    return static_cast<u32>(records_[position] & low_mask(index_bits_));
+  }
+
+ private:
+  const char* data_at(i64 position) const { return ops_.view().slice(slice_at(position)); }
+
+  bool same_key(i64 a, i64 b) const { return (records_[a] ^ records_[b]) >> index_bits_ == 0; }
+
+  // Compares a tie with a random member, and sorts it by the outcome. Returns false if all are equal.
+  bool split(const Machine& machine, const Tie& tie) const {
+    const u32 count = tie.end - tie.begin;
+    const char* pivot = data_at(tie.begin + scale_to(scramble(tie.begin + scramble(count)), count));
+    std::atomic<bool> any{false};
+    const auto compare = [&](i64 /*task*/, i64 begin, i64 end) {
+      bool differs = false;
+      for (i64 at = tie.begin + begin; at < tie.begin + end; ++at) {
+        if (at + kPrefetchDistance < tie.begin + end) {
+          __builtin_prefetch(data_at(at + kPrefetchDistance));
+        }
+        const char* slice = data_at(at);
+        const i64 chunk = slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
+        const u64 key = chunk == kSame ? keys_.of_pivot() : keys_.of(ops_.view(), slice, pivot, chunk);
+        records_[at] = key << index_bits_ | slice_at(at);
+        differs = differs || chunk != kSame;
+      }
+      if (differs) {
+        any.store(true, std::memory_order_relaxed);
+      }
+    };
+    if (machine.device.threads == 1) {
+      compare(0, 0, count);
+    } else {
+      Ranges(machine, count, slice_cost(ops_.view())).each(compare);
+    }
+    if (any) {
+      sort_records(machine, records_ + tie.begin, spare_ + tie.begin, count, index_bits_);
+    }
+    return any;
+  }
+
+  // Marks the runs of equal keys in a sorted range, and calls open(Tie) for those still unsettled.
+  template <class Open>
+  void for_each_tie(const Tie& range, bool by_pivot, Open open) const {
+    for (u32 begin = range.begin, end = begin, fetched = begin + 1; begin < range.end; begin = end) {
+      starts_[end++] = 1;
+      while (end < range.end && same_key(begin, end)) {
+        starts_[end++] = 0;
+      }
+      if (end - begin == 1) {
+        continue;
+      }
+      const u32 horizon = static_cast<u32>(lesser<i64>(end + 4 * kPrefetchDistance, range.end));
+      for (fetched = greater(fetched, end + 1); fetched < horizon; ++fetched) {
+        if (same_key(fetched - 1, fetched)) {
+          __builtin_prefetch(data_at(fetched - 1));
+          __builtin_prefetch(data_at(fetched));
+        }
+      }
+      const u64 key = records_[begin] >> index_bits_;
+      if (!by_pivot) {
+        open(Tie{begin, end, range.depth});
+      } else if (key != keys_.of_pivot()) {
+        open(Tie{begin, end, keys_.chunk_of(key)});
+      }
+    }
+  }
+
+  // Settles the ties in a sorted range, a thread each, except those too large for one.
+  void settle(const Tie& range, bool by_pivot, std::vector<Tie>& large) const {
+    constexpr i64 kTasksPerThread = 8;
+    const i64 count = range.end - range.begin;
+    const i64 threads = Ranges(machine_, count, slice_cost(ops_.view())).tasks();
+    const i64 tasks = threads == 1 ? 1 : threads * kTasksPerThread;
+    std::vector<u32> cuts{range.begin};
+    for (i64 task = 1; task <= tasks; ++task) {
+      u32 cut = greater(cuts.back(), static_cast<u32>(range.begin + count * task / tasks));
+      while (cut > range.begin && cut < range.end && same_key(cut - 1, cut)) {
+        ++cut;
+      }
+      cuts.push_back(cut);
+    }
+
+    const Machine alone = machine_.single_threaded();
+    std::mutex mutex;
+    machine_.for_tasks(tasks, [&](i64 task) {
+      std::vector<Tie> pending;
+      const auto finish = [&](const Tie& tie) {
+        if (split(alone, tie)) {
+          for_each_tie(tie, true, [&](const Tie& part) { pending.push_back(part); });
+        }
+      };
+      for_each_tie({cuts[task], cuts[task + 1], range.depth}, by_pivot, [&](const Tie& tie) {
+        if (threads > 1 && (tie.end - tie.begin) * 2 * threads > count) {
+          const std::scoped_lock lock(mutex);
+          large.push_back(tie);
+          return;
+        }
+        for (finish(tie); !pending.empty();) {
+          const Tie part = pending.back();
+          pending.pop_back();
+          finish(part);
+        }
+      });
+    });
+  }
+
+  const Machine& machine_;
+  SliceOps ops_;
+  int index_bits_;
+  CascadeKey keys_;
+  u64* records_;
+  u64* spare_;
+  u8* starts_;
+};
+
+}  // namespace
+
+Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                     const Wanted& wanted) {
+  const int index_bits = bit_length(view.count);
+  const Buffer<u64> records = machine.buffer<u64>(view.count);
+  Buffer<u64> spare = machine.buffer<u64>(view.count);
+  for_each_key(machine, view, plan,
+               [out = records.get(), index_bits](i64 slice, u64 key) { out[slice] = key << index_bits | slice; });
+  sort_records(machine, records.get(), spare.get(), view.count, index_bits);
+  if (plan.complete) {
+    spare = {};
+    return group_records(machine, records.get(), view.count, wanted);
+  }
+  const Buffer<u8> starts = machine.buffer<u8>(view.count);
+  Cascade cascade(machine, view, records.get(), spare.get(), starts.get());
+  cascade.run(plan.exact * view.codec.width / kChunkBytes);
+  spare = {};
+  return group_marked(machine, starts.get(), view.count, wanted.label,
+                      [&](i64 position) { return cascade.slice_at(position); });
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,122 @@
+// Writes the outputs that have an entry per group.
+#include <algorithm>
+
+#include "cpu/groups.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+template <class T>
+void store(char* at, T value) {
+  std::memcpy(at, &value, sizeof value);
+}
+
+// One run of `inner` elements per group, for groups [begin, end) in one plane of the values.
+struct Strip {
+  char* to;
+  i64 column;  // The first of the run's columns in the slice.
+  i64 inner;
+  i64 begin;
+  i64 end;
+};
+
+template <class Raw>
+void decode(const Codec codec, const KeyPlan& plan, const u64* keys, const Strip strip) {
+  constexpr i64 kBatch = 256;
+  for (i64 begin = strip.begin; begin < strip.end; begin += kBatch) {
+    const i64 end = lesser(begin + kBatch, strip.end);
+    for (i64 c = 0; c < strip.inner; ++c) {
+      const ColumnCode column = plan.column[strip.column + c];
+      Raw values[kBatch];
+      for (i64 group = begin; group < end; ++group) {
+        values[group - begin] = static_cast<Raw>(codec.decode(column.unpack(keys[group])));
+      }
+      for (i64 group = begin; group < end; ++group) {
+        store(strip.to + (group * strip.inner + c) * sizeof(Raw), values[group - begin]);
+      }
+    }
+  }
+}
+
+template <class Unit>
+void gather(const SliceView& view, const u32* first, const Strip strip) {
+  constexpr i64 kShortBytes = 64;  // Beyond this, calling memcpy pays.
+  const i64 bytes = strip.inner * view.codec.width;
+  const i64 units = bytes / static_cast<i64>(sizeof(Unit));
+  const i64 step = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
+  const i64 stride = view.slice_stride;
+  const char* base = view.data + strip.column * view.element_stride;
+  if (units == 1) {
+    for (i64 group = strip.begin; group < strip.end; ++group) {
+      store(strip.to + group * sizeof(Unit), load<Unit>(base + first[group] * stride));
+    }
+    return;
+  }
+  const bool long_run = view.dense() && bytes > kShortBytes;
+  for (i64 group = strip.begin; group < strip.end; ++group) {
+    __builtin_prefetch(base + first[lesser(group + kPrefetchDistance, strip.end - 1)] * stride);
+    const char* from = base + first[group] * stride;
+    char* to = strip.to + group * bytes;
+    if (long_run) {
+      std::memcpy(to, from, bytes);
+      continue;
+    }
+    for (i64 unit = 0; unit < units; ++unit) {
+      store(to + unit * sizeof(Unit), load<Unit>(from + unit * step));
+    }
+  }
+}
+
+void write_values(const Machine& machine, const SliceView& view, const Request& request,
+                  const KeyPlan& plan, const Groups& groups, i64 extent, char* values) {
+  const i64 bytes = request.inner * view.codec.width;
+  const int grain = lesser(lesser(view.grain, alignment_of(bytes)), 8);
+  const i64 runs = view.length / request.inner * extent;
+  Ranges(machine, runs, 2 + bytes / 8).each([&](i64 /*task*/, i64 run, i64 last) {
+    while (run < last) {
+      const i64 plane = run / extent;
+      const i64 end = lesser(last - plane * extent, extent);
+      const Strip strip{values + plane * extent * bytes, plane * request.inner, request.inner,
+                        run - plane * extent, lesser<i64>(end, groups.count)};
+      if (groups.key.get() != nullptr) {
+        with_width(view.codec.width, [&](auto zero) {
+          vectorized([&] { decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip); });
+        });
+      } else {
+        with_width(grain, [&](auto zero) { gather<decltype(zero)>(view, groups.first.get(), strip); });
+      }
+      for (i64 at = greater(strip.begin, strip.end) * bytes; at < end * bytes; at += kChunkBytes) {
+        std::memcpy(strip.to + at, &request.fill, lesser<i64>(end * bytes - at, kChunkBytes));
+      }
+      run = plane * extent + end;
+    }
+  });
+}
+
+void widen(const Machine& machine, const u32* from, i64 count, i64* to, i64 extent, i64 padding) {
+  if (to != nullptr) {
+    Ranges(machine, count, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
+      std::copy(from + begin, from + end, to + begin);
+    });
+    std::fill(to + count, to + extent, padding);
+  }
+}
+
+}  // namespace
+
+void emit(const Machine& machine, const SliceView& view, const Request& request,
+          const KeyPlan& plan, const Groups& groups, const GroupOutputs& out) {
+  const i64 extent = request.padded() ? request.size : groups.count;
+  const i64 real = lesser<i64>(extent, groups.count);
+  write_values(machine, view, request, plan, groups, extent, out.values);
+  widen(machine, groups.first.get(), real, out.indices, extent, -1);
+  widen(machine, groups.size.get(), real, out.counts, extent, 0);
+  if (out.offsets != nullptr) {
+    out.offsets[0] = 0;
+    for (u32 group = 0; group < groups.count; ++group) {
+      out.offsets[group + 1] = out.offsets[group] + groups.size[group];
+    }
+  }
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,54 @@
+// The grouping that every strategy yields, and the strategies and steps that produce it.
+#pragma once
+
+#include "core/key_plan.h"
+#include "cpu/parallel.h"
+
+namespace flaggems_cpp::cpu {
+
+struct Groups {
+  u32 count = 0;
+  Buffer<u32> first;  // Empty if nothing needs it.
+  Buffer<u32> size;
+  Buffer<u64> key;  // If set, the values can be decoded from these by the plan.
+};
+
+// What a strategy owes besides the groups' sizes.
+struct Wanted {
+  i64* label;  // If set, gets each slice's group.
+  bool firsts;
+  bool keys;
+};
+
+// Strategies. They treat all NaNs as one value.
+
+// Requires a complete plan of at most 32 bits.
+Groups group_by_bitmap(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                       const Wanted& wanted);
+
+// Sorts the keys, and settles ties by the cascade unless the plan is complete. The keys must leave
+// room for a slice number.
+Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                     const Wanted& wanted);
+
+// The slots to hash the slices into, or 0 if sorting promises better.
+u32 choose_table(const Machine& machine, const SliceView& view, bool sorted);
+
+// Returns no groups if the table overflows. Unless `sorted`, they are in order of first appearance.
+Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,
+                     i64* label);
+
+// Groups the runs of equal slices. With `nan_differs`, a slice that holds a NaN stands alone.
+Groups group_adjacent(const Machine& machine, const SliceView& view, bool nan_differs, i64* label);
+
+// Steps on top of a grouping with labels and first slices.
+
+// Gives each slice that holds a NaN a group of its own. Returns false if nothing changed.
+bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& groups, i64* label);
+void order_by_appearance(const Machine& machine, u32 slices, Groups& groups, i64* label);
+void list_members(const Machine& machine, u32 slices, const i64* label, i64* order);
+
+void emit(const Machine& machine, const SliceView& view, const Request& request,
+          const KeyPlan& plan, const Groups& groups, const GroupOutputs& out);
+
+}  // namespace flaggems_cpp::cpu

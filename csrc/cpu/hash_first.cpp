@@ -1,0 +1,127 @@
+// The hash-first strategy: finds the groups in a hash table, and then sorts only one slice of each.
+#include <cmath>
+
+#include "cpu/bitmap.h"
+#include "cpu/hash_table.h"
+#include "cpu/radix_sort.h"
+#include "cpu/survey.h"
+#include "cpu/tally.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// Four times the root of the count gives a few dozen repeats where hashing starts to pay.
+SampleCensus take_census(const Machine& machine, const SliceView& view) {
+  const u32 drawn = static_cast<u32>(4 * std::sqrt(view.count));
+  const SliceOps ops(view);
+  std::vector<u64> hashes(2 * u64{drawn});
+  for (u32 k = 0; k < drawn; ++k) {
+    __builtin_prefetch(view.slice(sampled_slice(k + kPrefetchDistance, view.count)));
+    hashes[k] = ops.hash(view.slice(sampled_slice(k, view.count))) >> 32;
+  }
+  sort_records(machine.single_threaded(), hashes.data(), hashes.data() + drawn, drawn, 0);
+  SampleCensus census{drawn, 0, 0, 0};
+  for (u32 begin = 0, end = 0; begin < drawn; begin = end) {
+    while (end < drawn && hashes[end] == hashes[begin]) {
+      ++end;
+    }
+    ++census.distinct;
+    census.once += end - begin == 1 ? 1 : 0;
+    census.twice += end - begin == 2 ? 1 : 0;
+  }
+  return census;
+}
+
+// The first slice of each group, in the table's order.
+Groups list_representatives(const Machine& machine, const HashTable& table) {
+  const u32* slots = table.slots();
+  const Ranges parts(machine, table.format().slots(), 1);
+  const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
+    return static_cast<u32>(end - begin - std::count(slots + begin, slots + end, kNone));
+  });
+  Groups groups;
+  groups.count = before.back();
+  groups.first = machine.buffer<u32>(groups.count);
+  parts.each([&, first = groups.first.get()](i64 task, i64 slot, i64 /*end*/) {
+    for (u32 next = before[task], last = before[task + 1]; next < last; ++slot) {
+      first[next] = table.format().slice(slots[slot]);
+      next += slots[slot] != kNone ? 1 : 0;
+    }
+  });
+  return groups;
+}
+
+// Puts the first slices in order of appearance, or else in sorted order.
+void order_representatives(const Machine& machine, const SliceView& view, bool sorted,
+                           Groups& groups) {
+  u32* const first = groups.first.get();
+  Bitmap(machine, view.count, groups.count, [first](i64 group) { return first[group]; }).number(first);
+  if (!sorted) {
+    return;
+  }
+  const SliceView chosen = view.select(first, groups.count);
+  KeyPlan plan;
+  make_plan(machine, chosen, 64 - bit_length(chosen.count), plan);
+  Groups order = group_by_sort(machine, chosen, plan, {nullptr, true, false});
+  Ranges(machine, groups.count, 2).each_item([&](i64 group) { order.first[group] = first[order.first[group]]; });
+  groups.first = std::move(order.first);
+}
+
+}  // namespace
+
+u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
+  const u32 all = SlotFormat::slots_for_all(view.count);
+  if (tuning.forced() == Strategy::kHash) {
+    return sorted ? view.count : all;
+  }
+  if (tuning.forced() != Strategy::kAuto || view.count < tuning.hash_min_slices ||
+      view.slice_bytes() > tuning.hash_slice_bytes) {
+    return 0;
+  }
+  // Complete keys need no comparison, which makes them faster than hashing in either order.
+  KeyPlan sketch;
+  sketch_plan(view, 64 - bit_length(view.count), sketch);
+  if (sketch.complete && sketch.columns <= 2 * kFewColumns) {
+    return 0;
+  }
+  if (!sorted) {
+    return all;
+  }
+  const SampleCensus census = take_census(machine, view);
+  return census.likely_groups() * tuning.hash_group_size > view.count
+             ? 0
+             : static_cast<u32>(lesser<u64>(2 * census.most_groups(view.count) + 64, view.count));
+}
+
+Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,
+                     i64* label) {
+  const HashTable table(machine, view, slots, tuning.hash_probes);
+  const Buffer<u32> slot_of = machine.buffer<u32>(view.count);
+  std::atomic<bool> full{false};
+  Ranges(machine, view.count, 4 * slice_cost(view)).each([&](i64 /*task*/, i64 begin, i64 end) {
+    table.probe<true>(table.slices(), begin, end, [&](i64 slice, u32 slot) {
+      slot_of[slice] = slot;
+      if (slot == kNone) {
+        full = true;
+      }
+      return slot != kNone;
+    });
+  });
+  if (full) {
+    return {};
+  }
+  Groups groups = list_representatives(machine, table);
+  order_representatives(machine, view, sorted, groups);
+  u32* const group_at = table.slots();
+  Ranges(machine, groups.count, 4).each_item([&](i64 group) {
+    group_at[slot_of[groups.first[group]]] = static_cast<u32>(group);
+  });
+  tally(machine, view.count, {label, false, false}, groups, [&](i64 begin, i64 count, u32* out) {
+    for (i64 i = 0; i < count; ++i) {
+      out[i] = group_at[slot_of[begin + i]];
+    }
+  });
+  return groups;
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,138 @@
+// Threads and vector instructions, both chosen at run time.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "cpu/backend.h"
+#include "cpu/tuning.h"
+
+namespace flaggems_cpp::cpu {
+
+// What every stage needs: memory and threads.
+struct Machine {
+  Context& context;
+  Device device;
+
+  Machine single_threaded() const { return {context, {1, device.run}}; }
+
+  template <class T>
+  Buffer<T> buffer(u64 count) const {
+    return Buffer<T>(context, count);
+  }
+
+  // Calls f(task) for each task, handing them to threads as these come free.
+  template <class F>
+  void for_tasks(i64 tasks, F f) const {
+    if (tasks <= 1 || device.threads == 1) {
+      for (i64 task = 0; task < tasks; ++task) {
+        f(task);
+      }
+      return;
+    }
+    std::atomic<i64> next{0};
+    auto work = [&] {
+      for (i64 task = next++; task < tasks; task = next++) {
+        f(task);
+      }
+    };
+    device.run(
+        static_cast<int>(lesser<i64>(tasks, device.threads)),
+        [](void* argument) { (*static_cast<decltype(work)*>(argument))(); }, &work);
+  }
+};
+
+// Items cut into one range per task.
+class Ranges {
+ public:
+  // `cost` is roughly the nanoseconds per item.
+  Ranges(const Machine& machine, i64 items, i64 cost, i64 most_tasks = kSliceLimit)
+      : machine_(machine),
+        items_(items),
+        tasks_(bounded<i64>(items / ceil_div<i64>(tuning.task_work, greater<i64>(cost, 1)), 1,
+                            bounded<i64>(most_tasks, 1, machine.device.threads))) {}
+
+  i64 tasks() const { return tasks_; }
+  i64 begin(i64 task) const { return items_ / tasks_ * task + lesser(task, items_ % tasks_); }
+
+  // Calls f(task, begin, end).
+  template <class F>
+  void each(F f) const {
+    machine_.for_tasks(tasks_, [&](i64 task) { f(task, begin(task), begin(task + 1)); });
+  }
+
+  // Calls f(item).
+  template <class F>
+  void each_item(F f) const {
+    each([&](i64 /*task*/, i64 begin, i64 end) {
+      for (i64 item = begin; item < end; ++item) {
+        f(item);
+      }
+    });
+  }
+
+  // The exclusive prefix sums of count(begin, end) over the tasks, and then the total.
+  template <class Count>
+  std::vector<u32> scan(Count count) const {
+    std::vector<u32> sums(tasks_ + 1);
+    each([&](i64 task, i64 begin, i64 end) { sums[task + 1] = count(begin, end); });
+    for (i64 task = 0; task < tasks_; ++task) {
+      sums[task + 1] += sums[task];
+    }
+    return sums;
+  }
+
+ private:
+  const Machine& machine_;
+  i64 items_;
+  i64 tasks_;
+};
+
+// Roughly the nanoseconds that it takes to read a slice.
+inline i64 slice_cost(const SliceView& view) {
+  return 2 + (view.dense() ? view.slice_bytes() / 16 : view.length);
+}
+
+#ifdef __x86_64__
+template <class F>
+__attribute__((target("avx2,bmi,bmi2,popcnt"), flatten)) auto run_with_avx2(F& f) {
+  return f();
+}
+#endif
+
+// Runs f, with all that it inlines compiled for the best instructions that this processor has.
+template <class F>
+auto vectorized(F f) {
+#ifdef __x86_64__
+  if (tuning.vectors != 0 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+    return run_with_avx2(f);
+  }
+#endif
+  return f();
+}
+
+// Calls f with a zero of the element's width and a codec whose kind the compiler knows.
+template <class F>
+FGC_INLINE void with_codec(const Codec& codec, F f) {
+  with_width(codec.width, [&](auto zero) {
+    const auto call = [&](auto kind) {
+      f(zero, [largest = codec.largest](auto raw) {
+        return Codec{sizeof zero, decltype(kind)::value, largest}.encode<decltype(zero)>(raw);
+      });
+    };
+    if (codec.kind == Kind::kFloat) {
+      call(std::integral_constant<Kind, Kind::kFloat>{});
+    } else if (codec.kind == Kind::kSigned) {
+      call(std::integral_constant<Kind, Kind::kSigned>{});
+    } else if (codec.kind == Kind::kUnsigned) {
+      call(std::integral_constant<Kind, Kind::kUnsigned>{});
+    } else if constexpr (sizeof zero == 1) {
+      call(std::integral_constant<Kind, Kind::kBool>{});
+    }
+  });
+}
+
+// How far ahead loops fetch what they will touch at random.
+inline constexpr i64 kPrefetchDistance = 16;
+
+}  // namespace flaggems_cpp::cpu

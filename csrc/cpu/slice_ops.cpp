@@ -1,0 +1,119 @@
+// The loops over long slices.
+#include "cpu/slice_ops.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// One 256-bit register, or two of 128 bits.
+using Words = u64 __attribute__((vector_size(32)));
+
+// The first of the blocks [begin, end) of 64 bytes whose bits differ, or `end`.
+i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
+  return vectorized([&] {
+    i64 block = begin;
+    for (; block < end; ++block) {
+      Words own[2];
+      Words other[2];
+      std::memcpy(own, a + block * sizeof own, sizeof(Words));
+      std::memcpy(own + 1, a + block * sizeof own + sizeof(Words), sizeof(Words));
+      std::memcpy(other, b + block * sizeof own, sizeof(Words));
+      std::memcpy(other + 1, b + block * sizeof own + sizeof(Words), sizeof(Words));
+      const Words differing = (own[0] ^ other[0]) | (own[1] ^ other[1]);
+      if ((differing[0] | differing[1] | differing[2] | differing[3]) != 0) {
+        break;
+      }
+    }
+    return block;
+  });
+}
+
+}  // namespace
+
+i64 SliceOps::first_difference_long(const char* a, const SliceOps& other, const char* b,
+                                    i64 from) const {
+  if (!view_.dense() || !other.view_.dense()) {
+    return with_width(view_.codec.width, [&](auto zero) {
+      using Raw = decltype(zero);
+      constexpr i64 kElements = kChunkBytes / sizeof(Raw);
+      const i64 a_stride = view_.element_stride;
+      const i64 b_stride = other.view_.element_stride;
+      for (i64 e = from * kElements; e < view_.length; ++e) {
+        if (load<Raw>(a + e * a_stride) != load<Raw>(b + e * b_stride) &&
+            view_.code<Raw>(a, e) != other.view_.code<Raw>(b, e)) {
+          return e / kElements;
+        }
+      }
+      return kSame;
+    });
+  }
+  const i64 blocks = view_.slice_bytes() / kBlockBytes;
+  while (from < chunks_) {
+    if (from % kBlockChunks == 0) {
+      from = kBlockChunks * skip_identical(a, b, from / kBlockChunks, blocks);
+    }
+    if (from < chunks_ && !equal(folder_, chunk(a, from), other.chunk(b, from))) {
+      return from;
+    }
+    ++from;
+  }
+  return kSame;
+}
+
+// Eight lanes each add up products of a word's two halves, offset by a value for its position.
+u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
+  constexpr int kLanes = kBlockBytes / sizeof(u64);
+  u64 sums[kLanes] = {};
+  const auto add_all = [&](auto fold_word) {
+    for (i64 block = 0; block < blocks; ++block) {
+      Chunk gathered[kBlockChunks];
+      const char* at = slice + block * kBlockBytes;
+      if (!view_.dense()) {
+        for (i64 c = 0; c < kBlockChunks; ++c) {
+          gathered[c] = view_.chunk(slice, block * kBlockChunks + c);
+        }
+        at = reinterpret_cast<const char*>(gathered);
+      }
+      const u64 salt = u64{scramble(static_cast<u32>(block))} * 0x9e3779b97f4a7c15ULL;
+#pragma GCC unroll 1
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const u64 word = fold_word(load<u64>(at + lane * sizeof(u64)));
+        const u64 salted = word ^ salt;
+        sums[lane] += word + (salted & kNone) * (salted >> 32);
+      }
+    }
+  };
+  vectorized([&, folder = folder_] {
+    if (view_.codec.kind == Kind::kFloat) {
+      add_all([&](u64 word) { return folder.fold_floats(word); });
+    } else if (view_.codec.kind == Kind::kBool) {
+      add_all([&](u64 word) { return folder.fold_bools(word); });
+    } else {
+      add_all([](u64 word) { return word; });
+    }
+  });
+  u64 sum = 0;
+  for (int lane = 0; lane < kLanes; lane += 2) {
+    sum += hash_chunk({sums[lane], sums[lane + 1]}, lane / 2);
+  }
+  return sum;
+}
+
+bool SliceOps::holds_nan(const char* slice) const {
+  if (view_.codec.kind != Kind::kFloat) {
+    return false;
+  }
+  const i64 whole = view_.dense() && chunks_ > kShortChunks ? chunks_ - 1 : 0;
+  bool nan = whole > 0 && vectorized([&] {
+    u64 nans = 0;
+    for (i64 word = 0; word < 2 * whole; ++word) {
+      nans |= folder_.nans(load<u64>(slice + word * sizeof(u64)));
+    }
+    return nans != 0;
+  });
+  for (i64 c = whole; c < chunks_ && !nan; ++c) {
+    nan = has_nan(folder_, chunk(slice, c));
+  }
+  return nan;
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,64 @@
+// Comparing, hashing and searching single slices, with vector instructions where they are long.
+#pragma once
+
+#include "core/row_hash.h"
+#include "cpu/parallel.h"
+
+namespace flaggems_cpp::cpu {
+
+inline constexpr i64 kSame = -1;
+
+// The slices of a view. Two instances with the same codec and length hash alike.
+class SliceOps {
+ public:
+  explicit SliceOps(const SliceView& view)
+      : view_(view), folder_(view.codec), chunks_(view.chunks()) {}
+
+  const SliceView& view() const { return view_; }
+
+  // The first chunk from `from` on in which `a` differs from `b` of `other`, or kSame.
+  i64 first_difference(const char* a, const SliceOps& other, const char* b, i64 from = 0) const {
+    if (chunks_ - from > kShortChunks) {
+      return first_difference_long(a, other, b, from);
+    }
+    for (; from < chunks_; ++from) {
+      if (!equal(folder_, chunk(a, from), other.chunk(b, from))) {
+        return from;
+      }
+    }
+    return kSame;
+  }
+
+  u64 hash(const char* slice) const {
+    const i64 blocks = chunks_ > kShortChunks ? view_.slice_bytes() / kBlockBytes : 0;
+    u64 sum = blocks > 0 ? hash_blocks(slice, blocks) : 0;
+    for (i64 c = blocks * kBlockChunks; c < chunks_; ++c) {
+      sum += hash_chunk(fold(folder_, chunk(slice, c)), c);
+    }
+    return sum;
+  }
+
+  bool holds_nan(const char* slice) const;
+
+ private:
+  // Up to this length, choosing vector code costs more than it saves.
+  static constexpr i64 kShortChunks = 4;
+  static constexpr i64 kBlockChunks = 4;
+  static constexpr i64 kBlockBytes = kBlockChunks * kChunkBytes;
+
+  // Unlike the device, the host loads whole chunks from any address.
+  Chunk chunk(const char* slice, i64 index) const {
+    return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
+               ? load<Chunk>(slice + index * kChunkBytes)
+               : view_.chunk(slice, index);
+  }
+
+  i64 first_difference_long(const char* a, const SliceOps& other, const char* b, i64 from) const;
+  u64 hash_blocks(const char* slice, i64 blocks) const;
+
+  SliceView view_;
+  Folder folder_;
+  i64 chunks_;
+};
+
+}  // namespace flaggems_cpp::cpu

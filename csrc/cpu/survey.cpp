@@ -1,0 +1,179 @@
+// The range pass and the packing loop.
+#include "cpu/survey.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/row_hash.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+using ColumnRanges = std::array<ColumnRange, kPlanColumns>;
+
+// Running ranges for up to kLanes elements that lie side by side, in a form that vectorises.
+template <class Raw>
+class RangeLanes {
+ public:
+  static constexpr i64 kLanes = 256;
+
+  explicit RangeLanes(i64 lanes) : lanes_(lanes) {
+    std::fill_n(low_, lanes, static_cast<Raw>(kMaxKey));
+    std::fill_n(high_, lanes, 0);
+    std::fill_n(any_, lanes, 0);
+    std::fill_n(all_, lanes, static_cast<Raw>(kMaxKey));
+  }
+
+  template <class Encode>
+  void add(const char* __restrict at, i64 count, i64 stride, Encode encode) {
+    for (i64 lane = 0; lane < count; ++lane) {
+      const Raw code = static_cast<Raw>(encode(load<Raw>(at + lane * stride)));
+      low_[lane] = lesser(low_[lane], code);
+      high_[lane] = greater(high_[lane], code);
+      any_[lane] |= code;
+      all_[lane] &= code;
+    }
+  }
+
+  // Lane i belongs to column i % columns. `reference(column)` is the first slice's code.
+  template <class Reference>
+  void merge_into(ColumnRange* ranges, i64 columns, Reference reference) const {
+    for (i64 column = 0; column < columns; ++column) {
+      const u64 first = reference(column);
+      for (i64 lane = column; lane < lanes_; lane += columns) {
+        ranges[column].merge({low_[lane], high_[lane], (any_[lane] & ~first) | (first & ~u64{all_[lane]})});
+      }
+    }
+  }
+
+ private:
+  i64 lanes_;
+  Raw low_[kLanes];
+  Raw high_[kLanes];
+  Raw any_[kLanes];
+  Raw all_[kLanes];
+};
+
+template <class Raw, class Encode>
+void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode encode,
+                  ColumnRange* ranges) {
+  constexpr i64 kWidth = sizeof(Raw);
+  const auto reference = [&](i64 column) { return view.code<Raw>(view.slice(0), column); };
+  // A run of adjacent elements in which the columns repeat with this period.
+  const auto survey_run = [&](i64 column, i64 period) {
+    const i64 elements = (end - begin) * period;
+    const i64 width = period * bounded<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
+    const char* at = view.slice(begin) + column * view.element_stride;
+    RangeLanes<Raw> lanes(width);
+    for (i64 done = 0; done < elements; done += width) {
+      lanes.add(at + done * kWidth, lesser(width, elements - done), kWidth, encode);
+    }
+    lanes.merge_into(ranges + column, period, [&](i64 c) { return reference(column + c); });
+  };
+  if (view.subset == nullptr && view.dense() && view.slice_stride == columns * kWidth) {
+    survey_run(0, columns);
+  } else if (view.subset == nullptr && view.slice_stride == kWidth) {
+    for (int column = 0; column < columns; ++column) {
+      survey_run(column, 1);
+    }
+  } else {
+    RangeLanes<Raw> lanes(columns);
+    for (i64 i = begin; i < end; ++i) {
+      __builtin_prefetch(view.slice(lesser(i + kPrefetchDistance, end - 1)));
+      if (view.dense()) {
+        lanes.add(view.slice(i), columns, kWidth, encode);
+      } else {
+        lanes.add(view.slice(i), columns, view.element_stride, encode);
+      }
+    }
+    lanes.merge_into(ranges, columns, reference);
+  }
+}
+
+void survey(const SliceView& view, int columns, i64 begin, i64 end, ColumnRanges& ranges) {
+  std::fill_n(ranges.begin(), columns, ColumnRange::empty());
+  with_codec(view.codec, [&](auto zero, auto encode) {
+    vectorized([&] { survey_range<decltype(zero)>(view, columns, begin, end, encode, ranges.data()); });
+  });
+}
+
+void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
+  std::transform(ranges.begin(), ranges.begin() + columns, plan.column,
+                 [](const ColumnRange& range) { return ColumnCode::of(range); });
+  plan.lay_out(columns, length, budget);
+}
+
+// Column by column, so that a column's plan stays in registers and the arithmetic vectorises.
+template <class Raw, class Encode>
+void pack_batch(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count, Encode encode,
+                u64* __restrict keys) {
+  std::fill_n(keys, count, 0);
+  for (int c = 0; c < plan.columns; ++c) {
+    const ColumnCode column = plan.column[c];
+    if (column.bits() == 0) {
+      continue;
+    }
+    Raw raw[kPackBatch];
+    const char* at = view.data + c * view.element_stride;
+    const i64 stride = view.slice_stride;
+    if (view.subset != nullptr) {
+      for (i64 i = 0; i < count; ++i) {
+        raw[i] = load<Raw>(at + view.subset[begin + i] * stride);
+      }
+    } else {
+      at += begin * stride;
+#pragma GCC unroll 4
+      for (i64 i = 0; i < count; ++i) {
+        raw[i] = load<Raw>(at + i * stride);
+      }
+    }
+    for (i64 i = 0; i < count; ++i) {
+      keys[i] |= column.pack(encode(raw[i]));
+    }
+  }
+}
+
+}  // namespace
+
+void sketch_plan(const SliceView& view, int budget, KeyPlan& plan) {
+  u32 sample[kSketchSlices];
+  for (u32 k = 0; k < kSketchSlices; ++k) {
+    sample[k] = view.source(sampled_slice(k, view.count));
+  }
+  const int columns = static_cast<int>(lesser<i64>(view.length, kPlanColumns));
+  ColumnRanges ranges;
+  survey(view.select(sample, kSketchSlices), columns, 0, kSketchSlices, ranges);
+  plan_from(ranges, columns, view.length, budget, plan);
+}
+
+void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPlan& plan) {
+  const bool sketched = view.length > kFewColumns;
+  if (sketched) {
+    sketch_plan(view, budget, plan);
+  }
+  if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
+    plan.take_prefix(view, budget);
+    return;
+  }
+  const int columns = sketched ? plan.columns : static_cast<int>(view.length);
+  const Ranges parts(machine, view.count, ceil_div(columns, 2));
+  ColumnRanges ranges;
+  std::vector<ColumnRanges> others(parts.tasks() - 1);
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    survey(view, columns, begin, end, task == 0 ? ranges : others[task - 1]);
+  });
+  for (const ColumnRanges& other : others) {
+    for (int c = 0; c < columns; ++c) {
+      ranges[c].merge(other[c]);
+    }
+  }
+  plan_from(ranges, columns, view.length, budget, plan);
+}
+
+void pack_keys(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count, u64* keys) {
+  with_codec(view.codec, [&](auto zero, auto encode) {
+    vectorized([&] { pack_batch<decltype(zero)>(view, plan, begin, count, encode, keys); });
+  });
+}
+
+}  // namespace flaggems_cpp::cpu

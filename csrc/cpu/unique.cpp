@@ -1,0 +1,96 @@
+// The driver of the unique family: chooses a strategy, refines its grouping, writes the outputs.
+#include <algorithm>
+#include <numeric>
+
+#include "core/cascade_key.h"
+#include "cpu/groups.h"
+#include "cpu/survey.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+bool bitmap_pays(const KeyPlan& plan, u32 slices) {
+  return plan.complete && plan.bits <= tuning.bitmap_bits &&
+         (tuning.forced() == Strategy::kBitmap ||
+          (tuning.forced() == Strategy::kAuto &&
+           plan.bits <= bit_length(slices * tuning.bitmap_bits_per_slice)));
+}
+
+Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
+  const Buffer<u32> order = machine.buffer<u32>(view.count);
+  std::iota(order.get(), order.get() + view.count, 0);
+  std::sort(order.get(), order.get() + view.count, [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+  return group_adjacent(machine, view.select(order.get(), view.count), false, label);
+}
+
+// Groups with all NaNs as one value. Sets `ordered` if they are in the order requested.
+Groups find_groups(const Machine& machine, const SliceView& view, const Request& request, bool lean,
+                   i64* label, KeyPlan& plan, bool& ordered) {
+  ordered = request.sorted;
+  if (lean || tuning.forced() == Strategy::kLean || !CascadeKey::fits(view)) {
+    machine.context.announce(Strategy::kLean);
+    return group_lean(machine, view, label);
+  }
+  if (const u32 slots = choose_table(machine, view, request.sorted); slots != 0) {
+    machine.context.announce(Strategy::kHash);
+    if (Groups groups = group_by_hash(machine, view, slots, request.sorted, label); groups.count != 0) {
+      ordered = true;
+      return groups;
+    }
+  }
+  make_plan(machine, view, 64 - bit_length(view.count), plan);
+  const bool decodes = plan.complete && view.codec.decodable() && request.sorted;
+  const Wanted wanted{label, request.indices || !decodes, decodes};
+  if (bitmap_pays(plan, view.count)) {
+    machine.context.announce(Strategy::kBitmap);
+    return group_by_bitmap(machine, view, plan, wanted);
+  }
+  machine.context.announce(plan.complete ? Strategy::kPacked : Strategy::kCascade);
+  return group_by_sort(machine, view, plan, wanted);
+}
+
+Groups group(const Machine& machine, const SliceView& view, const Request& request, bool lean,
+             KeyPlan& plan) {
+  const bool nan_differs = view.codec.kind == Kind::kFloat && !request.equal_nan;
+  if (request.consecutive) {
+    machine.context.announce(Strategy::kAdjacent);
+    return group_adjacent(machine, view, nan_differs, request.inverse);
+  }
+  const bool needs_labels = request.inverse == nullptr && nan_differs;
+  const Buffer<i64> own_labels = machine.buffer<i64>(needs_labels ? view.count : 0);
+  i64* const label = needs_labels ? own_labels.get() : request.inverse;
+
+  bool ordered = false;
+  Groups groups = find_groups(machine, view, request, lean, label, plan, ordered);
+  if (nan_differs && split_nan_groups(machine, view, groups, label)) {
+    ordered = request.sorted;
+  }
+  if (!ordered) {
+    order_by_appearance(machine, view.count, groups, request.inverse);
+  }
+  return groups;
+}
+
+}  // namespace
+
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool lean) {
+  const Machine machine{context, device};
+  KeyPlan plan;
+  const Groups groups = group(machine, view, request, lean, plan);
+  if (request.order != nullptr) {
+    list_members(machine, view.count, request.inverse, request.order);
+  }
+  i64 extent = groups.count;
+  if (request.padded()) {
+    *request.num_unique = groups.count;
+    extent = request.size;
+    Ranges(machine, extent < groups.count ? view.count : 0, 1).each_item([&](i64 slice) {
+      request.inverse[slice] = request.inverse[slice] < extent ? request.inverse[slice] : -1;
+    });
+  }
+  emit(machine, view, request, plan, groups, context.allocate_outputs(extent));
+  return extent;
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,33 @@
+// The CUDA back end's entry points. The device must be current; all work goes to its stream.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "core/backend.h"
+
+namespace flaggems_cpp::cuda {
+
+inline constexpr int kMinimumArchitecture = 8;
+
+struct Device {
+  int index;
+  cudaStream_t stream;
+  u32 multiprocessors;
+  u32 shared_bytes;  // The most that a block can opt in to.
+  u32 l2_bytes;
+};
+
+// Writes the outputs and returns the number of groups, or for a padded request its size. With
+// `lean`, it uses a quarter of the scratch and many times the time.
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool lean);
+
+// Writes each query's first position in the table, or -1. Never waits.
+void index_of(Context& context, const Device& device, const SliceView& queries,
+              const SliceView& table, bool equal_nan, i64* positions);
+
+// Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.
+bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
+                  i64* labels);
+
+}  // namespace flaggems_cpp::cuda

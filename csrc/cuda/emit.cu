@@ -1,0 +1,271 @@
+// The kernels that write values, indices, counts and offsets.
+#include "cuda/emit.h"
+#include "cuda/launch.cuh"
+#include "cuda/warp.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+constexpr u32 kGatherThreads = 256;
+constexpr u32 kBatch = 4;
+constexpr u32 kTile = 2 * kBatch * kGatherThreads;
+
+// The number of groups in the outputs, padding included.
+FGC_DEVICE u64 extent_of(const EmitTask& task, const Groups& groups) {
+  return task.request.padded() ? task.request.size : groups.count;
+}
+
+FGC_DEVICE void write_indices(const EmitTask& task, const Groups& groups) {
+  const GroupOutputs& out = task.out;
+  const u64 extent = extent_of(task, groups);
+  const u64 step = u64{gridDim.x} * blockDim.x;
+  for (u64 group = u64{blockIdx.x} * blockDim.x + threadIdx.x; group <= extent; group += step) {
+    const bool real = group < groups.count;
+    if (out.offsets != nullptr) {
+      out.offsets[group] = groups.offsets[group];
+    }
+    if (out.indices != nullptr && group < extent) {
+      out.indices[group] = real ? i64{groups.first[group]} : -1;
+    }
+    if (out.counts != nullptr && group < extent) {
+      out.counts[group] = real ? groups.size_of(static_cast<u32>(group)) : 0;
+    }
+  }
+}
+
+// The part of the padding that belongs in a group's `index`-th unit.
+template <class Unit>
+FGC_DEVICE Unit padding(const Chunk& fill, u64 index) {
+  if constexpr (std::is_same_v<Unit, Chunk>) {
+    return fill;
+  } else {
+    return fill.element<Unit>(static_cast<int>(index % (kChunkBytes / sizeof(Unit))));
+  }
+}
+
+// One digit of a position in the output. Tiles are short, so moving on within one takes a
+// multiplication where the start took a division.
+class Digit {
+ public:
+  FGC_DEVICE explicit Digit(u64 base)
+      : base_(base), reciprocal_(base > 1 && base <= kTile ? kNone / static_cast<u32>(base) + 1 : 0) {}
+
+  // Takes this digit off `value`.
+  FGC_DEVICE void start(u64& value) {
+    const u64 rest = value / base_;
+    start_ = value - rest * base_;
+    value = rest;
+  }
+
+  // Adds `step`, below kTile, to the start, and replaces it by the carry.
+  FGC_DEVICE u64 add(u32& step) const {
+    const u64 sum = start_ + step;
+    if (base_ > kTile) {
+      step = sum >= base_ ? 1 : 0;
+    } else if (base_ > 1) {
+      step = __umulhi(static_cast<u32>(sum), reciprocal_);
+    }
+    return sum - step * base_;
+  }
+
+ private:
+  u64 base_;
+  u32 reciprocal_;
+  u64 start_ = 0;
+};
+
+// Writes values of shape (outer, groups, inner) in Units. A block owns tiles of consecutive output
+// units, and gets each from read(group, its position in the slice).
+template <class Unit, class Read>
+FGC_DEVICE void write_values(const EmitTask& task, const Groups& groups, Read read) {
+  const u64 inner = task.request.inner * task.view.codec.width / sizeof(Unit);
+  const u64 extent = extent_of(task, groups);
+  const u64 total = extent * (task.view.slice_bytes() / sizeof(Unit));
+  Unit* const values = reinterpret_cast<Unit*>(task.out.values);
+  Digit unit_digit(inner);
+  Digit group_digit(extent);
+  for (u64 tile = u64{blockIdx.x} * kTile; tile < total; tile += u64{gridDim.x} * kTile) {
+    u64 plane = tile;
+    unit_digit.start(plane);
+    group_digit.start(plane);
+    const u32 size = static_cast<u32>(lesser<u64>(total - tile, kTile));
+    for (u32 base = threadIdx.x; base < size; base += kBatch * kGatherThreads) {
+      Unit units[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        u32 step = lesser(base + k * kGatherThreads, size - 1);
+        const u64 unit = unit_digit.add(step);
+        const u64 group = group_digit.add(step);
+        const Unit found =
+            read(static_cast<u32>(lesser<u64>(group, groups.count - 1)), (plane + step) * inner + unit);
+        units[k] = group < groups.count ? found : padding<Unit>(task.request.fill, unit);
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        if (base + k * kGatherThreads < size) {
+          values[tile + base + k * kGatherThreads] = units[k];
+        }
+      }
+    }
+  }
+}
+
+// Decodes the values from the groups' keys if there are any, and otherwise copies representatives.
+template <class Unit>
+__global__ void __launch_bounds__(kGatherThreads) gather_kernel(const __grid_constant__ EmitTask task) {
+  const Groups groups = task.control->groups;
+  if (groups.count < task.fewest_groups) {
+    return;
+  }
+  const SliceView& view = task.view;
+  write_indices(task, groups);
+  if (groups.key != nullptr) {
+    const ColumnCode* columns = task.control->plan.column;
+    with_width(view.codec.width, [&](auto zero) {
+      using Raw = decltype(zero);
+      write_values<Raw>(task, groups, [&](u32 group, u64 column) {
+        return static_cast<Raw>(view.codec.decode(columns[column].unpack(__ldg(groups.key + group))));
+      });
+    });
+    return;
+  }
+  const i64 step = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
+  write_values<Unit>(task, groups, [&](u32 group, u64 unit) {
+    return load<Unit>(view.data + __ldg(groups.first + group) * view.slice_stride + unit * step);
+  });
+}
+
+struct ColumnTask {
+  EmitTask emit;
+  u32 band;    // Rows that a block stages at once.
+  u32 staged;  // Leading elements of each that fit; a multiple of a chunk.
+  int grain;   // The alignment of the rows.
+};
+
+// Copies `bytes` of each of `rows` rows to shared memory.
+template <class Unit>
+FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u32 pitch) {
+  const u32 units = bytes / sizeof(Unit);
+  for (u32 base = threadIdx.x; base < rows * units; base += kBatch * kThreads) {
+    Unit loaded[kBatch];
+    u32 to[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      const u32 i = lesser(base + k * kThreads, rows * units - 1);
+      const u32 row = i / units;
+      const u32 offset = (i - row * units) * sizeof(Unit);
+      loaded[k] = load<Unit>(from + row * stride + offset);
+      to[k] = row * pitch + offset;
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (base + k * kThreads < rows * units) {
+        *reinterpret_cast<Unit*>(shared_memory() + to[k]) = loaded[k];
+      }
+    }
+  }
+}
+
+// Gathers columns of a row-major matrix. A block owns bands of whole rows and picks from a copy in
+// shared memory, so that both its reads and its writes coalesce.
+template <class Raw>
+__global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant__ ColumnTask task) {
+  constexpr u32 kPicks = 8;
+  const Groups groups = task.emit.control->groups;
+  if (groups.count < task.emit.fewest_groups) {
+    return;
+  }
+  write_indices(task.emit, groups);
+  const SliceView& view = task.emit.view;
+  const u64 extent = extent_of(task.emit, groups);
+  // Picking less than one element per sector is cheaper straight from global memory.
+  const u32 staged = u64{groups.count} * 32 < view.count * sizeof(Raw) ? 0 : task.staged;
+  const Raw* const copy = reinterpret_cast<const Raw*>(shared_memory());
+  const Raw fill = padding<Raw>(task.emit.request.fill, 0);
+  for (i64 top = i64{blockIdx.x} * task.band; top < view.length; top += i64{gridDim.x} * task.band) {
+    const u32 rows = static_cast<u32>(lesser<i64>(view.length - top, task.band));
+    const char* const from = view.data + top * view.element_stride;
+    const u32 bytes = lesser(staged, view.count) * sizeof(Raw);
+    if (task.grain == kChunkBytes) {
+      stage_rows<Chunk>(from, view.element_stride, rows, bytes, staged * sizeof(Raw));
+    } else {
+      stage_rows<Raw>(from, view.element_stride, rows, bytes, staged * sizeof(Raw));
+    }
+    __syncthreads();
+    for (u64 base = threadIdx.x; base < extent; base += u64{kPicks} * kThreads) {
+      u32 column[kPicks];
+      FGC_UNROLL
+      for (u32 k = 0; k < kPicks; ++k) {
+        const u64 group = base + u64{k} * kThreads;
+        column[k] = group < groups.count ? __ldg(groups.first + group) : kNone;
+      }
+      for (u32 row = 0; row < rows; ++row) {
+        Raw picked[kPicks];
+        FGC_UNROLL
+        for (u32 k = 0; k < kPicks; ++k) {
+          picked[k] = column[k] < staged ? copy[row * staged + column[k]] : fill;
+          if (column[k] >= staged && column[k] != kNone) {
+            picked[k] = load<Raw>(from + row * view.element_stride + column[k] * sizeof(Raw));
+          }
+        }
+        Raw* const to = reinterpret_cast<Raw*>(task.emit.out.values) + (top + row) * extent + base;
+        FGC_UNROLL
+        for (u32 k = 0; k < kPicks; ++k) {
+          if (base + u64{k} * kThreads < extent) {
+            to[u64{k} * kThreads] = picked[k];
+          }
+        }
+      }
+    }
+    __syncthreads();
+  }
+}
+
+// Staging pays if there are rows for all blocks, and a good part of each fits. Slices this long
+// never decode, so the groups have their first slices.
+bool gather_columns(const Device& device, const EmitTask& task) {
+  const SliceView& view = task.view;
+  const u32 room = static_cast<u32>(lesser<i64>(device.shared_bytes, tuning.staging_bytes)) /
+                   kChunkBytes * kChunkBytes;
+  const i64 row_bytes = i64{view.count} * view.codec.width;
+  if (task.request.inner != 1 || view.slice_stride != view.codec.width ||
+      view.length <= kPlanColumns || view.count < kThreads / 2 || row_bytes > 4 * i64{room}) {
+    return false;
+  }
+  // Two blocks on a multiprocessor overlap one's reads with the other's writes.
+  const u32 pitch = static_cast<u32>(lesser<i64>(ceil_div<i64>(row_bytes, kChunkBytes) * kChunkBytes, room));
+  const i64 even_share = ceil_div<i64>(view.length, 4 * i64{device.multiprocessors});
+  const u32 band = static_cast<u32>(bounded<i64>(room / 3 / pitch, 1, even_share));
+  const ColumnTask columns{task, band, pitch / view.codec.width,
+                           alignment_of(reinterpret_cast<std::uintptr_t>(view.data) |
+                                        view.element_stride | row_bytes)};
+  const u32 blocks = static_cast<u32>(lesser<i64>(ceil_div<i64>(view.length, band), 1 << 20));
+  with_width(view.codec.width, [&](auto zero) {
+    launch<column_kernel<decltype(zero)>>(device, {blocks, kThreads, band * pitch}, columns);
+  });
+  return true;
+}
+
+template <class Unit>
+void gather(const Device& device, const EmitTask& task, i64 capacity) {
+  const i64 unit = task.view.length <= kPlanColumns ? task.view.codec.width : sizeof(Unit);
+  const i64 tiles = ceil_div<i64>(capacity * (task.view.slice_bytes() / unit), kTile);
+  const u32 blocks = static_cast<u32>(bounded<i64>(tiles, 1, 32 * i64{device.multiprocessors}));
+  launch<gather_kernel<Unit>>(device, {blocks, kGatherThreads}, task);
+}
+
+}  // namespace
+
+void emit(const Device& device, const EmitTask& task, i64 capacity) {
+  if (gather_columns(device, task)) {
+    return;
+  }
+  const int grain = lesser(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
+  if (grain == kChunkBytes) {
+    gather<Chunk>(device, task, capacity);
+  } else {
+    with_width(grain, [&](auto zero) { gather<decltype(zero)>(device, task, capacity); });
+  }
+}
+
+}  // namespace flaggems_cpp::cuda

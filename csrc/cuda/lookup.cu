@@ -1,0 +1,60 @@
+// index_of: builds a hash table over one set of slices and probes it with another.
+#include "cuda/hash_table.cuh"
+#include "cuda/launch.cuh"
+#include "cuda/tuning.h"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+constexpr u32 kLookupThreads = 256;
+
+struct LookupTask {
+  SliceView table;
+  SliceView view;  // The slices to insert or to look up.
+  HashTable slots;
+  bool equal_nan;
+  i64* positions;
+};
+
+// A team owns one slice.
+template <bool kInsert>
+__global__ void __launch_bounds__(kLookupThreads) probe_kernel(const __grid_constant__ LookupTask task) {
+  const Team team(task.view);
+  const u64 warp_index = u64{blockIdx.x} * (kLookupThreads / 32) + warp();
+  const u64 i = warp_index * team.per_warp() + team.index();
+  const bool active = i < task.view.count;
+  bool nan = false;
+  const u32 slot =
+      task.slots.probe<kInsert>(team, task.table, task.view, static_cast<u32>(i), active, nan);
+  if constexpr (!kInsert) {
+    const bool matchless = team.any(nan) && !task.equal_nan;
+    if (active && team.leads()) {
+      task.positions[i] =
+          matchless || slot == kNone ? -1 : i64{task.slots.format.slice(task.slots.slots[slot])};
+    }
+  }
+}
+
+template <bool kInsert>
+void probe(const Device& device, const LookupTask& task) {
+  const u64 threads = u64{task.view.count} << team_shift(task.view);
+  const u32 blocks = static_cast<u32>(ceil_div<u64>(threads, kLookupThreads));
+  launch<probe_kernel<kInsert>>(device, {blocks, kLookupThreads}, task);
+}
+
+}  // namespace
+
+void index_of(Context& context, const Device& device, const SliceView& queries,
+              const SliceView& table, bool equal_nan, i64* positions) {
+  context.announce(Strategy::kHash);
+  const u32 slots = SlotFormat::slots_for_all(table.count);
+  const Buffer<u32> memory(context, slots);
+  check(cudaMemsetAsync(memory.get(), 0xff, slots * sizeof(u32), device.stream),
+        "clearing the hash table");
+  const HashTable hash_table{memory.get(), SlotFormat(table.count, slots),
+                             static_cast<u64>(tuning.hash_mask), slots};
+  probe<true>(device, {table, table, hash_table, equal_nan, nullptr});
+  probe<false>(device, {table, queries, hash_table, equal_nan, positions});
+}
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,87 @@
+// The CUDA back end's thresholds, each with its reason. None of them affects a result.
+#pragma once
+
+#include "core/backend.h"
+
+namespace flaggems_cpp::cuda {
+
+// One block of the grouping kernel fills a multiprocessor, which keeps grid barriers cheap.
+inline constexpr u32 kThreads = 1024;
+inline constexpr u32 kWarps = kThreads / 32;
+inline constexpr u32 kMaxBlocks = 256;
+
+// Keys per thread while a block ranks in shared memory. Seven fit both 64 registers and the 99 KiB
+// of shared memory that every GPU from sm_80 on offers.
+inline constexpr u32 kItems = 7;
+inline constexpr u32 kBlockCapacity = kItems * kThreads;
+
+// A splitter and a counter per bucket fill the same shared memory.
+inline constexpr u32 kMaxBuckets = 8192;
+
+// Enough slices to see a few repeats among several million groups.
+inline constexpr u32 kCensusSlices = 8192;
+
+struct Tuning {
+  // A Strategy to use wherever it can do the job.
+  i64 strategy = 0;
+  // If positive, the size of the grid.
+  i64 blocks = 0;
+  // Up to these sizes a single block beats a grid and its barriers.
+  i64 one_block_slices = 2560;
+  i64 one_block_bytes = 256 << 10;
+  // Up to this many keys, ranking in one block beats the three barriers of a partition.
+  i64 one_block_keys = kBlockCapacity;
+  // Keys that a block ranks at once. Buckets aim at half of it, so that few overflow.
+  i64 bucket_capacity = kBlockCapacity;
+  // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
+  // clearing and scanning it costs less than sorting.
+  i64 bitmap_bits = 27;
+  i64 bitmap_bits_per_slice = 256;
+  // With fewer slices, the census costs more than hashing first can save.
+  i64 hash_min_slices = 1 << 17;
+  // Hash first if groups seem to have this many slices on average.
+  i64 hash_group_size = 4;
+  // Without a sort to save, slices up to this long are always hashed. Of longer ones, sorting
+  // reads only the start.
+  i64 hash_unsorted_bytes = 64;
+  // A probe this long means that the table is nearly full.
+  i64 hash_probes = 128;
+  // Tests clear bits here to force collisions.
+  i64 hash_mask = -1;
+  // Outputs up to this size are allocated for the worst case, to be written without a wait.
+  i64 eager_output_bytes = 32 << 20;
+  i64 eager_output_slices = 1 << 18;
+  // The most shared memory in which the column gather stages rows; 0 turns it off.
+  i64 staging_bytes = 1 << 20;
+  // If set, the device address of kTimelineEntries pairs of (Stage, nanoseconds) to fill.
+  i64 timeline = 0;
+
+  FGC_INLINE Strategy forced() const { return static_cast<Strategy>(strategy); }
+
+  i64* find(std::string_view name) {
+    return find_setting(name, {{"strategy", &strategy},
+                               {"blocks", &blocks},
+                               {"one_block_slices", &one_block_slices},
+                               {"one_block_bytes", &one_block_bytes},
+                               {"one_block_keys", &one_block_keys},
+                               {"bucket_capacity", &bucket_capacity},
+                               {"bitmap_bits", &bitmap_bits},
+                               {"bitmap_bits_per_slice", &bitmap_bits_per_slice},
+                               {"hash_min_slices", &hash_min_slices},
+                               {"hash_group_size", &hash_group_size},
+                               {"hash_unsorted_bytes", &hash_unsorted_bytes},
+                               {"hash_probes", &hash_probes},
+                               {"hash_mask", &hash_mask},
+                               {"eager_output_bytes", &eager_output_bytes},
+                               {"eager_output_slices", &eager_output_slices},
+                               {"staging_bytes", &staging_bytes},
+                               {"timeline", &timeline}});
+  }
+};
+
+inline constexpr u32 kTimelineEntries = 1024;
+
+// The process's thresholds. Change them only while no call runs.
+inline Tuning tuning;
+
+}  // namespace flaggems_cpp::cuda

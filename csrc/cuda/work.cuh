@@ -1,0 +1,130 @@
+// The state that the grouping kernel's stages hand to each other.
+//
+// It is the same in every thread, so each block keeps one copy in shared memory. As arguments it
+// would be copied to every thread's stack, which costs more than a small input does.
+#pragma once
+
+#include "cuda/grid.cuh"
+#include "cuda/job.h"
+
+namespace flaggems_cpp::cuda {
+
+// An invertible scrambling of item numbers: the smallest tag of a group is then a random member.
+struct TagCode {
+  u32 salt;  // With zero, an item's tag is its number.
+
+  FGC_DEVICE u32 tag(u32 item) const { return salt == 0 ? item : (item + salt) * 0x9e3779b1U; }
+  FGC_DEVICE u32 item(u32 tag) const { return salt == 0 ? tag : tag * 0x0e8b2f51U - salt; }
+};
+static_assert(0x9e3779b1U * 0x0e8b2f51U == 1);
+
+// Where a ranking writes; null where not wanted. A group's entry is at its rank.
+struct RankOutputs {
+  bool dense;   // A rank counts the smaller groups; otherwise the smaller keys.
+  u32* result;  // Each key's rank.
+  u64* key;
+  u32* tag;  // The smallest.
+  u32* size;
+  u64* splitter;  // Every (2^splitter_shift)-th key in sorted order.
+  int splitter_shift;
+};
+
+// Keys to be ranked, and where their tags are.
+struct RankInput {
+  const u64* key;
+  const u32* tag;  // If null, in the low `tag_bits` of the key; without those, by `code`.
+  int tag_bits;
+  TagCode code;
+};
+
+struct RankTask {
+  const u64* keys;
+  u32 count;
+  int key_bits;
+  TagCode code;
+  RankOutputs out;
+};
+
+// Where a strategy puts the group of each slice, and what else it owes.
+struct LabelSink {
+  u32* label;    // Null if no later stage reads it.
+  i64* inverse;  // Likewise.
+  u32 limit;     // The inverse of later groups is -1.
+  bool firsts;   // Each group's first slice is needed, even if its key decodes.
+  bool settled;  // No later stage changes the number of groups.
+
+  // For a stage that numbers the groups in the order requested, or not.
+  static FGC_DEVICE LabelSink of(const Job& job, bool in_order, bool may_split) {
+    const Request& request = job.request;
+    const bool followed = !in_order || request.order != nullptr;
+    return {followed || may_split ? job.lanes.label : nullptr, in_order ? request.inverse : nullptr,
+            request.group_limit(), followed || request.indices, !may_split};
+  }
+
+  FGC_DEVICE void put(u32 slice, u32 group) const {
+    if (label != nullptr) {
+      global(label)[slice] = group;
+    }
+    if (inverse != nullptr) {
+      global(inverse)[slice] = group < limit ? i64{group} : -1;
+    }
+  }
+
+  // Lets the host allocate the outputs while the labels are being written.
+  FGC_DEVICE void counted(Strategy strategy, u32 groups) const {
+    if (settled) {
+      report(report_word(strategy, groups));
+    }
+  }
+};
+
+struct Work {
+  Job job;
+  SliceView view;  // The slices being grouped: the job's, or one of each group after hashing.
+  Lanes lanes;     // Scratch for those.
+  LabelSink sink;
+  Groups groups;  // What the last stage found.
+  RankTask task;
+  RankTask suspended;  // While a sample of its keys is ranked.
+  RankInput input;
+
+  // Records a grouping that lies in the usual lanes.
+  FGC_DEVICE void found(u32 count, Strategy strategy, bool firsts, bool keys) {
+    groups = {count,      strategy, firsts ? lanes.first : nullptr,
+              lanes.size, nullptr,  keys ? lanes.moved_key : nullptr};
+  }
+};
+
+inline constexpr u32 kSharedBytes = sizeof(BlockState) + kStageSharedBytes + sizeof(Work);
+static_assert(kSharedBytes <= 99 << 10);
+
+FGC_DEVICE Work& writable_work() {
+  return *reinterpret_cast<Work*>(shared_memory() + sizeof(BlockState) + kStageSharedBytes);
+}
+
+FGC_DEVICE const Work& work() {
+  return writable_work();
+}
+
+// Applies change(Work&) once per block.
+template <class Change>
+FGC_DEVICE void update(Change change) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    change(writable_work());
+  }
+  __syncthreads();
+}
+
+FGC_DEVICE Control& control() {
+  return *global(work().job.control);
+}
+
+// Tells later stages that equal slices may hold a NaN.
+FGC_DEVICE void note_nan(bool seen) {
+  if (seen) {
+    control().nan_seen[blockIdx.x] = 1;
+  }
+}
+
+}  // namespace flaggems_cpp::cuda

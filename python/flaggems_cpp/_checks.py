@@ -1,0 +1,73 @@
+"""Checks on arguments that the dispatcher would refuse with a less helpful message."""
+
+import math
+
+import torch
+from torch import Tensor
+
+Number = bool | int | float | complex
+
+
+def check_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a Tensor, but got {type(value).__name__}")
+    if value.layout != torch.strided or value.is_nested:
+        kind = "a nested one" if value.is_nested else f"layout {value.layout}"
+        raise ValueError(f"{name} must be a dense tensor, but got {kind}")
+
+
+def check_count(name: str, value: object) -> None:
+    if not isinstance(value, int | torch.SymInt) or isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, but got {type(value).__name__}")
+    if value < 0:
+        raise ValueError(f"{name} must not be negative, but got {value}")
+
+
+def check_alike(names: tuple[str, str], a: Tensor, b: Tensor, dim: int) -> None:
+    """Two sets of slices must agree in dtype, device and slice shape."""
+    check_tensor(names[0], a)
+    check_tensor(names[1], b)
+    a.size(dim)  # Raises IndexError for a bad dim.
+    at = dim % a.dim()
+    same_shape = (
+        a.dim() == b.dim()
+        and a.shape[:at] == b.shape[:at]
+        and a.shape[at + 1 :] == b.shape[at + 1 :]
+    )
+    for what, same, own, other in (
+        ("dtype", a.dtype == b.dtype, a.dtype, b.dtype),
+        ("device", a.device == b.device, a.device, b.device),
+        ("slice shape", same_shape, tuple(a.shape), tuple(b.shape)),
+    ):
+        if not same:
+            raise ValueError(
+                f"{names[0]} and {names[1]} must have the same {what}, "
+                f"but got {own} and {other} (dim={dim})"
+            )
+
+
+def _float_holds(dtype: torch.dtype, part: float) -> bool:
+    if part != part:
+        return True
+    if abs(part) == math.inf:
+        return dtype != torch.float8_e4m3fn
+    return abs(part) <= torch.finfo(dtype).max
+
+
+def checked_fill_value(value: Number, dtype: torch.dtype) -> Number:
+    """The value as the operator takes it. Floats may round, but nothing overflows or is cut."""
+    if not isinstance(value, Number):
+        raise TypeError(f"fill_value must be a Python number, but got {type(value).__name__}")
+    real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
+    if dtype.is_complex:
+        if _float_holds(dtype, real) and _float_holds(dtype, imaginary):
+            return complex(value)
+    elif dtype.is_floating_point:
+        if imaginary == 0 and _float_holds(dtype, real):
+            return float(real)
+    else:
+        low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        if imaginary == 0 and low <= real <= high and real == int(real):
+            # A schema's integers are signed.
+            return int(real) - 2**64 if real >= 2**63 else int(real)
+    raise ValueError(f"fill_value {value} does not fit in {dtype}")

@@ -1,0 +1,87 @@
+"""Fake kernels: the shapes and dtypes of the operators' outputs, for tracing."""
+
+import torch
+from torch import Tensor
+from torch.library import register_fake
+
+from ._checks import Number
+from ._native import ops
+
+
+def _slices(input: Tensor, dim: int | None) -> int:
+    return input.numel() if dim is None else input.size(dim)
+
+
+def _unknown_groups(input: Tensor, dim: int | None) -> int:
+    slices = _slices(input, dim)
+    known = isinstance(slices, int)
+    if known and slices <= 1:
+        return slices
+    groups: int = torch.library.get_ctx().new_dynamic_size(max=slices if known else None)  # type: ignore[assignment]
+    return groups
+
+
+def _values(input: Tensor, dim: int | None, groups: int) -> Tensor:
+    shape = [0] if dim is None else list(input.shape)
+    shape[dim or 0] = groups
+    return input.new_empty(shape)
+
+
+def _longs(input: Tensor, *shape: int, wanted: bool = True) -> Tensor:
+    return input.new_empty(shape if wanted else (0,), dtype=torch.int64)
+
+
+def _inverse(input: Tensor, dim: int | None, wanted: bool = True) -> Tensor:
+    return _longs(input, *(input.shape if dim is None else [input.size(dim)]), wanted=wanted)
+
+
+@register_fake(ops._unique.default)
+def _unique(
+    input: Tensor,
+    dim: int | None,
+    sorted: bool,
+    equal_nan: bool,
+    return_index: bool,
+    return_inverse: bool,
+    return_counts: bool,
+) -> tuple[Tensor, ...]:
+    groups = _unknown_groups(input, dim)
+    return (
+        _values(input, dim, groups),
+        _longs(input, groups, wanted=return_index),
+        _inverse(input, dim, return_inverse),
+        _longs(input, groups, wanted=return_counts),
+    )
+
+
+@register_fake(ops.unique_dim.default)
+def _unique_dim(
+    self: Tensor, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+) -> tuple[Tensor, ...]:
+    values, _, inverse, counts = _unique(self, dim, True, False, False, return_inverse, return_counts)
+    return values, inverse, counts
+
+
+@register_fake(ops._unique_padded.default)
+def _unique_padded(
+    input: Tensor, size: int, dim: int | None, sorted: bool, equal_nan: bool, fill_value: Number
+) -> tuple[Tensor, ...]:
+    values = _values(input, dim, size)
+    return values, _longs(input, size), _inverse(input, dim), _longs(input, size), _longs(input)
+
+
+@register_fake(ops._group_by.default)
+def _group_by(input: Tensor, dim: int, sorted: bool, equal_nan: bool) -> tuple[Tensor, ...]:
+    groups = _unknown_groups(input, dim)
+    values = _values(input, dim, groups)
+    return values, _inverse(input, dim), _inverse(input, dim), _longs(input, groups + 1)
+
+
+@register_fake(ops._index_of.default)
+def _index_of(queries: Tensor, table: Tensor, dim: int, equal_nan: bool) -> Tensor:
+    return _inverse(queries, dim)
+
+
+@register_fake(ops._merge_groups.default)
+def _merge_groups(pairs: Tensor, num_items: int) -> Tensor:
+    return _longs(pairs, num_items)

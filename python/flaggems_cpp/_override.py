@@ -1,0 +1,103 @@
+"""The switch that routes PyTorch's own unique operators to this package."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypedDict
+
+import torch
+
+from ._native import BUILD, library
+
+Devices = Iterable[str | torch.device] | str | torch.device | None
+
+_BACKENDS = ("cpu", "cuda") if BUILD["cuda"] else ("cpu",)
+
+
+class Info(TypedDict):
+    version: str
+    torch_version: str
+    cuda_version: str | None
+    backends: list[str]
+    architectures: list[str]
+    enabled: list[str]
+    live: bool
+    shadowed: list[str]
+    calls_served: int
+
+
+def enable(devices: Devices = None) -> None:
+    """Serve `torch.unique(dim=)` and `torch.unique_consecutive(dim=)`, in the whole process.
+
+    `devices` names exactly the device types to serve; the default is every built back end.
+
+    >>> enable()
+    >>> torch.unique(torch.tensor([[4.0], [float("nan")], [4.0]]), dim=0).tolist()
+    [[4.0], [nan]]
+    >>> disable()
+    """
+    if isinstance(devices, str | torch.device):
+        devices = [devices]
+    names = _BACKENDS if devices is None else devices
+    library.set_enabled_devices([d.type if isinstance(d, torch.device) else d for d in names])
+
+
+def disable() -> None:
+    """Hand the operators back to the kernels that were there before `enable()`.
+
+    >>> disable()
+    >>> is_enabled()
+    False
+    """
+    library.set_enabled_devices([])
+
+
+def is_enabled() -> bool:
+    """Whether the override is switched on for any device. `info()` says whether it takes effect.
+
+    >>> is_enabled()
+    False
+    """
+    return bool(library.enabled_devices())
+
+
+@contextmanager
+def enabled(devices: Devices = None) -> Iterator[None]:
+    """`enable(devices)` for the length of a block. It nests, and restores the earlier state.
+
+    >>> with enabled():
+    ...     is_enabled()
+    True
+    """
+    before = library.enabled_devices()
+    enable(devices)
+    try:
+        yield
+    finally:
+        library.set_enabled_devices(before)
+
+
+def info() -> Info:
+    """Facts about the build and the override.
+
+    `enabled` lists the devices that are switched on, and `shadowed` those of them on which another
+    library has since registered a kernel over ours. `live` is true if there are some of the first
+    and none of the second. `calls_served` counts the calls that the override has answered.
+
+    >>> with enabled(["cpu"]):
+    ...     info()["enabled"], info()["live"]
+    (['cpu'], True)
+    """
+    states = library.override_states()
+    on = [device for device, (switched_on, _, _) in states.items() if switched_on]
+    shadowed = [device for device in on if not states[device][1]]
+    return Info(
+        version=BUILD["version"],
+        torch_version=BUILD["torch"],
+        cuda_version=BUILD["cuda"] or None,
+        backends=list(_BACKENDS),
+        architectures=[name for name in BUILD["architectures"].split(";") if name],
+        enabled=on,
+        live=bool(on) and not shadowed,
+        shadowed=shadowed,
+        calls_served=sum(calls for _, _, calls in states.values()),
+    )

@@ -1,0 +1,119 @@
+"""The unique family of functions."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from ._checks import Number, check_count, check_tensor, checked_fill_value
+from ._native import ops
+
+_unique = ops._unique.default
+_unique_padded = ops._unique_padded.default
+_group_by = ops._group_by.default
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniquePadded(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+    num_unique: Tensor
+
+
+class GroupBy(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+    order: Tensor
+    offsets: Tensor
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    return_index: bool = False,
+    equal_nan: bool = False,
+) -> Any:
+    """`torch.unique` with first indices, a NaN policy, a gradient and a true `sorted=False`.
+
+    Returns `values[, indices][, inverse][, counts]`; see `unique_all`.
+
+    >>> rows = torch.tensor([[5, 1], [2, 9], [5, 1], [0, 3]])
+    >>> values, indices = unique(rows, dim=0, sorted=False, return_index=True)
+    >>> values.tolist(), indices.tolist()
+    ([[5, 1], [2, 9], [0, 3]], [0, 1, 3])
+    """
+    check_tensor("input", input)
+    wanted = (return_index, return_inverse, return_counts)
+    values, *others = _unique(input, dim, sorted, equal_nan, *wanted)
+    extras = [tensor for tensor, keep in zip(others, wanted, strict=True) if keep]
+    return (values, *extras) if extras else values
+
+
+def unique_all(
+    input: Tensor, dim: int | None = None, *, sorted: bool = True, equal_nan: bool = False
+) -> UniqueAll:
+    """The unique slices, where each first occurs, the group of every slice, and the group sizes.
+
+    With `dim=None` each element is a slice, and `inverse_indices` has the input's shape. Groups are
+    in ascending order, or with `sorted=False` in order of first appearance. A slice that holds a
+    NaN equals no other, unless `equal_nan` is set. The gradient of `values` goes to the first
+    occurrences.
+
+    >>> result = unique_all(torch.tensor([[5, 1], [2, 9], [5, 1], [0, 3]]), dim=0)
+    >>> [tensor.tolist() for tensor in result]
+    [[[0, 3], [2, 9], [5, 1]], [3, 1, 0], [2, 1, 2, 0], [1, 1, 2]]
+    """
+    check_tensor("input", input)
+    return UniqueAll(*_unique(input, dim, sorted, equal_nan, True, True, True))
+
+
+def unique_padded(
+    input: Tensor,
+    size: int,
+    dim: int | None = None,
+    *,
+    sorted: bool = True,
+    equal_nan: bool = False,
+    fill_value: Number = 0,
+) -> UniquePadded:
+    """`unique_all` with exactly `size` groups. It never waits for the GPU, so graphs capture it.
+
+    Padding has `fill_value`, index -1 and count 0. `num_unique` is the true number of groups; if
+    that exceeds `size`, the slices of the groups cut off have inverse -1.
+
+    >>> result = unique_padded(torch.tensor([7, 3, 7]), 3, fill_value=-1)
+    >>> [tensor.tolist() for tensor in result]
+    [[3, 7, -1], [1, 0, -1], [1, 0, 1], [1, 2, 0], 2]
+    """
+    check_tensor("input", input)
+    check_count("size", size)
+    if type(fill_value) is not int or fill_value != 0:
+        fill_value = checked_fill_value(fill_value, input.dtype)
+    return UniquePadded(*_unique_padded(input, size, dim, sorted, equal_nan, fill_value))
+
+
+def group_by(input: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False) -> GroupBy:
+    """The unique slices and their members: group `g` has `order[offsets[g]:offsets[g + 1]]`.
+
+    Members are in input order, ready for `torch.segment_reduce`.
+
+    >>> groups = group_by(torch.tensor([[1, 1], [0, 2], [1, 1]]))
+    >>> groups.order.tolist(), groups.offsets.tolist()
+    ([1, 0, 2], [0, 1, 3])
+    >>> weights = torch.tensor([1.0, 2.0, 4.0])
+    >>> torch.segment_reduce(weights[groups.order], "sum", offsets=groups.offsets).tolist()
+    [2.0, 5.0]
+    """
+    check_tensor("input", input)
+    return GroupBy(*_group_by(input, dim, sorted, equal_nan))

@@ -1,0 +1,36 @@
+"""Fixtures and options for the whole suite."""
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from support import HAS_CUDA
+
+import flaggems_cpp
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--huge", action="store_true", help="run the tests that need an 80 GB GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not HAS_CUDA:
+        pytest.skip("needs a GPU and the CUDA back end")
+    if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
+        pytest.skip("needs --huge")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _isolated():
+    torch.manual_seed(0)
+    yield
+    flaggems_cpp.disable()

@@ -1,0 +1,138 @@
+"""Compares every function on every back end with the oracle, on seeded random cases.
+
+python tests/differential.py --cases 20000 --workers 8
+"""
+
+import argparse
+import itertools
+import multiprocessing
+
+import inputs
+import numpy as np
+import oracle
+import support
+import torch
+
+import flaggems_cpp
+
+
+def check_unique_all(x, dim, options, expected, _rng):
+    oracle.assert_groups(x, dim, expected, *flaggems_cpp.unique_all(x, dim, **options))
+
+
+def check_unique(x, dim, options, expected, rng):
+    index, inverse, counts = wanted = (rng.random(3) < 0.4).tolist()
+    result = flaggems_cpp.unique(
+        x, return_inverse=inverse, return_counts=counts, dim=dim, return_index=index, **options
+    )
+    outputs = iter(result if any(wanted) else [result])
+    oracle.assert_groups(x, dim, expected, *(next(outputs) if w else None for w in [True, *wanted]))
+
+
+def check_padded(x, dim, options, expected, rng):
+    groups = len(expected.indices)
+    size = int(rng.choice([0, groups // 2, groups, groups + 3, 2 * groups]))
+    kept = min(size, groups)
+    result = flaggems_cpp.unique_padded(x, size, dim, fill_value=1, **options)
+    oracle.assert_well_formed(x, *result)
+    values, padding = result.values.split([kept, size - kept], dim)
+    oracle.assert_picked(values, x, dim, expected.indices[:kept])
+    assert torch.equal(oracle.bits(padding), oracle.bits(torch.ones(padding.shape, dtype=x.dtype)))
+    oracle.assert_longs(result.indices, expected.indices[:kept] + [-1] * (size - kept))
+    oracle.assert_longs(result.counts, expected.counts[:kept] + [0] * (size - kept))
+    oracle.assert_longs(result.inverse_indices, [g if g < size else -1 for g in expected.inverse])
+    oracle.assert_longs(result.num_unique, groups)
+
+
+def check_group_by(x, dim, options, expected, _rng):
+    result = flaggems_cpp.group_by(x, dim, **options)
+    oracle.assert_groups(x, dim, expected, result.values, inverse=result.inverse_indices)
+    oracle.assert_well_formed(x, *result)
+    oracle.assert_longs(result.order, expected.order)
+    oracle.assert_longs(result.offsets, [0, *itertools.accumulate(expected.counts)])
+
+
+def check_index_of(x, dim, options, expected, rng):
+    """The table is the leading part of the input, so a match is a first occurrence in there."""
+    size = int(rng.integers(min(x.size(dim), 3000) + 1))
+    table = x.narrow(dim, 0, size)
+    if size > 0 and rng.random() < 0.5:
+        table = inputs.laid_out(table, "transposed", dim)
+    keys = oracle.keys(x, dim)
+    nan_differs = (x.is_floating_point() or x.is_complex()) and not options["equal_nan"]
+    firsts = [expected.indices[group] for group in expected.inverse]
+    wanted = [
+        -1 if first >= size or (nan_differs and keys[i][-1]) else first
+        for i, first in enumerate(firsts)
+    ]
+    oracle.assert_longs(flaggems_cpp.index_of(x, table, dim, equal_nan=options["equal_nan"]), wanted)
+
+
+def check_consecutive(x, dim, _options, _expected, _rng):
+    if x.dtype in support.OPERATOR_DTYPES:
+        with flaggems_cpp.enabled():
+            values, inverse, counts = torch.unique_consecutive(x, True, True, dim)
+        oracle.assert_groups(x, dim, oracle.runs(x, dim), values, None, inverse, counts)
+
+
+CHECKS = [check_unique, check_padded, check_group_by, check_index_of, check_consecutive]
+
+
+def check_case(seed, devices, most_slices=20_000, path=None):
+    rng = np.random.default_rng(seed)
+
+    def pick(choices):
+        return choices[rng.integers(len(choices))]
+
+    shape, dim = inputs.random_shape(rng, most_slices, 6 * most_slices)
+    dtype, pattern, layout = pick(support.DTYPES), pick(inputs.PATTERNS), pick(inputs.LAYOUTS)
+    base = inputs.tensor(rng, dtype, shape, dim, pattern, pick([0, 0, 0.002, 0.3]))
+    options = {"sorted": pick([True, True, False]), "equal_nan": pick([False, True])}
+    path, scale, check = path or pick(support.PATHS), pick(support.SCALES), pick(CHECKS)
+    expected = oracle.grouping(inputs.laid_out(base, layout, dim), dim, *options.values())
+    for device in devices:
+        x = inputs.laid_out(base.to(device), layout, dim)
+        before = oracle.bits(x).clone()
+        try:
+            with support.forced(device, path, scale):
+                check_unique_all(x, dim, options, expected, rng)
+                check(x, dim, options, expected, rng)
+            assert torch.equal(oracle.bits(x), before), "the input was written"
+        except Exception as error:
+            case = (seed, device, shape, dim, dtype, pattern, layout, options, path, scale)
+            raise AssertionError(f"case {case}, {check.__name__}: {error}") from error
+
+
+def _failure(arguments):
+    try:
+        check_case(*arguments)
+    except AssertionError as error:
+        return str(error)[:600]
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=20_000)
+    parser.add_argument("--seed", type=int, default=0, help="the first case's seed")
+    parser.add_argument("--slices", type=int, default=20_000, help="the most slices in a case")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--devices", nargs="+", default=["cpu", "cuda"][: 1 + support.HAS_CUDA])
+    arguments = parser.parse_args()
+    seeds = range(arguments.seed, arguments.seed + arguments.cases)
+    cases = [(seed, arguments.devices, arguments.slices) for seed in seeds]
+    if arguments.workers == 1:
+        outcomes = map(_failure, cases)
+    else:
+        pool = multiprocessing.get_context("spawn").Pool(arguments.workers, torch.set_num_threads, [2])
+        outcomes = pool.imap_unordered(_failure, cases, 8)
+    failed = 0
+    for failure in filter(None, outcomes):
+        print(failure, flush=True)
+        failed += 1
+    print(f"{arguments.cases - failed} passed, {failed} failed")
+    raise SystemExit(failed > 0)
+
+
+if __name__ == "__main__":
+    main()

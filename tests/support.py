@@ -1,0 +1,90 @@
+"""What many tests share: dtypes, ways to force each code path, and fresh interpreters."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+import flaggems_cpp
+from flaggems_cpp._tuning import tuned
+
+ROOT = Path(__file__).parent.parent
+HAS_CUDA = "cuda" in flaggems_cpp.info()["backends"] and torch.cuda.is_available()
+
+INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+OPERATOR_DTYPES = [torch.bool, *INTEGERS, *FLOATS]
+EXTRA_DTYPES = [torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2]
+DTYPES = OPERATOR_DTYPES + EXTRA_DTYPES
+
+unique_dim = torch.ops.flaggems_cpp.unique_dim
+
+_SHARED = {
+    "auto": {},
+    "bitmap": {"strategy": "bitmap", "bitmap_bits": 20},
+    "packed": {"strategy": "packed"},
+    "cascade": {"strategy": "cascade"},
+    "hash": {"strategy": "hash"},
+    "hash_collides": {"strategy": "hash", "hash_mask": -1 << 58},
+    "hash_overflows": {"strategy": "hash", "hash_probes": 1},
+    "census": {"hash_min_slices": 1},
+    "lean": {"strategy": "lean"},
+}
+# Each is applied on top of a path, and takes small inputs down the routes of large ones.
+_SCALES = {
+    "cpu": [{}, {"task_work": 8}, {"task_work": 200, "vectors": 0}],
+    "cuda": [
+        {},
+        {"one_block_slices": 0, "one_block_keys": 0, "eager_output_slices": 0},
+        {"blocks": 3, "bucket_capacity": 64, "staging_bytes": 1024},
+    ],
+}
+PATHS = list(_SHARED)
+SCALES = range(3)
+
+
+def _emulated():
+    """True if the CUDA kernels serve CPU tensors; see tests/emulator."""
+    try:
+        with tuned("cpu", blocks=0):
+            return True
+    except ValueError:
+        return False
+
+
+EMULATED = _emulated()
+
+
+@contextmanager
+def forced(device, path, scale=0):
+    with tuned(device, **_SHARED[path], **_SCALES["cuda" if EMULATED else device][scale]):
+        yield
+
+
+def strategies_used(call):
+    """The strategies that a call announces to the profiler."""
+    with torch.autograd.profiler.profile() as profile:
+        call()
+    names = [event.name.removeprefix("flaggems_cpp::") for event in profile.function_events]
+    known = ("bitmap", "packed", "cascade", "hash", "adjacent", "lean", "device_steered")
+    return [name for name in names if name in known]
+
+
+def run_python(*arguments, check=True, **environment):
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def run_script(source, **options):
+    return run_python("-c", textwrap.dedent(source), **options)
