@@ -1,5 +1,5 @@
 # Builds libflaggems_cpp, which needs no Python, and on request the Python package's _C module.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.26)
 
 file(STRINGS pyproject.toml version_line REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")

@@ -16,6 +16,7 @@ from workloads import CASES
 from flaggems_cpp._native import library
 from flaggems_cpp._tuning import tuned
 
+SET_HELP = "name=value pairs from csrc/cuda/tuning.h; each --set adds a variant to compare"
 TIMELINE_ENTRIES = 1024
 
 
@@ -24,6 +25,7 @@ def stage_times(call: measure.Call) -> str:
     timeline = torch.zeros(TIMELINE_ENTRIES, 2, dtype=torch.int64, device="cuda")
     with tuned("cuda", timeline=timeline.data_ptr()):
         call()
+        timeline.zero_()
         call()
     entries = [entry for entry in timeline.tolist() if entry[1]]
     spans = defaultdict(list)
@@ -51,13 +53,15 @@ def describe(name: str, call: measure.Call) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of case names")
-    parser.add_argument("--set", nargs="+", default=[], help="name=value, from csrc/cuda/tuning.h")
+    parser.add_argument("--set", nargs="+", action="append", default=[[]], help=SET_HELP)
     arguments = parser.parse_args()
-    settings = {name: int(value) for name, value in (pair.split("=") for pair in arguments.set)}
-    with tuned("cuda", None, **settings):
-        for case in CASES:
-            if any(name in case.name for name in arguments.names or [""]):
-                describe(case.name, peers.ours(case.build("cuda"), case.dim))
+    for case in CASES:
+        if any(name in case.name for name in arguments.names or [""]):
+            call = peers.ours(case.build("cuda"), case.dim)
+            for pairs in arguments.set:
+                settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
+                with tuned("cuda", None, **settings):
+                    describe(" ".join([case.name, *pairs]), call)
 
 
 if __name__ == "__main__":

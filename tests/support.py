@@ -39,8 +39,8 @@ _SCALES = {
     "cpu": [{}, {"task_work": 8}, {"task_work": 200, "vectors": 0}],
     "cuda": [
         {},
-        {"one_block_slices": 0, "one_block_keys": 0, "eager_output_slices": 0},
-        {"blocks": 3, "bucket_capacity": 64, "staging_bytes": 1024},
+        {"one_block_slices": 0, "few_keys": 0, "eager_output_slices": 0},
+        {"blocks": 3, "few_keys": 40, "bucket_capacity": 64, "staging_bytes": 1024},
     ],
 }
 PATHS = list(_SHARED)
@@ -88,3 +88,10 @@ def run_python(*arguments, check=True, **environment):
 
 def run_script(source, **options):
     return run_python("-c", textwrap.dedent(source), **options)
+
+
+def torchrun(ranks, *arguments):
+    """Starts real processes that talk over the loopback interface."""
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    interfaces = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return run_python(*launcher, f"--nproc-per-node={ranks}", *arguments, **interfaces)

@@ -61,6 +61,8 @@ class Folder {
     nan_bias_ = kind_ == Kind::kFloat ? ~signs_ - ones * codec.largest : 0;
   }
 
+  FGC_INLINE Kind kind() const { return kind_; }
+
   // True when equal elements can have different bits.
   FGC_INLINE bool folds() const { return kind_ == Kind::kFloat || kind_ == Kind::kBool; }
 
@@ -77,8 +79,11 @@ class Folder {
 
   FGC_INLINE u64 fold_floats(u64 word) const {
     const u64 nan = nans(word);
-    return (word & (~signs_ | nonzero(word))) | nan | (nan - (nan >> top_));
+    return fold_zeros(word) | nan | (nan - (nan >> top_));
   }
+
+  // Enough for floats that are not NaN.
+  FGC_INLINE u64 fold_zeros(u64 word) const { return word & (~signs_ | nonzero(word)); }
 
   FGC_INLINE u64 fold_bools(u64 word) const { return (nonzero(word) | (word & signs_)) >> 7; }
 

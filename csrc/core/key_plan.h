@@ -56,6 +56,21 @@ struct alignas(16) ColumnCode {
   }
   FGC_INLINE u64 unpack(u64 key) const { return base + upper.unpack(key) + lower.unpack(key); }
 
+  // Moves the fields to the top of the key's lowest `left` bits, and cuts off what does not fit.
+  FGC_INLINE ColumnCode placed(int left) const {
+    const auto place = [&left](Field field) {
+      const int taken = bounded<int>(left, 0, field.bits);
+      left -= taken;
+      return taken == 0 ? Field{}
+                        : Field{static_cast<u8>(field.from + field.bits - taken),
+                                static_cast<u8>(taken), static_cast<u8>(left)};
+    };
+    return {base, place(upper), place(lower)};
+  }
+
+  // All the bits of a code, which needs no survey.
+  static FGC_INLINE ColumnCode whole(int width) { return {0, {0, static_cast<u8>(8 * width), 0}, {}}; }
+
   // The shorter of two forms: the offset in the range less its constant low bits, or the varying
   // bits less the longest constant run between them.
   static FGC_INLINE ColumnCode of(const ColumnRange& range) {
@@ -89,53 +104,28 @@ struct alignas(16) ColumnCode {
 // Keys order as their slices do. Equal keys mean equal slices only if the plan is complete.
 struct KeyPlan {
   ColumnCode column[kPlanColumns];
-  int columns;    // Columns that the key reads.
+  int columns;    // Leading columns that hold all of the key's bits.
   int exact;      // Leading columns on which slices with equal keys agree.
   int bits;       // Keys are below 2^bits.
   bool complete;  // Every column is exact.
 
-  // Places the first `surveyed` entries of `column` in the key, cutting them off at `budget` bits.
-  FGC_INLINE void lay_out(int surveyed, i64 length, int budget) {
-    int total = 0;
-    int used = 0;
-    int whole = 0;
-    while (used < surveyed && used == whole && (total < budget || column[used].bits() == 0)) {
-      total += column[used++].bits();
-      whole += total <= budget ? 1 : 0;
-    }
-    columns = used;
-    exact = whole;
-    complete = whole == length;
-    bits = lesser(total, budget);
+  // Of a plan sketched from a few slices: the columns that a survey of them all has to cover.
+  FGC_INLINE int reach() const { return greater(columns, exact); }
 
-    int left = bits;
-    const auto place = [&left](Field field) {
-      const int taken = lesser<int>(field.bits, left);
-      left -= taken;
-      return taken == 0 ? Field{}
-                        : Field{static_cast<u8>(field.from + field.bits - taken),
-                                static_cast<u8>(taken), static_cast<u8>(left)};
-    };
-    for (int c = 0; c < used; ++c) {
-      column[c].upper = place(column[c].upper);
-      column[c].lower = place(column[c].lower);
-    }
-  }
-
-  // Of a plan made from a few slices: a key holds hardly more columns packed than raw, so a survey
-  // of all the slices is not worth its pass.
+  // Likewise: a key holds hardly more columns packed than raw, so a survey is not worth its pass.
   FGC_INLINE bool gains_little(const SliceView& view) const {
-    return !complete && (columns - 1) * view.codec.width <= 8;
+    return !complete && (reach() - 1) * view.codec.width <= 8;
   }
 
-  // The plan that needs no survey: the leading bits as they are.
-  FGC_INLINE void take_prefix(const SliceView& view, int budget) {
-    const int leading = static_cast<int>(lesser<i64>(view.length, 8 / view.codec.width));
-    for (int c = 0; c < leading; ++c) {
-      column[c] = {0, {0, static_cast<u8>(8 * view.codec.width), 0}, {}};
-    }
-    lay_out(leading, view.length, budget);
+  // True if decoding the values from their keys is possible, and faster than copying them.
+  FGC_INLINE bool decodes(const SliceView& view) const {
+    return complete && view.codec.decodable() && view.length <= kFewColumns;
   }
 };
+
+// The columns whose raw bits fill a key.
+FGC_INLINE int prefix_columns(const SliceView& view) {
+  return static_cast<int>(lesser<i64>(view.length, 8 / view.codec.width));
+}
 
 }  // namespace flaggems_cpp

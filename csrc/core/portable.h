@@ -7,7 +7,10 @@
 
 #ifdef __CUDACC__
 #define FGC_INLINE __host__ __device__ __forceinline__
+// Lets a template call host-only code when the host calls it.
+#define FGC_ANY_CALLEE _Pragma("nv_exec_check_disable")
 #else
+#define FGC_ANY_CALLEE
 #define FGC_INLINE inline __attribute__((always_inline))
 #endif
 
@@ -59,6 +62,18 @@ FGC_INLINE int bit_length(u64 x) {
 #endif
 }
 
+FGC_INLINE int bit_length(u32 x) {
+#ifdef __CUDA_ARCH__
+  return 32 - __clz(static_cast<int>(x));
+#else
+  return 32 - std::countl_zero(x);
+#endif
+}
+
+FGC_INLINE int bit_length(i64 x) {
+  return bit_length(static_cast<u64>(x));
+}
+
 // Requires x != 0.
 FGC_INLINE int trailing_zeros(u64 x) {
 #ifdef __CUDA_ARCH__
@@ -86,6 +101,7 @@ FGC_INLINE constexpr u32 scale_to(u32 uniform, u32 range) {
 }
 
 // Calls f with a zero of the unsigned type that is `width` bytes wide.
+FGC_ANY_CALLEE
 template <class F>
 FGC_INLINE auto with_width(int width, F f) {
   switch (width) {

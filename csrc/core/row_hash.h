@@ -1,18 +1,28 @@
 // The row hash, the slots of the table that it indexes, and the estimate that decides to use it.
 #pragma once
 
+#include <cmath>
+
 #include "core/slice_view.h"
 
 namespace flaggems_cpp {
 
-// A slice's hash is the sum of this over its folded chunks, so threads can add them in any order.
+// A slice's hash is finish_hash() of the sum of this over its folded chunks, so threads can add
+// them in any order. Words offset by pseudo-random numbers for their position are multiplied in
+// pairs, which takes a GPU six instructions.
 FGC_INLINE u64 hash_chunk(Chunk chunk, i64 index) {
-  u64 x = (chunk.low + static_cast<u64>(index + 1) * 0x9e3779b97f4a7c15ULL);
-  x = (x ^ (x >> 32)) * 0xd6e8feb86659fd93ULL;
-  x = (x ^ (x >> 29)) + chunk.high;
-  x = (x ^ (x >> 32)) * 0xc2b2ae3d27d4eb4fULL;
-  x = (x ^ (x >> 29)) * 0xff51afd7ed558ccdULL;
-  return x ^ (x >> 32);
+  u32 salt = (static_cast<u32>(index) + 0x6b43a9b5U) * 0x9e3779b1U;
+  salt ^= salt >> 15;
+  const auto product = [salt](u64 word, u32 a, u32 b) {
+    return u64{static_cast<u32>(word) + salt * a} * (static_cast<u32>(word >> 32) + salt * b);
+  };
+  return product(chunk.low, 0x85ebca77U, 0xc2b2ae3dU) + product(chunk.high, 0x27d4eb2fU, 0x165667b1U);
+}
+
+FGC_INLINE u64 finish_hash(u64 sum) {
+  sum = (sum ^ (sum >> 32)) * 0xd6e8feb86659fd93ULL;
+  sum = (sum ^ (sum >> 32)) * 0xff51afd7ed558ccdULL;
+  return sum ^ (sum >> 32);
 }
 
 // A slot holds kNone, or a slice number below a fingerprint that fills the spare bits. Equal slices
@@ -46,6 +56,11 @@ class SlotFormat {
 // The k-th slice of a sample drawn with replacement.
 FGC_INLINE u32 sampled_slice(u32 k, u32 count) {
   return scale_to(scramble(k), count);
+}
+
+// Four times the root of the count shows a few dozen repeats where hashing starts to pay.
+FGC_INLINE u32 census_slices(u32 count, u32 most) {
+  return lesser(static_cast<u32>(4 * sqrtf(static_cast<float>(count))), most);
 }
 
 // How often the slices of such a sample repeat.

@@ -104,34 +104,41 @@ struct SliceView {
                       [&](auto zero) -> u64 { return code<decltype(zero)>(slice, element); });
   }
 
-  // Chunk `index` of a slice; the same whatever the strides and the alignment.
+  // Chunk `index` of a slice; the same whatever the strides and the alignment. A Unit is as wide
+  // as the grain.
+  template <class Unit>
   FGC_INLINE Chunk chunk(const char* slice, i64 index) const {
-    if (grain == kChunkBytes) {
+    if constexpr (std::is_same_v<Unit, Chunk>) {
       return load<Chunk>(slice + index * kChunkBytes);
-    }
-    const int bytes = static_cast<int>(lesser<i64>(slice_bytes() - index * kChunkBytes, 16));
-    const i64 step = dense() ? grain : element_stride;
-    return with_width(grain, [&](auto zero) {
-      using Unit = decltype(zero);
+    } else {
       constexpr int kSize = sizeof(Unit);
+      const int bytes = static_cast<int>(lesser<i64>(slice_bytes() - index * kChunkBytes, 16));
+      const i64 step = dense() ? kSize : element_stride;
       const char* at = slice + index * (kChunkBytes / kSize) * step;
       Chunk result{0, 0};
       FGC_UNROLL
-      for (int byte = 0; byte < kChunkBytes; byte += kSize) {
-        const u64 unit = byte < bytes ? load<Unit>(at + (byte / kSize) * step) : 0;
+      for (int byte = 0; byte < kChunkBytes; byte += kSize, at += step) {
+        const u64 unit = byte == 0 || byte < bytes ? load<Unit>(at) : 0;
         (byte < 8 ? result.low : result.high) |= unit << (8 * (byte % 8));
       }
       return result;
-    });
+    }
   }
 };
+
+// Calls f with a zero of the type that is `grain` bytes wide.
+FGC_ANY_CALLEE
+template <class F>
+FGC_INLINE auto with_grain(int grain, F f) {
+  return grain == kChunkBytes ? f(Chunk{}) : with_width(grain, f);
+}
 
 FGC_INLINE Chunk fold(const Folder& folder, Chunk chunk) {
   return {folder.fold(chunk.low), folder.fold(chunk.high)};
 }
 
 FGC_INLINE bool has_nan(const Folder& folder, Chunk chunk) {
-  return (folder.nans(chunk.low) | folder.nans(chunk.high)) != 0;
+  return folder.kind() == Kind::kFloat && (folder.nans(chunk.low) | folder.nans(chunk.high)) != 0;
 }
 
 FGC_INLINE bool equal(const Folder& folder, Chunk a, Chunk b) {

@@ -1,6 +1,4 @@
 // The hash-first strategy: finds the groups in a hash table, and then sorts only one slice of each.
-#include <cmath>
-
 #include "cpu/bitmap.h"
 #include "cpu/hash_table.h"
 #include "cpu/radix_sort.h"
@@ -10,9 +8,8 @@
 namespace flaggems_cpp::cpu {
 namespace {
 
-// Four times the root of the count gives a few dozen repeats where hashing starts to pay.
 SampleCensus take_census(const Machine& machine, const SliceView& view) {
-  const u32 drawn = static_cast<u32>(4 * std::sqrt(view.count));
+  const u32 drawn = census_slices(view.count, kNone);
   const SliceOps ops(view);
   std::vector<u64> hashes(2 * u64{drawn});
   for (u32 k = 0; k < drawn; ++k) {
@@ -81,7 +78,7 @@ u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
   // Complete keys need no comparison, which makes them faster than hashing in either order.
   KeyPlan sketch;
   sketch_plan(view, 64 - bit_length(view.count), sketch);
-  if (sketch.complete && sketch.columns <= 2 * kFewColumns) {
+  if (sketch.complete && view.length <= 2 * kFewColumns) {
     return 0;
   }
   if (!sorted) {

@@ -69,7 +69,7 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
       const char* at = slice + block * kBlockBytes;
       if (!view_.dense()) {
         for (i64 c = 0; c < kBlockChunks; ++c) {
-          gathered[c] = view_.chunk(slice, block * kBlockChunks + c);
+          gathered[c] = chunk(slice, block * kBlockChunks + c);
         }
         at = reinterpret_cast<const char*>(gathered);
       }
@@ -92,8 +92,8 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
     }
   });
   u64 sum = 0;
-  for (int lane = 0; lane < kLanes; lane += 2) {
-    sum += hash_chunk({sums[lane], sums[lane + 1]}, lane / 2);
+  for (const u64 lane : sums) {
+    sum = finish_hash(sum + lane);
   }
   return sum;
 }

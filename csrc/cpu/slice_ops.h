@@ -35,7 +35,7 @@ class SliceOps {
     for (i64 c = blocks * kBlockChunks; c < chunks_; ++c) {
       sum += hash_chunk(fold(folder_, chunk(slice, c)), c);
     }
-    return sum;
+    return finish_hash(sum);
   }
 
   bool holds_nan(const char* slice) const;
@@ -50,7 +50,7 @@ class SliceOps {
   Chunk chunk(const char* slice, i64 index) const {
     return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
                ? load<Chunk>(slice + index * kChunkBytes)
-               : view_.chunk(slice, index);
+               : with_width(lesser(view_.grain, 8), [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
   }
 
   i64 first_difference_long(const char* a, const SliceOps& other, const char* b, i64 from) const;

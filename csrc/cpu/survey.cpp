@@ -97,10 +97,28 @@ void survey(const SliceView& view, int columns, i64 begin, i64 end, ColumnRanges
   });
 }
 
+// Places the codes of the first `columns` columns in the key, cutting them off at `budget` bits.
+template <class CodeOf>
+void lay_out(int columns, i64 length, int budget, CodeOf code_of, KeyPlan& plan) {
+  int total = 0;
+  plan.exact = 0;
+  for (int c = 0; c < columns; ++c) {
+    plan.column[c] = code_of(c);
+    total += plan.column[c].bits();
+    plan.exact += total <= budget ? 1 : 0;
+  }
+  plan.bits = lesser(total, budget);
+  plan.complete = plan.exact == length;
+  plan.columns = 0;
+  for (int c = 0, left = plan.bits; c < columns; ++c) {
+    plan.columns += left > 0 ? 1 : 0;
+    plan.column[c] = plan.column[c].placed(left);
+    left -= plan.column[c].bits();
+  }
+}
+
 void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
-  std::transform(ranges.begin(), ranges.begin() + columns, plan.column,
-                 [](const ColumnRange& range) { return ColumnCode::of(range); });
-  plan.lay_out(columns, length, budget);
+  lay_out(columns, length, budget, [&](int c) { return ColumnCode::of(ranges[c]); }, plan);
 }
 
 // Column by column, so that a column's plan stays in registers and the arithmetic vectorises.
@@ -152,10 +170,11 @@ void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPla
     sketch_plan(view, budget, plan);
   }
   if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
-    plan.take_prefix(view, budget);
+    lay_out(prefix_columns(view), view.length, budget,
+            [&](int /*c*/) { return ColumnCode::whole(view.codec.width); }, plan);
     return;
   }
-  const int columns = sketched ? plan.columns : static_cast<int>(view.length);
+  const int columns = sketched ? plan.reach() : static_cast<int>(view.length);
   const Ranges parts(machine, view.count, ceil_div(columns, 2));
   ColumnRanges ranges;
   std::vector<ColumnRanges> others(parts.tasks() - 1);

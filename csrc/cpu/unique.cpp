@@ -39,7 +39,7 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
     }
   }
   make_plan(machine, view, 64 - bit_length(view.count), plan);
-  const bool decodes = plan.complete && view.codec.decodable() && request.sorted;
+  const bool decodes = plan.decodes(view) && request.sorted;
   const Wanted wanted{label, request.indices || !decodes, decodes};
   if (bitmap_pays(plan, view.count)) {
     machine.context.announce(Strategy::kBitmap);

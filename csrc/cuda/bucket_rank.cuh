@@ -16,15 +16,7 @@ FGC_DEVICE void write_uniform_piece(const RankOutputs& out, const Piece& piece, 
   }
   if (threadIdx.x == 0) {
     const u32 entry = out.dense ? piece.bucket_start + piece.groups_before : sorted;
-    if (out.key != nullptr) {
-      out.key[entry] = key;
-    }
-    if (out.tag != nullptr) {
-      out.tag[entry] = tag;
-    }
-    if (out.size != nullptr) {
-      out.size[entry] = piece.count;
-    }
+    out.write_entry(entry, key, tag, piece.count);
   }
 }
 
@@ -53,7 +45,8 @@ FGC_DEVICE Collected collect(const RankInput& in, u32 begin, u32 end, KeyRange w
     for (u32 k = 0; k < kBatch; ++k) {
       const u32 at = base + k * kThreads + threadIdx.x;
       const bool inside = at < end && keys[k] >= wanted.low && keys[k] <= wanted.high;
-      const u32 slot = warp_append(&counter, inside);
+      const u32 lanes = warp_ballot(inside);
+      const u32 slot = warp_reserve(&counter, __popc(lanes)) + count_below(lanes, lane());
       if (inside) {
         range.add(keys[k]);
         if (slot < kBlockCapacity) {

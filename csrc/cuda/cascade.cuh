@@ -8,6 +8,7 @@
 #include "core/cascade_key.h"
 #include "cuda/bitmap.cuh"
 #include "cuda/compare.cuh"
+#include "cuda/warp_list.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -60,10 +61,12 @@ struct Differences {
 // Compares the open slices with their pivots. In the first round all are open, the labels are still
 // group numbers, and the pivot is the first slice with the same key.
 FGC_STAGE void compare_with_pivots(u32 open, bool first_round) {
-  compare_pairs<Differences>(open, false, [&](u32 item) {
+  compare_pairs<Differences>(open, false, [first_round](u32 item) {
     const CascadeLanes own = CascadeLanes::get();
     SlicePair pair{};
-    if (first_round) {
+    if (first_round && global(work().lanes.bucket)[item] != 0) {
+      pair = {item, item, 0};
+    } else if (first_round) {
       pair = {item, global(work().lanes.first)[own.label[item] & ~kFlagged],
               static_cast<u32>(block_state().plan.exact * work().view.codec.width / kChunkBytes)};
     } else {
@@ -85,12 +88,18 @@ FGC_STAGE void open_ties() {
       control().block_sums, work().groups.count, [&](u32 group) { return size[group]; },
       [&](u32 group, u32 before, u32 /*size*/) { start[group] = before; });
   grid_barrier(Stage::kScan);
-  grid_for(work().view.count, [&](u32 slice) {
-    const u32 flagged = own.label[slice];
-    own.pivot[slice] = first[flagged & ~kFlagged];
-    own.label[slice] = start[flagged & ~kFlagged] | (flagged & kFlagged);
-    own.open[slice] = slice;
-  });
+  const u16* alone = global(lanes.bucket);
+  grid_map(
+      work().view.count,
+      [&](u32 slice) {
+        const u32 group = own.label[slice] & ~kFlagged;
+        return uint2{start[group] | (own.label[slice] & kFlagged), alone[slice] != 0 ? slice : first[group]};
+      },
+      [&](u32 slice, uint2 tie) {
+        own.label[slice] = tie.x;
+        own.pivot[slice] = tie.y;
+        own.open[slice] = slice;
+      });
   grid_barrier(Stage::kRegroup);
 }
 
@@ -103,6 +112,10 @@ FGC_STAGE u32 rekey(u32 open) {
   if (grid_thread() == 0) {
     control().open = 0;
   }
+  WarpList list(&control().ranked, [&](u32 slot, const ListEntry& entry) {
+    own.ranked[slot] = entry.a;
+    own.key[slot] = u64{entry.c} << 32 | entry.b;
+  });
   grid_for_warps(open, [&](u32 item, bool valid) {
     u32 slice = kNone;
     u64 key = 0;
@@ -124,12 +137,9 @@ FGC_STAGE u32 rekey(u32 open) {
         slice = kNone;
       }
     }
-    const u32 slot = warp_append(&control().ranked, slice != kNone);
-    if (slice != kNone) {
-      own.ranked[slot] = slice;
-      own.key[slot] = key;
-    }
+    list.push(slice != kNone, {slice, static_cast<u32>(key), static_cast<u32>(key >> 32)});
   });
+  list.flush();
   grid_barrier(Stage::kRekey);
   return control().ranked;
 }
@@ -159,22 +169,25 @@ FGC_STAGE u32 split_ties(u32 ranked, u32 round) {
   grid_barrier(Stage::kLabel);
 
   const CascadeKey keys(view, label_shift);
+  WarpList list(&control().open, [&](u32 slot, const ListEntry& entry) {
+    own.open[slot] = entry.a;
+    own.pivot[slot] = entry.b;
+    own.depth[slot] = entry.c;
+  });
   grid_for_warps(ranked, [&](u32 item, bool valid) {
     const u32 rank = valid ? own.rank[item] : kAlone;
-    const u32 slot = warp_append(&control().open, (rank & kAlone) == 0);
-    if (!valid) {
-      return;
+    ListEntry entry{};
+    if (valid) {
+      const u64 key = own.key[item];
+      const u32 label = static_cast<u32>(key >> label_shift);
+      entry.a = own.ranked[item];
+      entry.b = (rank & kAlone) != 0 ? kNone : own.ranked[work().task.code.item(own.pivot_tag[rank])];
+      entry.c = static_cast<u32>(lesser<i64>(keys.chunk_of(key & low_mask(label_shift)), kNone));
+      own.label[entry.a] = label + (rank & ~kAlone) - own.least_rank[label];
     }
-    const u32 slice = own.ranked[item];
-    const u64 key = own.key[item];
-    const u32 label = static_cast<u32>(key >> label_shift);
-    own.label[slice] = label + (rank & ~kAlone) - own.least_rank[label];
-    if ((rank & kAlone) == 0) {
-      own.open[slot] = slice;
-      own.pivot[slot] = own.ranked[work().task.code.item(own.pivot_tag[rank])];
-      own.depth[slot] = static_cast<u32>(lesser<i64>(keys.chunk_of(key & low_mask(label_shift)), kNone));
-    }
+    list.push((rank & kAlone) == 0, entry);
   });
+  list.flush();
   grid_barrier(Stage::kRegroup);
   return control().open;
 }
@@ -187,13 +200,18 @@ FGC_STAGE void close_gaps() {
   u32* key = global(work().lanes.result);
   bitmap.clear();
   grid_barrier(Stage::kClear);
-  grid_for(count, [&](u32 slice) {
-    const u32 own = label[slice];
-    key[slice] = (own & kFlagged) != 0 ? label[own & ~kFlagged] : own;
-    if ((own & kFlagged) == 0) {
-      bitmap.mark(own);
-    }
-  });
+  grid_map(
+      count,
+      [&](u32 slice) {
+        const u32 own = label[slice];
+        return (own & kFlagged) != 0 ? label[own & ~kFlagged] | kFlagged : own;
+      },
+      [&](u32 slice, u32 resolved) {
+        key[slice] = resolved & ~kFlagged;
+        if ((resolved & kFlagged) == 0) {
+          bitmap.mark(resolved);
+        }
+      });
   grid_barrier(Stage::kMark);
   group_by_bitmap(count, Strategy::kCascade, false);
 }

@@ -19,10 +19,10 @@ struct SlicePair {
 //
 // Few long slices are cut into interleaved parts. Each lane fetches one part's pair, and the warp's
 // teams then share out those that need comparing.
-template <class Outcome, class PairOf>
-FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
+template <class Unit, class Outcome, class PairOf>
+FGC_STAGE void compare_pairs_by(u32 count, bool nan_differs, PairOf pair_of) {
   const SliceView& view = work().view;
-  const Team team(view);
+  const Team<Unit> team(view);
   const i64 chunks = view.chunks();
   const u32 segment = 4 * kTeamDepth * team.size();
   const u32 teams = grid_warps() * team.per_warp();
@@ -69,7 +69,7 @@ FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
       for (active = active && begin < chunks; warp_any(active);) {
         const i64 end = parts > 1 ? lesser<i64>(begin + segment, chunks) : chunks;
         bool nan = false;
-        u64 found = team.first_difference(view, a, view, b, begin, end, active, nan);
+        u64 found = team.template first_difference<true>(view, a, view, b, begin, end, active, nan);
         nan_seen |= nan;
         found = nan_differs && team.any(nan) ? begin : found;
         if (found != kMaxKey && team.leads()) {
@@ -77,11 +77,20 @@ FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
         }
         begin += i64{parts} * segment;
         active = active && found == kMaxKey && parts > 1 && begin < chunks;
-        active = !team.any(!active || Outcome::settled(item, begin));
+        if (parts > 1) {
+          active = !team.any(!active || Outcome::settled(item, begin));
+        }
       }
     }
   }
   note_nan(nan_seen);
+}
+
+template <class Outcome, class PairOf>
+FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
+  with_grain(work().view.grain, [&](auto unit) {
+    compare_pairs_by<decltype(unit), Outcome>(count, nan_differs, pair_of);
+  });
   grid_barrier(Stage::kCompare);
 }
 

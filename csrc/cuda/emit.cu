@@ -1,35 +1,49 @@
 // The kernels that write values, indices, counts and offsets.
 #include "cuda/emit.h"
 #include "cuda/launch.cuh"
-#include "cuda/warp.cuh"
+#include "cuda/grid.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
 constexpr u32 kGatherThreads = 256;
 constexpr u32 kBatch = 4;
-constexpr u32 kTile = 2 * kBatch * kGatherThreads;
+constexpr u32 kTile = kBatch * kGatherThreads;
 
 // The number of groups in the outputs, padding included.
 FGC_DEVICE u64 extent_of(const EmitTask& task, const Groups& groups) {
   return task.request.padded() ? task.request.size : groups.count;
 }
 
-FGC_DEVICE void write_indices(const EmitTask& task, const Groups& groups) {
+// Shares the groups out among `blocks` blocks.
+FGC_DEVICE void write_indices(const EmitTask& task, const Groups& groups, u32 block, u32 blocks) {
   const GroupOutputs& out = task.out;
   const u64 extent = extent_of(task, groups);
-  const u64 step = u64{gridDim.x} * blockDim.x;
-  for (u64 group = u64{blockIdx.x} * blockDim.x + threadIdx.x; group <= extent; group += step) {
-    const bool real = group < groups.count;
-    if (out.offsets != nullptr) {
-      out.offsets[group] = groups.offsets[group];
-    }
-    if (out.indices != nullptr && group < extent) {
-      out.indices[group] = real ? i64{groups.first[group]} : -1;
-    }
-    if (out.counts != nullptr && group < extent) {
-      out.counts[group] = real ? groups.size_of(static_cast<u32>(group)) : 0;
-    }
+  const u32 real = static_cast<u32>(lesser<u64>(extent, groups.count));
+  const u32 first = block * blockDim.x + threadIdx.x;
+  const u32 step = blocks * blockDim.x;
+  map_strided(
+      first, step, real,
+      [&](u32 group) {
+        return uint2{out.indices != nullptr ? groups.first[group] : 0,
+                     out.counts != nullptr ? groups.size_of(group) : 0};
+      },
+      [&](u32 group, uint2 entry) {
+        if (out.indices != nullptr) {
+          out.indices[group] = entry.x;
+        }
+        if (out.counts != nullptr) {
+          out.counts[group] = entry.y;
+        }
+      });
+  if (out.offsets != nullptr) {
+    map_strided(
+        first, step, real + 1, [&](u32 group) { return groups.offsets[group]; },
+        [&](u32 group, u32 offset) { out.offsets[group] = offset; });
+  }
+  for (u64 group = u64{real} + first; group < extent; group += step) {
+    out.indices[group] = -1;
+    out.counts[group] = 0;
   }
 }
 
@@ -74,65 +88,87 @@ class Digit {
   u64 start_ = 0;
 };
 
-// Writes values of shape (outer, groups, inner) in Units. A block owns tiles of consecutive output
-// units, and gets each from read(group, its position in the slice).
-template <class Unit, class Read>
-FGC_DEVICE void write_values(const EmitTask& task, const Groups& groups, Read read) {
-  const u64 inner = task.request.inner * task.view.codec.width / sizeof(Unit);
+// Copies the representatives into values of shape (outer, groups, inner), in Units. A block owns
+// tiles of consecutive output units.
+template <class Unit>
+FGC_DEVICE void copy_values(const EmitTask& task, const Groups& groups, u32 block, u32 blocks) {
+  const SliceView& view = task.view;
+  const i64 stride = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
+  const u64 inner = task.request.inner * view.codec.width / sizeof(Unit);
   const u64 extent = extent_of(task, groups);
-  const u64 total = extent * (task.view.slice_bytes() / sizeof(Unit));
+  const u64 total = extent * (view.slice_bytes() / sizeof(Unit));
   Unit* const values = reinterpret_cast<Unit*>(task.out.values);
   Digit unit_digit(inner);
   Digit group_digit(extent);
-  for (u64 tile = u64{blockIdx.x} * kTile; tile < total; tile += u64{gridDim.x} * kTile) {
+  for (u64 tile = u64{block} * kTile; tile < total; tile += u64{blocks} * kTile) {
     u64 plane = tile;
     unit_digit.start(plane);
     group_digit.start(plane);
     const u32 size = static_cast<u32>(lesser<u64>(total - tile, kTile));
-    for (u32 base = threadIdx.x; base < size; base += kBatch * kGatherThreads) {
-      Unit units[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        u32 step = lesser(base + k * kGatherThreads, size - 1);
-        const u64 unit = unit_digit.add(step);
-        const u64 group = group_digit.add(step);
-        const Unit found =
-            read(static_cast<u32>(lesser<u64>(group, groups.count - 1)), (plane + step) * inner + unit);
-        units[k] = group < groups.count ? found : padding<Unit>(task.request.fill, unit);
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        if (base + k * kGatherThreads < size) {
-          values[tile + base + k * kGatherThreads] = units[k];
-        }
+    Unit units[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      u32 step = lesser(threadIdx.x + k * kGatherThreads, size - 1);
+      const u64 unit = unit_digit.add(step);
+      const u64 group = group_digit.add(step);
+      const u32 slice = __ldg(groups.first + lesser<u64>(group, groups.count - 1));
+      const Unit found = load<Unit>(view.data + slice * view.slice_stride + ((plane + step) * inner + unit) * stride);
+      units[k] = group < groups.count ? found : padding<Unit>(task.request.fill, unit);
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (threadIdx.x + k * kGatherThreads < size) {
+        values[tile + threadIdx.x + k * kGatherThreads] = units[k];
       }
     }
   }
 }
 
-// Decodes the values from the groups' keys if there are any, and otherwise copies representatives.
+// Decodes the values from the groups' keys. A thread owns one column of every so many groups.
+template <class Raw>
+FGC_DEVICE void decode_values(const EmitTask& task, const Groups& groups, u32 block, u32 blocks) {
+  const u32 inner = static_cast<u32>(task.request.inner);
+  const u32 rows = kGatherThreads / static_cast<u32>(task.view.length);
+  const u32 plane = threadIdx.x / (rows * inner);
+  const u32 column = plane * inner + threadIdx.x % inner;
+  if (column >= task.view.length) {
+    return;
+  }
+  const ColumnCode code = task.control->plan.column[column];
+  const u64 extent = extent_of(task, groups);
+  const u32 real = static_cast<u32>(lesser<u64>(extent, groups.count));
+  const u32 first = block * rows + threadIdx.x / inner % rows;
+  Raw* const values = reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner + threadIdx.x % inner;
+  const Raw flip = static_cast<Raw>(task.view.codec.decode(0));
+  map_strided(
+      first, blocks * rows, real, [&](u32 group) { return __ldg(groups.key + group); },
+      [&](u32 group, u64 key) { values[u64{group} * inner] = static_cast<Raw>(code.unpack(key)) ^ flip; });
+  for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
+    values[group * inner] = padding<Raw>(task.request.fill, 0);
+  }
+}
+
+struct GatherTask {
+  EmitTask emit;
+  u32 index_blocks;  // The first blocks write the indices, and the others the values.
+};
+
 template <class Unit>
-__global__ void __launch_bounds__(kGatherThreads) gather_kernel(const __grid_constant__ EmitTask task) {
-  const Groups groups = task.control->groups;
-  if (groups.count < task.fewest_groups) {
+__global__ void __launch_bounds__(kGatherThreads) gather_kernel(const __grid_constant__ GatherTask task) {
+  const Groups groups = task.emit.control->groups;
+  if (groups.count < task.emit.fewest_groups) {
     return;
   }
-  const SliceView& view = task.view;
-  write_indices(task, groups);
-  if (groups.key != nullptr) {
-    const ColumnCode* columns = task.control->plan.column;
-    with_width(view.codec.width, [&](auto zero) {
-      using Raw = decltype(zero);
-      write_values<Raw>(task, groups, [&](u32 group, u64 column) {
-        return static_cast<Raw>(view.codec.decode(columns[column].unpack(__ldg(groups.key + group))));
-      });
-    });
-    return;
+  const u32 block = blockIdx.x - task.index_blocks;
+  const u32 blocks = gridDim.x - task.index_blocks;
+  if (blockIdx.x < task.index_blocks) {
+    write_indices(task.emit, groups, blockIdx.x, task.index_blocks);
+  } else if (groups.key == nullptr) {
+    copy_values<Unit>(task.emit, groups, block, blocks);
+  } else {
+    with_width(task.emit.view.codec.width,
+               [&](auto zero) { decode_values<decltype(zero)>(task.emit, groups, block, blocks); });
   }
-  const i64 step = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
-  write_values<Unit>(task, groups, [&](u32 group, u64 unit) {
-    return load<Unit>(view.data + __ldg(groups.first + group) * view.slice_stride + unit * step);
-  });
 }
 
 struct ColumnTask {
@@ -175,7 +211,7 @@ __global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant_
   if (groups.count < task.emit.fewest_groups) {
     return;
   }
-  write_indices(task.emit, groups);
+  write_indices(task.emit, groups, blockIdx.x, gridDim.x);
   const SliceView& view = task.emit.view;
   const u64 extent = extent_of(task.emit, groups);
   // Picking less than one element per sector is cheaper straight from global memory.
@@ -246,14 +282,6 @@ bool gather_columns(const Device& device, const EmitTask& task) {
   return true;
 }
 
-template <class Unit>
-void gather(const Device& device, const EmitTask& task, i64 capacity) {
-  const i64 unit = task.view.length <= kPlanColumns ? task.view.codec.width : sizeof(Unit);
-  const i64 tiles = ceil_div<i64>(capacity * (task.view.slice_bytes() / unit), kTile);
-  const u32 blocks = static_cast<u32>(bounded<i64>(tiles, 1, 32 * i64{device.multiprocessors}));
-  launch<gather_kernel<Unit>>(device, {blocks, kGatherThreads}, task);
-}
-
 }  // namespace
 
 void emit(const Device& device, const EmitTask& task, i64 capacity) {
@@ -261,11 +289,18 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
     return;
   }
   const int grain = lesser(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
-  if (grain == kChunkBytes) {
-    gather<Chunk>(device, task, capacity);
-  } else {
-    with_width(grain, [&](auto zero) { gather<decltype(zero)>(device, task, capacity); });
-  }
+  // Short slices may be decoded, an element to a thread.
+  const i64 units = task.view.length <= kFewColumns ? task.view.length : task.view.slice_bytes() / grain;
+  const auto blocks_for = [&](i64 items, i64 per_multiprocessor) {
+    const i64 blocks = greater(ceil_div<i64>(items, kTile),
+                               lesser<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
+    return static_cast<u32>(bounded<i64>(blocks, 1, per_multiprocessor * device.multiprocessors));
+  };
+  const GatherTask gather{task, blocks_for(capacity, 4)};
+  const u32 blocks = gather.index_blocks + blocks_for(capacity * units, 24);
+  with_grain(grain, [&](auto unit) {
+    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads}, gather);
+  });
 }
 
 }  // namespace flaggems_cpp::cuda

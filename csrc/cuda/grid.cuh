@@ -54,7 +54,7 @@ FGC_DEVICE u32 grid_warps() {
 
 FGC_DEVICE void record(Stage stage) {
   BlockState& state = block_state();
-  if (grid_thread() == 0 && state.timeline != nullptr && state.stages < kTimelineEntries) {
+  if (threadIdx.x == 0 && state.timeline != nullptr && state.stages < kTimelineEntries) {
     u64 nanoseconds = 0;  // NOLINT(misc-const-correctness): written on the device.
 #ifdef __CUDA_ARCH__
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
@@ -68,7 +68,7 @@ FGC_DEVICE void record(Stage stage) {
 FGC_DEVICE void start_grid(u64* timeline, u64* mailbox) {
   if (threadIdx.x == 0) {
     block_state().stages = 0;
-    block_state().timeline = timeline;
+    block_state().timeline = blockIdx.x == 0 ? timeline : nullptr;
     block_state().mailbox = mailbox;
   }
   record(Stage::kStart);
@@ -93,9 +93,10 @@ FGC_DEVICE void report(u64 word) {
 }
 
 template <class F>
-FGC_DEVICE void grid_for(u64 count, F f) {
-  for (u64 i = grid_thread(); i < count; i += grid_threads()) {
-    f(static_cast<u32>(i));
+FGC_DEVICE void grid_for(u32 count, F f) {
+  FGC_NO_UNROLL
+  for (u32 i = grid_thread(); i < count; i += grid_threads()) {
+    f(i);
   }
 }
 
@@ -107,24 +108,32 @@ FGC_DEVICE void grid_for_warps(u32 count, F f) {
   }
 }
 
-// Calls use(i, fetch(i)), with several fetches in flight. A fetch must not write.
+// Calls use(i, fetch(i)) for i from `first` in steps, with several fetches in flight. A fetch must
+// not write.
 template <class Fetch, class Use>
-FGC_DEVICE void grid_map(u32 count, Fetch fetch, Use use) {
+FGC_DEVICE void map_strided(u32 first, u32 step, u32 count, Fetch fetch, Use use) {
   constexpr u32 kBatch = 4;
-  for (u32 base = grid_thread(); base < count; base += kBatch * grid_threads()) {
-    decltype(fetch(base)) values[kBatch];
+  u32 i = first;
+  for (; i + (kBatch - 1) * step < count; i += kBatch * step) {
+    decltype(fetch(i)) values[kBatch];
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      const u32 i = base + k * grid_threads();
-      values[k] = fetch(i < count ? i : base);
+      values[k] = fetch(i + k * step);
     }
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      if (base + k * grid_threads() < count) {
-        use(base + k * grid_threads(), values[k]);
-      }
+      use(i + k * step, values[k]);
     }
   }
+  FGC_NO_UNROLL
+  for (; i < count; i += step) {
+    use(i, fetch(i));
+  }
+}
+
+template <class Fetch, class Use>
+FGC_DEVICE void grid_map(u32 count, Fetch fetch, Use use) {
+  map_strided(32 * spread_warp() + lane(), grid_threads(), count, fetch, use);
 }
 
 struct Scan {

@@ -26,7 +26,7 @@ FGC_DEVICE void begin(const Job& job) {
     job.control->table_full = 0;
     job.control->ranked = 0;
   }
-  grid_for(bucket_count(job.tuning, job.view.count, gridDim.x),
+  grid_for(job.buckets,
            [&](u32 bucket) { job.control->bucket_size[bucket] = 0; });
   __syncthreads();
 }
@@ -37,7 +37,7 @@ FGC_DEVICE void find_groups(const Job& job) {
   const bool tall = job.view.count >= job.tuning.hash_min_slices && job.view.slice_bytes() > 8;
   const bool may_hash =
       forced == Strategy::kHash ||
-      (forced == Strategy::kAuto && !fits_one_block(job.view.count) && (tall || !job.request.sorted));
+      (forced == Strategy::kAuto && job.view.count > job.few_keys && (tall || !job.request.sorted));
   if (may_hash) {
     sketch_plan();
     if (const u32 slots = choose_table(); slots != 0 && group_by_hash(slots)) {
@@ -50,7 +50,7 @@ FGC_DEVICE void find_groups(const Job& job) {
 // Leaves the groups where the next kernel finds them.
 FGC_DEVICE void publish(const Job& job) {
   const KeyPlan& plan = block_state().plan;
-  if (work().groups.key != nullptr && static_cast<int>(threadIdx.x) < plan.columns) {
+  if (work().groups.key != nullptr && threadIdx.x < job.view.length) {
     job.control->plan.column[threadIdx.x] = plan.column[threadIdx.x];
   }
   if (threadIdx.x == 0) {
@@ -92,8 +92,8 @@ __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_cons
 
 }  // namespace
 
-void launch_grouping(const Device& device, u32 blocks, const Job& job) {
-  launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, true}, job);
+bool launch_grouping(const Device& device, u32 blocks, const Job& job) {
+  return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, true}, job);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -10,11 +10,10 @@ struct CensusMemory {
   u32 slot[2 * kCensusSlices];
 };
 
-// Hashes a sample with the grid; each block then counts the repeats for itself.
-FGC_STAGE SampleCensus take_census() {
+template <class Unit>
+FGC_STAGE void hash_sample(u32 drawn) {
   const SliceView& view = work().view;
-  const u32 drawn = bounded(view.count / 32, 1U, kCensusSlices);
-  const Team team(view);
+  const Team<Unit> team(view);
   for (u32 base = spread_warp() * team.per_warp(); base < drawn;
        base += grid_warps() * team.per_warp()) {
     const u32 k = base + team.index();
@@ -24,6 +23,12 @@ FGC_STAGE SampleCensus take_census() {
       control().census[k] = static_cast<u32>(hash);
     }
   }
+}
+
+// Hashes a sample with the grid; each block then counts the repeats for itself.
+FGC_STAGE SampleCensus take_census() {
+  const u32 drawn = census_slices(work().view.count, kCensusSlices);
+  with_grain(work().view.grain, [&](auto unit) { hash_sample<decltype(unit)>(drawn); });
   u32* slots = stage_memory<CensusMemory>().slot;
   for (u32 slot = threadIdx.x; slot < 2 * kCensusSlices; slot += kThreads) {
     slots[slot] = 0;
@@ -75,8 +80,8 @@ FGC_DEVICE u32 choose_table() {
   if (!sorted && is_short && all <= job.table_slots) {
     return all;
   }
-  // Complete keys need no comparison, and long strided slices are slow to compare.
-  if (sketch.complete || view.count < job.tuning.hash_min_slices || !(is_short || view.dense())) {
+  // Short complete keys are cheap and need no comparison; long strided slices are slow to compare.
+  if ((sketch.complete && view.length <= 2 * kFewColumns) || view.count < job.tuning.hash_min_slices || !(is_short || view.dense())) {
     return 0;
   }
   const SampleCensus census = take_census();
@@ -97,18 +102,16 @@ FGC_DEVICE HashTable place_table(u32 slots, Arena& arena) {
           lesser(static_cast<u32>(job.tuning.hash_probes), slots)};
 }
 
-// Leaves each slice's slot in lanes.label. Returns false if the table overflowed.
-FGC_STAGE bool insert_slices(u32 slots) {
+// A team owns a slice, and gives up when it finds the table full.
+template <class Unit>
+FGC_STAGE void insert_slices_by(u32 slots) {
   const SliceView& view = work().view;
   Arena arena(nullptr);
   const HashTable table = place_table(slots, arena);
-  grid_for(table.format.slots(), [&](u32 slot) { global(table.slots)[slot] = kNone; });
-  grid_barrier(Stage::kClear);
-  const Team team(view);
+  const Team<Unit> team(view);
+  const u32 step = grid_warps() * team.per_warp();
   bool nan = false;
-  for (u32 base = spread_warp() * team.per_warp(); base < view.count;
-       base += grid_warps() * team.per_warp()) {
-    const u32 i = base + team.index();
+  for (u32 i = spread_warp() * team.per_warp() + team.index(); i - team.index() < view.count; i += step) {
     const u32 slot = table.probe<true>(team, view, view, i, i < view.count, nan);
     const bool owns = i < view.count && team.leads();
     if (warp_any(owns && slot == kNone)) {
@@ -120,21 +123,61 @@ FGC_STAGE bool insert_slices(u32 slots) {
     }
   }
   note_nan(nan);
+}
+
+// A thread owns slices of one chunk, and reads each while it probes for the one before.
+template <class Unit>
+FGC_STAGE void insert_short_slices(u32 slots) {
+  const SliceView view = work().view;
+  Arena arena(nullptr);
+  const HashTable table = place_table(slots, arena);
+  const Folder folder(view.codec);
+  const auto read = [&](u32 i) { return view.chunk<Unit>(view.data + lesser(i, view.count - 1) * view.slice_stride, 0); };
+  bool nan = false;
+  u32 i = 32 * spread_warp() + lane();
+  for (Chunk next = read(i); i < view.count; i += grid_threads()) {
+    const Chunk chunk = next;
+    next = read(i + grid_threads());
+    const u32 slot = table.probe_short<true, Unit>(folder, view, chunk, i, nan);
+    if (slot == kNone) {
+      control().table_full = 1;
+      break;
+    }
+    global(work().lanes.label)[i] = slot;
+  }
+  note_nan(nan);
+}
+
+// Leaves each slice's slot in lanes.label. Returns false if the table overflowed.
+FGC_DEVICE bool insert_slices(u32 slots) {
+  Arena arena(nullptr);
+  u32* const table = place_table(slots, arena).slots;
+  grid_for(slots, [&](u32 slot) { table[slot] = kNone; });
+  grid_barrier(Stage::kClear);
+  with_grain(work().view.grain, [&](auto unit) {
+    if (work().view.chunks() == 1) {
+      insert_short_slices<decltype(unit)>(slots);
+    } else {
+      insert_slices_by<decltype(unit)>(slots);
+    }
+  });
   grid_barrier(Stage::kInsert);
   return control().table_full == 0;
 }
 
-// Narrows the work to one slice of each group.
+// Narrows the work to one slice of each group, whose slots it notes in the job's lanes.size.
 FGC_STAGE void select_representatives(u32 slots) {
   Arena arena(nullptr);
   const HashTable table = place_table(slots, arena);
   u32* const representatives = global(arena.take<u32>(slots));
+  u32* const slot_of = global(work().lanes.size);
   const u32 groups = grid_scan(
       control().block_sums, slots,
       [&](u32 slot) -> u32 { return table.slots[slot] != kNone ? 1 : 0; },
       [&](u32 slot, u32 before, u32 used) {
         if (used != 0) {
           representatives[before] = table.format.slice(table.slots[slot]);
+          slot_of[before] = slot;
         }
       });
   work().sink.counted(Strategy::kHash, groups);
@@ -154,12 +197,15 @@ FGC_DEVICE u32 number_sorted(u32 slots) {
   const Lanes& lanes = work().job.lanes;
   Arena arena(nullptr);
   const HashTable table = place_table(slots, arena);
-  grid_for(work().view.count, [&](u32 item) {
-    const u32 slice = work().view.subset[item];
-    const u32 group = work().lanes.label[item];
-    table.slots[lanes.label[slice]] = group;
-    lanes.first[group] = slice;
-  });
+  const u32* group_of = global(work().lanes.label);
+  const u32* slot_of = global(lanes.size);
+  const u32* representatives = global(work().view.subset);
+  grid_map(
+      work().view.count, [&](u32 item) { return uint4{group_of[item], slot_of[item], representatives[item], 0}; },
+      [&](u32 /*item*/, uint4 found) {
+        table.slots[found.y] = found.x;
+        global(lanes.first)[found.x] = found.z;
+      });
   return work().view.count;
 }
 
@@ -182,9 +228,10 @@ FGC_STAGE u32 number_by_appearance(u32 slots) {
   grid_barrier(Stage::kClear);
   each_entry([&](u32 /*slot*/, u32 slice) { bitmap.mark(slice); });
   grid_barrier(Stage::kMark);
-  const u32 groups = bitmap.number([&](u32 group, u32 slice) { first[group] = slice; });
+  const u32 groups = bitmap.number();
   work().sink.counted(Strategy::kHash, groups);
   grid_barrier(Stage::kScan);
+  bitmap.list(first);
   each_entry([&](u32 slot, u32 slice) { table.slots[slot] = bitmap.rank(slice); });
   return groups;
 }
@@ -201,9 +248,10 @@ FGC_STAGE bool group_by_hash(u32 slots) {
     w.sink = LabelSink::of(w.job, true, w.job.may_split());
     w.found(groups, Strategy::kHash, true, false);
   });
+  grid_barrier(Stage::kRegroup);
   u32* const size = global(work().lanes.size);
   grid_for(groups, [&](u32 group) { size[group] = 0; });
-  grid_barrier(Stage::kRegroup);
+  grid_barrier(Stage::kClear);
 
   Arena arena(nullptr);
   const u32* group_at = place_table(slots, arena).slots;

@@ -94,6 +94,8 @@ struct Job {
   u64* sample;       // Room for the sample from which splitters are chosen.
   int bitmap_bits;   // The widest key whose bitmap pays, and fits from lanes.place on.
   u32 table_slots;   // The most slots that stay in L2.
+  u32 few_keys;      // Up to this many are ranked by comparing all pairs.
+  u32 buckets;       // The most that a ranking uses.
   bool adjacent;     // Equal slices are adjacent in the view.
   u64* mailbox;
 
@@ -110,13 +112,15 @@ FGC_INLINE u64 report_word(Strategy strategy, u32 groups) {
 
 // The most buckets that a ranking of `keys` keys uses.
 FGC_INLINE u32 bucket_count(const Tuning& tuning, u32 keys, u32 blocks) {
-  constexpr u32 kSmallestBucket = 256;
-  const u32 wanted = ceil_div(keys, static_cast<u32>(tuning.bucket_capacity) / 2);
-  return bounded(greater(wanted, lesser(blocks, keys / kSmallestBucket)), 2U, kMaxBuckets);
+  constexpr u32 kSmallestBucket = 128;
+  const u32 wanted = ceil_div(keys, static_cast<u32>(tuning.bucket_capacity * tuning.bucket_percent / 100));
+  const u32 whole_waves = ceil_div(wanted, blocks) * blocks;
+  return bounded(lesser(whole_waves, greater(wanted, keys / kSmallestBucket)), 2U, kMaxBuckets);
 }
 
 inline constexpr u32 kSamplesPerBucket = 16;
 
-void launch_grouping(const Device& device, u32 blocks, const Job& job);
+// Returns false if the grid is too large.
+bool launch_grouping(const Device& device, u32 blocks, const Job& job);
 
 }  // namespace flaggems_cpp::cuda

@@ -5,10 +5,11 @@
 
 namespace flaggems_cpp::cuda {
 
-// Groups the slices by the keys in lanes.key. With `decodable`, the groups keep their keys.
+// Groups the slices by the keys in lanes.key. With `decodable`, the groups keep their keys. If the
+// plan is incomplete, lanes.bucket says afterwards whether a slice is known to be alone.
 FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
   update([&](Work& w) {
-    const bool direct = fits_one_block(w.view.count);
+    const bool direct = w.view.count <= w.job.few_keys;
     w.task = {w.lanes.key, w.view.count, key_bits, {}, {}};
     w.task.out.dense = true;
     w.task.out.result = w.lanes.result;
@@ -25,7 +26,13 @@ FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
   const LabelSink sink = work().sink;
   sink.counted(Strategy::kPacked, ranks.groups());
   if (sink.label != nullptr || sink.inverse != nullptr) {
-    ranks.for_each_key(work().view.count, [&](u32 slice, u32 group) { sink.put(slice, group); });
+    u16* const alone = block_state().plan.complete ? nullptr : work().lanes.bucket;
+    ranks.for_each_key(work().view.count, [&](u32 slice, u32 rank) {
+      sink.put(slice, rank & ~kAlone);
+      if (alone != nullptr) {
+        global(alone)[slice] = (rank & kAlone) != 0 ? 1 : 0;
+      }
+    });
   }
 
   const bool firsts = work().task.out.tag != nullptr;
@@ -36,10 +43,8 @@ FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
       u32 first;
       u32 size;
     };
-    grid_map(
-        ranks.groups(),
-        [&](u32 group) {
-          const u32 at = ranks.entry_of(group);
+    ranks.for_each_entry(
+        [&](u32 at) {
           return Entry{decodable ? global(own.key)[at] : 0,
                        firsts ? global(own.bucket_first)[at] : 0, global(own.bucket_size)[at]};
         },

@@ -29,8 +29,10 @@ struct LaunchShape {
   bool cooperative = false;
 };
 
+// Returns false if the grid is cooperative and too large, as it can be for a process that owns only
+// part of a GPU. A single block always fits.
 template <auto kKernel, class Argument>
-void launch(const Device& device, const LaunchShape& shape, const Argument& argument) {
+bool launch(const Device& device, const LaunchShape& shape, const Argument& argument) {
   constexpr u32 kDefaultSharedBytes = 48 << 10;
   if (shape.shared_bytes > kDefaultSharedBytes) {
     static std::atomic<u64> raised{0};  // A bit per device.
@@ -52,14 +54,13 @@ void launch(const Device& device, const LaunchShape& shape, const Argument& argu
   config.stream = device.stream;
   config.attrs = &cooperative;
   config.numAttrs = shape.cooperative && shape.blocks > 1 ? 1 : 0;
-  cudaError_t status = cudaLaunchKernelEx(&config, kKernel, argument);
-  // A process may own only part of a GPU. Cooperative kernels here take a grid of any size.
-  while (status == cudaErrorCooperativeLaunchTooLarge && config.gridDim.x > 1) {
+  const cudaError_t status = cudaLaunchKernelEx(&config, kKernel, argument);
+  if (status == cudaErrorCooperativeLaunchTooLarge) {
     static_cast<void>(cudaGetLastError());
-    config.gridDim.x /= 2;
-    status = cudaLaunchKernelEx(&config, kKernel, argument);
+    return false;
   }
   check(status, "launching a kernel");
+  return true;
 }
 
 }  // namespace flaggems_cpp::cuda

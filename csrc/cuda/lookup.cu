@@ -17,15 +17,20 @@ struct LookupTask {
 };
 
 // A team owns one slice.
-template <bool kInsert>
+template <bool kInsert, class Unit>
 __global__ void __launch_bounds__(kLookupThreads) probe_kernel(const __grid_constant__ LookupTask task) {
-  const Team team(task.view);
+  const Team<Unit> team(task.view);
   const u64 warp_index = u64{blockIdx.x} * (kLookupThreads / 32) + warp();
   const u64 i = warp_index * team.per_warp() + team.index();
   const bool active = i < task.view.count;
   bool nan = false;
-  const u32 slot =
-      task.slots.probe<kInsert>(team, task.table, task.view, static_cast<u32>(i), active, nan);
+  u32 slot = kNone;
+  if (task.view.chunks() > 1) {
+    slot = task.slots.probe<kInsert>(team, task.table, task.view, static_cast<u32>(i), active, nan);
+  } else if (active) {
+    const Chunk chunk = task.view.chunk<Unit>(task.view.slice(static_cast<u32>(i)), 0);
+    slot = task.slots.probe_short<kInsert, Unit>(Folder(task.view.codec), task.table, chunk, static_cast<u32>(i), nan);
+  }
   if constexpr (!kInsert) {
     const bool matchless = team.any(nan) && !task.equal_nan;
     if (active && team.leads()) {
@@ -36,10 +41,13 @@ __global__ void __launch_bounds__(kLookupThreads) probe_kernel(const __grid_cons
 }
 
 template <bool kInsert>
-void probe(const Device& device, const LookupTask& task) {
+void probe(const Device& device, LookupTask task) {
   const u64 threads = u64{task.view.count} << team_shift(task.view);
   const u32 blocks = static_cast<u32>(ceil_div<u64>(threads, kLookupThreads));
-  launch<probe_kernel<kInsert>>(device, {blocks, kLookupThreads}, task);
+  task.view.grain = task.table.grain = lesser(task.view.grain, task.table.grain);
+  with_grain(task.view.grain, [&](auto unit) {
+    launch<probe_kernel<kInsert, decltype(unit)>>(device, {blocks, kLookupThreads}, task);
+  });
 }
 
 }  // namespace

@@ -74,11 +74,12 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
   const Buffer<u32> scratch(context, u64{items} + kMaxBlocks + 1);
   u32* const block_sums = scratch.get() + items;
   const i64 work = ceil_div<i64>(greater<i64>(pairs.count(), items), kThreads);
-  const u32 blocks = static_cast<u32>(bounded<i64>(work, 1, lesser(device.multiprocessors, kMaxBlocks)));
+  u32 blocks = static_cast<u32>(bounded<i64>(work, 1, lesser(device.multiprocessors, kMaxBlocks)));
   Mailbox mailbox;
-  launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), true},
-                       MergeTask{pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks,
-                                 labels, mailbox.address()});
+  const MergeTask task{pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
+  while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), true}, task)) {
+    blocks /= 2;
+  }
   mailbox.expect();
   return mailbox.wait(device.stream) == kInRange;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/bucket_rank.cuh"
+#include "cuda/few_rank.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -21,11 +22,6 @@ struct PartitionMemory {
   };
   u32 counter[kMaxBuckets];
 };
-
-FGC_DEVICE bool fits_one_block(u32 keys) {
-  const Tuning& limits = work().job.tuning;
-  return keys <= lesser(limits.one_block_keys, limits.bucket_capacity);
-}
 
 // Scans one value per bucket into shared memory and returns the total.
 FGC_DEVICE u32 scan_buckets(const u32* values, u32 buckets, u32* sums) {
@@ -70,61 +66,69 @@ FGC_DEVICE int plant_tree(const u64* splitters, u32 buckets) {
 }
 
 // Gives each key a bucket and a place in it. Bucket b ends with splitter b; if the next splitter
-// is the same, the otherwise empty bucket between them takes that key.
-FGC_STAGE void classify(const u64* splitters, u32 buckets) {
-  const Lanes& lanes = work().lanes;
-  const u64* keys = work().task.keys;
-  const u32 count = work().task.count;
+// is the same, the otherwise empty bucket between them takes that key. A block owns tiles of up to
+// kKeys keys per thread.
+template <u32 kKeys>
+FGC_STAGE void classify(u32 buckets, int depth) {
   auto& memory = stage_memory<PartitionMemory>();
-  const int depth = plant_tree(splitters, buckets);
-  u16* const bucket_of = global(lanes.bucket);
-  u32* const place_of = global(lanes.place);
-  u32* const sizes = global(control().bucket_size);
-  const u32 tiles = ceil_div(ceil_div(count, kBlockCapacity), gridDim.x) * gridDim.x;
+  const u32 count = work().task.count;
+  const u32 tiles = ceil_div(ceil_div(count, kKeys * kThreads), gridDim.x) * gridDim.x;
   const u32 tile = ceil_div(ceil_div(count, tiles), 32U) * 32;
   for (u32 begin = blockIdx.x * tile; begin < count; begin += gridDim.x * tile) {
     const u32 end = lesser(begin + tile, count);
     const auto each = [&](auto f) {
       FGC_UNROLL
-      for (u32 k = 0; k < kItems; ++k) {
-        if (begin + k * kThreads + threadIdx.x < end) {
-          f(k, begin + k * kThreads + threadIdx.x);
-        }
+      for (u32 k = 0; k < kKeys; ++k) {
+        f(k, begin + k * kThreads + threadIdx.x);
       }
     };
-    u64 key[kItems] = {};
-    u32 state[kItems] = {};
-    each([&](u32 k, u32 i) { key[k] = global(keys)[i]; });
-    each([&](u32 k, u32 /*i*/) {
-      u32 node = 1;
-      for (int level = 0; level < depth; ++level) {
-        node = 2 * node + (memory.tree[node] < key[k] ? 1 : 0);
-      }
-      u32 bucket = node - (1U << depth);
+    const u64* keys = global(work().task.keys);
+    u64 key[kKeys];
+    u32 state[kKeys];
+    each([&](u32 k, u32 i) {
+      key[k] = keys[lesser(i, end - 1)];
+      state[k] = 1;
+    });
+    if (const u32 ahead = begin + gridDim.x * tile + 8 * threadIdx.x; 8 * threadIdx.x < tile && ahead < count) {
+      prefetch(keys + ahead);
+    }
+    FGC_NO_UNROLL
+    for (int level = 0; level < depth; ++level) {
+      each([&](u32 k, u32 /*i*/) { state[k] = 2 * state[k] + (memory.tree[state[k]] < key[k] ? 1 : 0); });
+    }
+    each([&](u32 k, u32 i) {
+      u32 bucket = state[k] - (1U << depth);
       const bool uniform = bucket + 2 < buckets && memory.tree[tree_node(bucket + 1, depth)] == key[k];
       bucket += uniform ? 1 : 0;
-      state[k] = atomicAdd(&memory.counter[bucket], 1U) << 16 | bucket | (uniform ? kUniform : 0);
+      if (i < end) {
+        state[k] = atomicAdd(&memory.counter[bucket], 1U) << 16 | bucket | (uniform ? kUniform : 0);
+      }
     });
     __syncthreads();
 
-    constexpr u32 kOwned = kMaxBuckets / kThreads;
-    u32 before[kOwned];
-    FGC_UNROLL
-    for (u32 k = 0; k < kOwned; ++k) {
-      const u32 b = k * kThreads + threadIdx.x;
-      const u32 added = b < buckets ? memory.counter[b] : 0;
-      before[k] = added != 0 ? atomicAdd(&sizes[b], added) : 0;
-    }
-    FGC_UNROLL
-    for (u32 k = 0; k < kOwned; ++k) {
-      if (k * kThreads + threadIdx.x < buckets) {
-        memory.counter[k * kThreads + threadIdx.x] = before[k];
+    // A thread owns buckets here, so that the atomics coalesce.
+    constexpr u32 kBatch = kKeys == 1 ? 1 : 4;
+    u32* const sizes = control().bucket_size;
+    for (u32 base = threadIdx.x; base < buckets; base += kBatch * kThreads) {
+      u32 before[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0, b = base; k < kBatch; ++k, b += kThreads) {
+        const u32 added = b < buckets ? memory.counter[b] : 0;
+        before[k] = added != 0 ? atomicAdd(&sizes[b], added) : 0;
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        memory.counter[base + k * kThreads] = before[k];
       }
     }
     __syncthreads();
+    u16* const bucket_of = global(work().lanes.bucket);
+    u32* const place_of = global(work().lanes.place);
     each([&](u32 k, u32 i) {
-      bucket_of[i] = static_cast<u16>(state[k]);
-      place_of[i] = memory.counter[state[k] % kMaxBuckets] + (state[k] >> 16);
+      if (i < end) {
+        bucket_of[i] = static_cast<u16>(state[k]);
+        place_of[i] = memory.counter[state[k] % kMaxBuckets] + (state[k] >> 16);
+      }
     });
     __syncthreads();
     for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
@@ -132,7 +136,6 @@ FGC_STAGE void classify(const u64* splitters, u32 buckets) {
     }
     __syncthreads();
   }
-  grid_barrier(Stage::kClassify);
 }
 
 // Moves each key to its place, and its tag to where the input will look for it.
@@ -155,6 +158,9 @@ FGC_STAGE void scatter(u32 buckets) {
   const Lanes own = work().lanes;
   const u64* keys = global(task.keys);
   const TagCode code = task.code;
+  const u32 ahead = work().job.tuning.x1;
+  const u32 every = work().job.tuning.x2 ? 16 : 4;
+  const u32 total = task.count;
   const int tag_bits = moved.tag_bits;
   const bool separate_tags = moved.tag != nullptr;
   grid_map(
@@ -166,6 +172,12 @@ FGC_STAGE void scatter(u32 buckets) {
           return;
         }
         const u32 to = start[item.bucket] + item.place;
+        if (ahead != 0 && to % every == 0 && to + ahead < total) {
+          prefetch(own.moved_key + to + ahead);
+          if (separate_tags && to % (2 * every) == 0) {
+            prefetch(own.result + to + ahead);
+          }
+        }
         global(own.moved_key)[to] = tag_bits != 0 ? item.key << tag_bits | i : item.key;
         if (separate_tags) {
           global(own.result)[to] = code.tag(i);
@@ -180,12 +192,22 @@ FGC_STAGE void scatter(u32 buckets) {
   grid_barrier(Stage::kScatter);
 }
 
+// A block owns every gridDim.x-th bucket, and fetches the next one's keys while it ranks.
 FGC_STAGE void rank_buckets(u32 buckets) {
-  const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
   for (u32 b = blockIdx.x; b < buckets; b += gridDim.x) {
+    const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
     const u32 begin = control().bucket_start[b];
     const u32 end = control().bucket_start[b + 1];
     const bool uniform = b > 0 && b + 1 < buckets && control().splitter[b - 1] == control().splitter[b];
+    if (const u32 next = b + gridDim.x; next < buckets) {
+      prefetch(&control().splitter[next]);
+      if (const u32 at = control().bucket_start[next] + 8 * threadIdx.x; at < control().bucket_start[next + 1]) {
+        prefetch(work().input.key + at);
+        if (work().input.tag != nullptr) {
+          prefetch(work().input.tag + at);
+        }
+      }
+    }
     const Piece whole{end - begin, begin, 0, 0};
     u32 groups = 0;
     if (whole.count > 0 && uniform) {
@@ -204,10 +226,15 @@ FGC_STAGE void rank_buckets(u32 buckets) {
   grid_barrier(Stage::kRank);
 }
 
-FGC_DEVICE void partition_and_rank(const u64* splitters, u32 buckets) {
-  classify(splitters, buckets);
+FGC_STAGE void partition_and_rank(const u64* splitters, u32 buckets) {
+  const int depth = plant_tree(splitters, buckets);
+  if (work().task.count <= 2 * grid_threads()) {
+    classify<1>(buckets, depth);
+  } else {
+    classify<kItems>(buckets, depth);
+  }
   update([](Work& w) {
-    w.input = {w.lanes.moved_key, nullptr, 0, {}};
+    w.input = {w.lanes.moved_key, nullptr, 0};
     const int index_bits = bit_length(w.task.count);
     if (w.task.out.tag != nullptr && w.task.code.salt == 0 && w.task.key_bits + index_bits <= 64) {
       w.input.tag_bits = index_bits;
@@ -215,69 +242,70 @@ FGC_DEVICE void partition_and_rank(const u64* splitters, u32 buckets) {
       w.input.tag = w.lanes.result;
     }
   });
+  grid_barrier(Stage::kClassify);
   scatter(buckets);
   rank_buckets(buckets);
 }
 
-// Fills the control's chosen_splitter from a sample too large for one block.
-FGC_STAGE void choose_many_splitters(u32 buckets, u32 capacity) {
+// Chooses splitters from a sample that the grid or each block can rank at once. Returns null if
+// that would be too small.
+FGC_STAGE const u64* choose_splitters(u32 buckets) {
+  const RankTask& task = work().task;
+  const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
+  // Buckets far below the capacity can afford to vary more.
+  const int shift = task.count / buckets > capacity / 3 ? 4 : 3;
+  if (2 * (buckets << shift) <= work().job.few_keys + work().job.few_keys / 8) {
+    choose_few_splitters(buckets, shift);
+    return control().chosen_splitter;
+  }
+  if (buckets << shift <= capacity && buckets <= kLocalSplitters) {
+    choose_local_splitters(task.keys, 0, task.count, buckets, shift);
+    record(Stage::kSample);
+    return stage_memory<BlockRankMemory>().splitter;
+  }
+  return nullptr;
+}
+
+// Chooses splitters from a sample that needs a partition of its own.
+FGC_STAGE const u64* choose_many_splitters(u32 buckets) {
   const u32 count = work().task.count;
   const u32 samples = kSamplesPerBucket * buckets;
   u64* const sample = global(work().job.sample);
   grid_for(samples, [&](u32 k) { sample[k] = work().task.keys[sample_position(k, samples, count)]; });
-  grid_barrier(Stage::kSample);
   update([&](Work& w) {
     w.suspended = w.task;
     w.task = {sample, samples, 64, {}, {}};
     w.task.out.splitter = control().chosen_splitter;
     w.task.out.splitter_shift = bit_length(kSamplesPerBucket) - 1;
   });
-  const u32 coarse = lesser(bucket_count(work().job.tuning, samples, gridDim.x), capacity / 8);
-  choose_local_splitters(sample, 0, samples, coarse, 3);
-  partition_and_rank(stage_memory<BlockRankMemory>().splitter, coarse);
+  grid_barrier(Stage::kSample);
+  const Tuning& limits = work().job.tuning;
+  const u32 coarse = lesser(bucket_count(limits, samples, gridDim.x), static_cast<u32>(limits.bucket_capacity / 16));
+  partition_and_rank(choose_splitters(coarse), coarse);
   update([](Work& w) { w.task = w.suspended; });
+  return control().chosen_splitter;
 }
 
-// Carries out the work's task. Returns the number of buckets, or 0 if one block did it all. Dense
-// ranks count from each bucket's start. Overwrites lanes.moved_key, result, place and bucket, and
-// ends with a barrier.
-FGC_STAGE u32 rank_keys() {
-  const u32 count = work().task.count;
-  if (fits_one_block(count)) {
-    if (blockIdx.x == 0) {
-      update([](Work& w) { w.input = {w.task.keys, nullptr, 0, w.task.code}; });
-      const u32 groups = rank_run({count, 0, 0, 0});
-      if (threadIdx.x == 0) {
-        control().bucket_groups[0] = groups;
-      }
-    }
-    grid_barrier(Stage::kRank);
+// Carries out the work's task and returns the number of buckets, from whose starts dense ranks
+// count. Overwrites lanes.moved_key, result, place and bucket. Ends with a barrier, unless the
+// keys were few enough to need no buckets; a RankReader needs none then.
+FGC_DEVICE u32 rank_keys() {
+  if (work().task.count <= work().job.few_keys) {
+    rank_few();
     return 0;
   }
-
-  // Each block sorts a small sample for itself; a large one is ranked by the grid first.
-  const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
-  const u32 buckets = bucket_count(work().job.tuning, count, gridDim.x);
-  const bool local = 8 * buckets <= capacity;
-  if (local) {
-    const bool tight = count / buckets > capacity / 4 && 16 * buckets <= capacity;
-    choose_local_splitters(work().task.keys, 0, count, buckets, tight ? 4 : 3);
-    record(Stage::kSample);
-  } else {
-    choose_many_splitters(buckets, capacity);
-  }
-  partition_and_rank(local ? stage_memory<BlockRankMemory>().splitter : control().chosen_splitter,
-                     buckets);
+  const u32 buckets = bucket_count(work().job.tuning, work().task.count, gridDim.x);
+  const u64* splitters = choose_splitters(buckets);
+  partition_and_rank(splitters != nullptr ? splitters : choose_many_splitters(buckets), buckets);
   return buckets;
 }
 
-// Reads the ranks that rank_keys() left in lanes.result.
+// Reads what rank_keys() left.
 class RankReader {
  public:
   FGC_DEVICE RankReader(u32 buckets, bool dense)
-      : memory_(stage_memory<PartitionMemory>()), buckets_(buckets) {
+      : memory_(stage_memory<PartitionMemory>()), buckets_(buckets), groups_(block_state().counter) {
     if (buckets == 0) {
-      groups_ = control().bucket_groups[0];
       return;
     }
     for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
@@ -288,9 +316,10 @@ class RankReader {
     __syncthreads();
   }
 
+  // Given dense ranks.
   FGC_DEVICE u32 groups() const { return groups_; }
 
-  // Calls use(key's number, its rank).
+  // Calls use(key's number, its rank), where the rank may have kAlone set.
   template <class Use>
   FGC_DEVICE void for_each_key(u32 count, Use use) const {
     const Lanes& lanes = work().lanes;
@@ -312,20 +341,22 @@ class RankReader {
         use);
   }
 
-  // Where the entry of a group lies, given dense ranks and at least one bucket.
-  FGC_DEVICE u32 entry_of(u32 group) const {
-    u32 bucket = 0;
-    for (u32 step = 1U << (bit_length(buckets_ - 1) - 1); step != 0; step /= 2) {
-      const u32 next = bucket + step;
-      bucket = next < buckets_ && memory_.offsets.base[next] <= group ? next : bucket;
+  // Given dense ranks, calls put(group, fetch(where its entry lies)). A block owns buckets.
+  template <class Fetch, class Put>
+  FGC_DEVICE void for_each_entry(Fetch fetch, Put put) const {
+    for (u32 b = blockIdx.x; b < buckets_; b += gridDim.x) {
+      const u32 base = base_[b];
+      const u32 start = memory_.offsets.start[b];
+      map_strided(
+          threadIdx.x, kThreads, (b + 1 < buckets_ ? base_[b + 1] : groups_) - base,
+          [&](u32 i) { return fetch(start + i); }, [&](u32 i, const auto& entry) { put(base + i, entry); });
     }
-    return memory_.offsets.start[bucket] + group - memory_.offsets.base[bucket];
   }
 
  private:
   PartitionMemory& memory_;
   u32 buckets_;
-  u32 groups_ = 0;
+  u32 groups_;
   const u32* base_ = nullptr;
 };
 

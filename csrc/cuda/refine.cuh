@@ -15,9 +15,9 @@ FGC_DEVICE bool any_nan_seen() {
 FGC_STAGE void split_nan_groups() {
   const Lanes& lanes = work().lanes;
   const Groups& groups = work().groups;
-  compare_pairs<DifferenceFlags>(groups.count, true, [&](u32 group) {
-    const u32 slice = groups.first[group];
-    return SlicePair{slice, groups.size[group] > 1 ? slice : kNone, 0};
+  compare_pairs<DifferenceFlags>(groups.count, true, [](u32 group) {
+    const u32 slice = work().groups.first[group];
+    return SlicePair{slice, work().groups.size[group] > 1 ? slice : kNone, 0};
   });
   const u8* holds_nan = DifferenceFlags::flags();
   const int index_bits = bit_length(work().view.count);
@@ -51,12 +51,11 @@ FGC_STAGE void order_by_appearance() {
     bitmap.mark(first[group]);
   });
   grid_barrier(Stage::kMark);
-  bitmap.number([&](u32 group, u32 slice) { first[group] = slice; });
-  grid_barrier(Stage::kScan);
-
+  bitmap.number();
   // Groups of one are the common case, and filling them in order spares a scattered store each.
   grid_for(groups.count, [&](u32 group) { new_size[group] = 1; });
-  grid_barrier(Stage::kClear);
+  grid_barrier(Stage::kScan);
+  bitmap.list(first);
   grid_map(
       groups.count, [&](u32 group) { return uint2{bitmap.rank(renumbered[group]), groups.size_of(group)}; },
       [&](u32 group, uint2 entry) {
@@ -98,7 +97,9 @@ FGC_STAGE void list_members() {
       w.task.out.key = keys;
       w.groups.key = nullptr;
     });
-    rank_keys();
+    if (rank_keys() == 0) {
+      grid_barrier(Stage::kRank);
+    }
     grid_map(
         count, [&](u32 i) { return keys[i]; },
         [&](u32 i, u64 key) { order[i] = static_cast<i64>(key & low_mask(index_bits)); });

@@ -11,9 +11,10 @@ namespace flaggems_cpp::cuda {
 FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   make_plan(sketched);
   const KeyPlan& plan = block_state().plan;
-  const auto decodable = [&] { return plan.complete && work().view.codec.decodable(); };
+  const auto decodable = [&] { return plan.decodes(work().view); };
   if (plan.complete && plan.bits <= bitmap_bits) {
     Bitmap(work().lanes.place, u64{1} << plan.bits).clear();
+    Bitmap::forget_recent();
     grid_barrier(Stage::kClear);
     pack_keys(u64{1} << plan.bits);
     group_by_bitmap(u64{1} << plan.bits, Strategy::kBitmap, decodable());

@@ -6,6 +6,9 @@
 
 namespace flaggems_cpp::cuda {
 
+// Elements that a thread has in flight.
+inline constexpr u32 kSurveyBatch = 8;
+
 struct SurveyMemory {
   ColumnRange thread[kThreads];
   ColumnRange column[kPlanColumns];
@@ -20,16 +23,15 @@ template <class Raw, class SliceAt>
 FGC_DEVICE ColumnRange survey_column(const SliceView& view, u32 column, u32 begin, u32 end,
                                      u32 step, SliceAt slice_at) {
   using W = Word<Raw>;
-  constexpr u32 kBatch = 8;
   const W reference = view.code<Raw>(view.slice(0), column);
   const char* base = view.data + column * view.element_stride;
   W low = reference;
   W high = reference;
   W varying = 0;
-  for (u32 i = begin; i < end; i += kBatch * step) {
-    W raw[kBatch];
+  for (u32 i = begin; i < end; i += kSurveyBatch * step) {
+    W raw[kSurveyBatch];
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kSurveyBatch; ++k) {
       raw[k] = load<Raw>(base + slice_at(lesser(i + k * step, end - 1)) * view.slice_stride);
     }
     FGC_UNROLL
@@ -48,11 +50,11 @@ template <class SliceAt>
 FGC_DEVICE void survey_block(const SliceView& view, u32 columns, u32 slices, u32 block, u32 blocks,
                              SliceAt slice_at) {
   auto& memory = stage_memory<SurveyMemory>();
-  const u32 rows = kThreads / columns;
-  const bool down = view.column_major();
-  const u32 column = down ? threadIdx.x / rows : threadIdx.x % columns;
-  const u32 row = down ? threadIdx.x % rows : threadIdx.x / columns;
+  const u32 rows = lesser(kThreads / columns, ceil_div(slices, kSurveyBatch));
   if (threadIdx.x < rows * columns) {
+    const bool down = view.column_major();
+    const u32 column = down ? threadIdx.x / rows : threadIdx.x % columns;
+    const u32 row = down ? threadIdx.x % rows : threadIdx.x / columns;
     memory.thread[column * rows + row] = with_width(view.codec.width, [&](auto zero) {
       return survey_column<decltype(zero)>(view, column, block * rows + row, slices, blocks * rows,
                                            slice_at);
@@ -72,14 +74,40 @@ FGC_DEVICE void survey_block(const SliceView& view, u32 columns, u32 slices, u32
   __syncthreads();
 }
 
-FGC_DEVICE void plan_from_ranges(const SliceView& view, u32 columns) {
+// Lays out the key from the surveyed ranges, or if `raw` from whole codes. A lane of the first warp
+// owns a column in each half of the plan.
+FGC_STAGE void lay_out_plan(u32 columns, bool raw) {
   KeyPlan& plan = block_state().plan;
-  if (threadIdx.x < columns) {
-    plan.column[threadIdx.x] = ColumnCode::of(stage_memory<SurveyMemory>().column[threadIdx.x]);
-  }
   __syncthreads();
-  if (threadIdx.x == 0) {
-    plan.lay_out(static_cast<int>(columns), view.length, 64);
+  if (warp() == 0) {
+    u32 total = 0;
+    int exact = 0;
+    u32 before[2] = {};
+    for (u32 c = lane(); c - lane() < columns; c += 32) {
+      ColumnCode code{};
+      if (c < columns) {
+        code = raw ? ColumnCode::whole(work().view.codec.width)
+                   : ColumnCode::of(stage_memory<SurveyMemory>().column[c]);
+      }
+      plan.column[c] = code;
+      const u32 start = total + warp_exclusive_sum(code.bits());
+      (c < 32 ? before[0] : before[1]) = start;
+      total += warp_sum(code.bits());
+      exact += __popc(warp_ballot(c < columns && start + code.bits() <= 64));
+    }
+    const int bits = static_cast<int>(lesser(total, 64U));
+    int used = 0;
+    for (u32 c = lane(); c - lane() < columns; c += 32) {
+      const int left = bits - static_cast<int>(c < 32 ? before[0] : before[1]);
+      plan.column[c] = plan.column[c].placed(left);
+      used += __popc(warp_ballot(left > 0));
+    }
+    if (lane() == 0) {
+      plan.columns = used;
+      plan.exact = exact;
+      plan.bits = bits;
+      plan.complete = exact == work().view.length;
+    }
   }
   __syncthreads();
 }
@@ -90,13 +118,13 @@ FGC_STAGE void sketch_plan() {
   const u32 columns = static_cast<u32>(lesser<i64>(view.length, kPlanColumns));
   survey_block(view, columns, kSketchSlices, 0, 1,
                [&](u32 k) { return view.source(sampled_slice(k, view.count)); });
-  plan_from_ranges(view, columns);
+  lay_out_plan(columns, false);
 }
 
 FGC_STAGE void survey_plan(u32 columns) {
   const SliceView& view = work().view;
   auto& memory = stage_memory<SurveyMemory>();
-  const u32 blocks = lesser(gridDim.x, ceil_div(view.count, 8 * (kThreads / columns)));
+  const u32 blocks = lesser(gridDim.x, ceil_div(view.count, kSurveyBatch * (kThreads / columns)));
   // If one block is enough, each does the work for itself and none waits for another.
   const u32 block = blocks == 1 ? 0 : blockIdx.x;
   if (block < blocks && view.subset == nullptr) {
@@ -122,35 +150,30 @@ FGC_STAGE void survey_plan(u32 columns) {
     }
     __syncthreads();
   }
-  plan_from_ranges(view, columns);
-}
-
-FGC_STAGE void take_prefix() {
-  update([](Work& w) { block_state().plan.take_prefix(w.view, 64); });
+  note_nan(view.codec.kind == Kind::kFloat && threadIdx.x < columns &&
+           memory.column[threadIdx.x].high == low_mask(8 * view.codec.width));
+  lay_out_plan(columns, false);
 }
 
 // Makes the plan. With `sketched`, the plan that is there came from sketch_plan() on this view.
 FGC_DEVICE void make_plan(bool sketched) {
   const SliceView& view = work().view;
   const KeyPlan& plan = block_state().plan;
-  const Strategy forced = work().job.tuning.forced();
-  // One block ranks keys of any width equally fast, so there packing only has to make them fit.
-  const bool fits = view.slice_bytes() <= 8 && view.count <= kBlockCapacity;
-  if (forced == Strategy::kCascade || (fits && forced == Strategy::kAuto)) {
-    take_prefix();
-    return;
-  }
-  if (view.length <= kFewColumns && !sketched) {
-    survey_plan(static_cast<u32>(view.length));
-    return;
-  }
-  if (!sketched) {
+  const Tuning& limits = work().job.tuning;
+  // Few keys rank equally fast at any width, so packing pays only where it may complete them.
+  bool raw = limits.forced() == Strategy::kCascade ||
+             (limits.forced() == Strategy::kAuto && view.count <= limits.few_keys &&
+              (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
+  // A survey of a subset reads at random, which makes even a short one worth avoiding.
+  if (!raw && !sketched && (view.length > kFewColumns || view.subset != nullptr)) {
     sketch_plan();
+    sketched = true;
   }
-  if (plan.gains_little(view)) {
-    take_prefix();
+  raw = raw || (sketched && plan.gains_little(view));
+  if (raw) {
+    lay_out_plan(prefix_columns(view), true);
   } else {
-    survey_plan(plan.columns);
+    survey_plan(sketched ? plan.reach() : static_cast<u32>(view.length));
   }
 }
 

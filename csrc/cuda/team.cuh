@@ -16,6 +16,17 @@ FGC_INLINE int team_shift(const SliceView& view) {
   return view.column_major() ? 0 : lesser(bit_length((view.chunks() - 1) / kTeamDepth), 5);
 }
 
+// fold(), with the rare NaN off the usual path.
+FGC_DEVICE Chunk fold_noting_nan(const Folder& folder, Chunk chunk, bool& nan) {
+  if (folder.kind() == Kind::kFloat && !has_nan(folder, chunk)) {
+    return {folder.fold_zeros(chunk.low), folder.fold_zeros(chunk.high)};
+  }
+  nan = nan || folder.kind() == Kind::kFloat;
+  return fold(folder, chunk);
+}
+
+// A Unit is as wide as the grain of every view that the team reads.
+template <class Unit>
 class Team {
  public:
   FGC_DEVICE explicit Team(const SliceView& view) : shift_(team_shift(view)), folder_(view.codec) {}
@@ -37,59 +48,65 @@ class Team {
 
   // Sets `nan` in lanes that meet one.
   FGC_DEVICE u64 hash(const SliceView& view, const char* slice, bool active, bool& nan) const {
+    constexpr u32 kBatch = sizeof(Unit) == kChunkBytes ? 4 : 2;
     const i64 end = active ? view.chunks() : 0;
     u64 sum = 0;
-    const auto add = [&](Chunk chunk, i64 index) {
-      nan |= has_nan(folder_, chunk);
-      sum += hash_chunk(fold(folder_, chunk), index);
-    };
-    i64 at = member();
-    if (view.grain == kChunkBytes) {
-      for (; at + size() < end; at += kTeamDepth * size()) {
-        const Chunk first = load<Chunk>(slice + at * kChunkBytes);
-        const Chunk second = load<Chunk>(slice + (at + size()) * kChunkBytes);
-        add(first, at);
-        add(second, at + size());
+    FGC_NO_UNROLL
+    for (i64 at = member(); at < end; at += kBatch * size()) {
+      const u32 left = static_cast<u32>(lesser<i64>(end - at, kBatch * size()));
+      Chunk chunks[kBatch] = {};
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        if (k * size() < left) {
+          chunks[k] = view.chunk<Unit>(slice, at + k * size());
+        }
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        if (k * size() < left) {
+          sum += hash_chunk(fold_noting_nan(folder_, chunks[k], nan), at + k * size());
+        }
       }
     }
-    for (; at < end; at += size()) {
-      add(view.chunk(slice, at), at);
-    }
+    FGC_NO_UNROLL
     for (u32 step = 1; step < size(); step *= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, static_cast<int>(step));
     }
-    return sum;
+    return finish_hash(sum);
   }
 
-  // The first chunk in [begin, end) in which the slices differ, or kMaxKey. Sets `nan` in lanes
-  // that meet one in `a`, which they may do a little past that chunk.
+  // The first chunk in [begin, end) in which the slices differ, or kMaxKey. With kNan, sets `nan`
+  // in lanes that meet one in `a`, which they may do a little past that chunk.
+  template <bool kNan>
   FGC_DEVICE u64 first_difference(const SliceView& a_view, const char* a, const SliceView& b_view,
                                   const char* b, i64 begin, i64 end, bool active, bool& nan) const {
-    const bool aligned = a_view.grain == kChunkBytes && b_view.grain == kChunkBytes;
-    const auto differ = [&](Chunk own, Chunk other) {
-      nan |= has_nan(folder_, own);
-      return !equal(folder_, own, other);
-    };
+    if (sizeof(Unit) == kChunkBytes && size() == 32 && active) {
+      begin = skip_identical<kNan>(a, b, begin, end, nan);
+    }
     u64 found = kMaxKey;
+    FGC_NO_UNROLL
     for (active = active && begin < end; warp_any(active);) {
       u32 hit = kNone;
       const i64 at = begin + member();
-      if (active && aligned && at + size() < end) {
-        const Chunk a0 = load<Chunk>(a + at * kChunkBytes);
-        const Chunk b0 = load<Chunk>(b + at * kChunkBytes);
-        const Chunk a1 = load<Chunk>(a + (at + size()) * kChunkBytes);
-        const Chunk b1 = load<Chunk>(b + (at + size()) * kChunkBytes);
-        hit = differ(a1, b1) ? member() + size() : hit;
-        hit = differ(a0, b0) ? member() : hit;
-      } else if (active) {
-        FGC_NO_UNROLL
-        for (u32 step = 0; step < kTeamDepth * size() && at + step < end; step += size()) {
-          if (differ(a_view.chunk(a, at + step), b_view.chunk(b, at + step))) {
-            hit = lesser(hit, member() + step);
-          }
+      if (active && at < end) {
+        const i64 second = at + size();
+        const Chunk a0 = a_view.chunk<Unit>(a, at);
+        const Chunk b0 = b_view.chunk<Unit>(b, at);
+        Chunk a1 = a0;
+        Chunk b1 = b0;
+        if (second < end) {
+          a1 = a_view.chunk<Unit>(a, second);
+          b1 = b_view.chunk<Unit>(b, second);
+        }
+        nan = nan || (kNan && (has_nan(folder_, a0) || has_nan(folder_, a1)));
+        if (!equal(folder_, a0, b0)) {
+          hit = member();
+        } else if (!equal(folder_, a1, b1)) {
+          hit = member() + size();
         }
       }
       if (shift_ != 0 && warp_any(hit != kNone)) {
+        FGC_NO_UNROLL
         for (u32 step = 1; step < size(); step *= 2) {
           hit = lesser(hit, __shfl_xor_sync(kAllLanes, hit, static_cast<int>(step)));
         }
@@ -102,6 +119,41 @@ class Team {
   }
 
  private:
+  // Moves a whole warp past runs of chunks whose bits are the same, in few instructions.
+  template <bool kNan>
+  FGC_DEVICE i64 skip_identical(const char* a, const char* b, i64 begin, i64 end, bool& nan) const {
+    constexpr u32 kBatch = 4;
+    FGC_NO_UNROLL
+    for (; begin < end; begin += 32 * kBatch) {
+      const u32 last = static_cast<u32>(lesser<i64>(end - begin, 32 * kBatch)) - 1;
+      Chunk own[kBatch];
+      Chunk other[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        const i64 offset = (begin + lesser(32 * k + lane(), last)) * kChunkBytes;
+        own[k] = load<Chunk>(a + offset);
+        other[k] = load<Chunk>(b + offset);
+      }
+      u64 differing = 0;
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        differing |= (own[k].low ^ other[k].low) | (own[k].high ^ other[k].high);
+      }
+      if (warp_any(differing != 0)) {
+        break;
+      }
+      if (kNan && folder_.kind() == Kind::kFloat) {
+        u64 nans = 0;
+        FGC_UNROLL
+        for (const Chunk& chunk : own) {
+          nans |= folder_.nans(chunk.low) | folder_.nans(chunk.high);
+        }
+        nan = nan || nans != 0;
+      }
+    }
+    return begin;
+  }
+
   int shift_;
   Folder folder_;
 };

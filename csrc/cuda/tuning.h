@@ -18,6 +18,12 @@ inline constexpr u32 kBlockCapacity = kItems * kThreads;
 // A splitter and a counter per bucket fill the same shared memory.
 inline constexpr u32 kMaxBuckets = 8192;
 
+// A block keeps 20 bytes for each of this many keys when it compares all pairs.
+inline constexpr u32 kMostFewKeys = 4096;
+
+// One block compares all pairs of this many in three microseconds; a grid does as many pairs each.
+inline constexpr u32 kFewKeysPerBlock = 360;
+
 // Enough slices to see a few repeats among several million groups.
 inline constexpr u32 kCensusSlices = 8192;
 
@@ -27,12 +33,16 @@ struct Tuning {
   // If positive, the size of the grid.
   i64 blocks = 0;
   // Up to these sizes a single block beats a grid and its barriers.
-  i64 one_block_slices = 2560;
+  i64 one_block_slices = 320;
   i64 one_block_bytes = 256 << 10;
-  // Up to this many keys, ranking in one block beats the three barriers of a partition.
-  i64 one_block_keys = kBlockCapacity;
-  // Keys that a block ranks at once. Buckets aim at half of it, so that few overflow.
+  // Up to this many keys, comparing all pairs beats the four barriers of a partition.
+  i64 few_keys = kMostFewKeys;
+  // Keys that a block ranks at once, and the share of that which buckets aim at. Their sizes vary
+  // by a quarter, and one that overflows takes three times as long.
   i64 bucket_capacity = kBlockCapacity;
+  i64 bucket_percent = 60;
+  i64 x1 = 48;
+  i64 x2 = 0;
   // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
   // clearing and scanning it costs less than sorting.
   i64 bitmap_bits = 27;
@@ -63,7 +73,7 @@ struct Tuning {
                                {"blocks", &blocks},
                                {"one_block_slices", &one_block_slices},
                                {"one_block_bytes", &one_block_bytes},
-                               {"one_block_keys", &one_block_keys},
+                               {"few_keys", &few_keys},{"x1", &x1},{"x2", &x2},{"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
                                {"bitmap_bits", &bitmap_bits},
                                {"bitmap_bits_per_slice", &bitmap_bits_per_slice},

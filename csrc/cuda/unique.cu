@@ -1,4 +1,5 @@
 // The driver of the unique family: sizes the scratch, launches the grouping and then the outputs.
+#include <cmath>
 #include <optional>
 
 #include "core/cascade_key.h"
@@ -24,7 +25,7 @@ int choose_bitmap_bits(const Device& device, u32 slices) {
   if (tuning.forced() == Strategy::kBitmap) {
     return in_l2;
   }
-  if (tuning.forced() != Strategy::kAuto || slices <= tuning.one_block_keys) {
+  if (tuning.forced() != Strategy::kAuto || slices <= tuning.few_keys) {
     return -1;
   }
   return lesser(in_l2, bit_length(slices * tuning.bitmap_bits_per_slice));
@@ -41,10 +42,10 @@ Buffer<char> allocate(Context& context, LayOut lay_out) {
   return memory;
 }
 
-void lay_out_full(Arena& arena, Job& job, u32 blocks) {
+void lay_out_full(Arena& arena, Job& job) {
   const u32 slices = job.view.count;
   job.control = arena.take<Control>(1);
-  job.sample = arena.take<u64>(u64{kSamplesPerBucket} * bucket_count(tuning, slices, blocks));
+  job.sample = arena.take<u64>(u64{kSamplesPerBucket} * job.buckets);
   job.lanes = Lanes::carve(arena, slices);
   // The bitmap may run on past the lanes, and so may the padding of the lanes nested in them.
   constexpr u64 kNestedPadding = 2048;
@@ -73,7 +74,6 @@ void lay_out_adjacent(Arena& arena, Job& job) {
 // Launches the grouping, and returns the scratch in which it leaves the groups.
 Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) {
   const SliceView view = job.view;
-  const u32 blocks = choose_blocks(device, view);
   Buffer<u32> order;
   lean = lean || tuning.forced() == Strategy::kLean || !CascadeKey::fits(view);
   if (lean && !job.request.consecutive && job.request.order == nullptr) {
@@ -83,11 +83,16 @@ Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) 
   job.adjacent = job.request.consecutive || order.get() != nullptr;
   job.bitmap_bits = choose_bitmap_bits(device, view.count);
   job.table_slots = device.l2_bytes / sizeof(u32);
-  Buffer<char> scratch = allocate(context, [&](Arena& arena) {
-    job.adjacent ? lay_out_adjacent(arena, job) : lay_out_full(arena, job, blocks);
-  });
-  launch_grouping(device, blocks, job);
-  return scratch;
+  for (u32 blocks = choose_blocks(device, view);; blocks /= 2) {
+    job.few_keys = static_cast<u32>(lesser(tuning.few_keys, static_cast<i64>(kFewKeysPerBlock * std::sqrt(blocks))));
+    job.buckets = bucket_count(tuning, view.count, blocks);
+    Buffer<char> scratch = allocate(context, [&](Arena& arena) {
+      job.adjacent ? lay_out_adjacent(arena, job) : lay_out_full(arena, job);
+    });
+    if (launch_grouping(device, blocks, job)) {
+      return scratch;
+    }
+  }
 }
 
 // The fewest groups that leave no output with more than 1 MiB, or a quarter, to spare.

@@ -63,14 +63,9 @@ FGC_DEVICE u32 count_below(u32 bits, u32 bit) {
   return __popc(bits & ((1U << bit) - 1));
 }
 
-// Gives each lane that wants one a slot from a shared counter, with one atomic for the warp.
-FGC_DEVICE u32 warp_append(u32* counter, bool wanted) {
-  const u32 lanes = warp_ballot(wanted);
-  u32 base = 0;
-  if (lane() == 0 && lanes != 0) {
-    base = atomicAdd(counter, static_cast<u32>(__popc(lanes)));
-  }
-  return __shfl_sync(kAllLanes, base, 0) + count_below(lanes, lane());
+// Takes `slots` slots from a shared counter for the warp, and returns the first.
+FGC_DEVICE u32 warp_reserve(u32* counter, u32 slots) {
+  return __shfl_sync(kAllLanes, lane() == 0 && slots != 0 ? atomicAdd(counter, slots) : 0, 0);
 }
 
 // Tells the compiler that a pointer read from memory is a global one.
@@ -80,6 +75,12 @@ FGC_DEVICE T* global(T* pointer) {
   __builtin_assume(__isGlobal(pointer));
 #endif
   return pointer;
+}
+
+FGC_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
 }
 
 // The block's dynamic shared memory.

@@ -27,14 +27,25 @@ struct RankOutputs {
   u32* size;
   u64* splitter;  // Every (2^splitter_shift)-th key in sorted order.
   int splitter_shift;
+
+  FGC_DEVICE void write_entry(u32 entry, u64 its_key, u32 its_tag, u32 its_size) const {
+    if (key != nullptr) {
+      global(key)[entry] = its_key;
+    }
+    if (tag != nullptr) {
+      global(tag)[entry] = its_tag;
+    }
+    if (size != nullptr) {
+      global(size)[entry] = its_size;
+    }
+  }
 };
 
 // Keys to be ranked, and where their tags are.
 struct RankInput {
   const u64* key;
-  const u32* tag;  // If null, in the low `tag_bits` of the key; without those, by `code`.
+  const u32* tag;  // If null, in the low `tag_bits` of the key.
   int tag_bits;
-  TagCode code;
 };
 
 struct RankTask {

@@ -23,6 +23,12 @@ def check_count(name: str, value: object) -> None:
         raise ValueError(f"{name} must not be negative, but got {value}")
 
 
+def check_slice_count(slices: int) -> None:
+    """Under tracing the count may be unknown; the operators check it again."""
+    if isinstance(slices, int) and not torch.compiler.is_compiling() and slices >= 2**31:
+        raise RuntimeError(f"flaggems_cpp handles fewer than 2^31 ({2**31}) slices, but got {slices}")
+
+
 def check_alike(names: tuple[str, str], a: Tensor, b: Tensor, dim: int) -> None:
     """Two sets of slices must agree in dtype, device and slice shape."""
     check_tensor(names[0], a)

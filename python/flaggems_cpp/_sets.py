@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._checks import check_alike, check_count, check_tensor
+from ._checks import check_alike, check_count, check_slice_count, check_tensor
 from ._native import ops
 from ._unique import unique
 
@@ -14,7 +14,7 @@ _merge_groups = ops._merge_groups.default
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def take(input: Tensor, dim: int, indices: Tensor) -> Tensor:
+def _take(input: Tensor, dim: int, indices: Tensor) -> Tensor:
     """`index_select` for every dtype."""
     if input.dtype in _SIGNED:
         return input.view(_SIGNED[input.dtype]).index_select(dim, indices).view(input.dtype)
@@ -51,6 +51,7 @@ def union(a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan:
     [[3], [1], [2]]
     """
     check_alike(("a", "b"), a, b, dim)
+    check_slice_count(a.size(dim) + b.size(dim))  # Before they are copied.
     values: Tensor = unique(torch.cat([a, b], dim), sorted, dim=dim, equal_nan=equal_nan)
     return values
 
@@ -60,7 +61,7 @@ def _filter(a: Tensor, b: Tensor, dim: int, sorted: bool, equal_nan: bool, found
     values = unique(a, sorted, dim=dim, equal_nan=equal_nan)
     positions = _index_of(values, b, dim, equal_nan)
     kept = positions >= 0 if found else positions < 0
-    return take(values, dim, kept.nonzero().squeeze(1))
+    return _take(values, dim, kept.nonzero().squeeze(1))
 
 
 def intersection(

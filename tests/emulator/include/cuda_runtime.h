@@ -95,6 +95,8 @@ T atomicMin(T* at, T value) { return emulator::update<T>(at, std::min(*at, value
 template <class T>
 T atomicCAS(T* at, T expected, T value) { return emulator::update<T>(at, *at == expected ? value : *at); }
 template <class T>
+T atomicExch(T* at, T value) { return emulator::update<T>(at, value); }
+template <class T>
 T __ldg(const T* at) { return *at; }
 
 inline int __popc(unsigned bits) { return std::popcount(bits); }

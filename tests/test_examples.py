@@ -1,0 +1,38 @@
+"""The examples, the demo, and the code in the manual. Each checks its own results."""
+
+import doctest
+import runpy
+
+import pytest
+from support import ROOT, run_python, torchrun
+
+
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [
+        ("weld_mesh", "27648 corners -> 4608 vertices"),
+        ("voxel_pooling", "100000 points -> "),
+        ("near_duplicates", "2000 documents -> 500 clusters"),
+    ],
+)
+def test_example(name, printed, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert printed in capsys.readouterr().out
+
+
+def test_distributed_example():
+    assert torchrun(2, ROOT / "examples" / "distributed_edges.py").stdout.count(" owns ") == 2
+
+
+def test_demo():
+    output = run_python("-m", "flaggems_cpp").stdout
+    assert "built for torch" in output
+    assert output.count("x  same") == 4
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+def test_manual(page):
+    text = (ROOT / page).read_text().replace("```", "")
+    result = doctest.DocTestRunner(verbose=False).run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
+    assert result.attempted > 0
+    assert result.failed == 0

@@ -1,0 +1,166 @@
+"""The switch, and how the override compares and coexists with other kernels."""
+
+import itertools
+
+import pytest
+import torch
+from support import OPERATOR_DTYPES, run_script
+
+import flaggems_cpp
+
+
+def served():
+    return flaggems_cpp.info()["calls_served"]
+
+
+def outcome(call):
+    try:
+        result = call()
+    except Exception as error:
+        return type(error), str(error)
+    tensors = result if isinstance(result, tuple) else [result]
+    return [(tensor.shape, tensor.dtype, tensor.device, tensor.tolist()) for tensor in tensors]
+
+
+def assert_same_with_override(call):
+    stock = outcome(call)
+    with flaggems_cpp.enabled():
+        assert outcome(call) == stock
+
+
+def test_the_switch(device):
+    x = torch.ones(2, 2, device=device)
+    for switch, on in [(flaggems_cpp.enable, True)] * 2 + [(flaggems_cpp.disable, False)] * 2:
+        switch()
+        before = served()
+        torch.unique(x, dim=0)
+        torch.unique_consecutive(x, dim=0)
+        torch.ops.aten.unique_dim_consecutive(x, 0)
+        torch.unique(x)
+        torch.unique_consecutive(x)
+        assert served() - before == 3 * on
+        assert flaggems_cpp.is_enabled() == flaggems_cpp.info()["live"] == on
+
+
+def test_the_context_nests_and_restores_on_an_exception():
+    with flaggems_cpp.enabled("cpu"):
+        with pytest.raises(KeyError), flaggems_cpp.enabled():  # noqa: PT012
+            assert flaggems_cpp.info()["enabled"] == flaggems_cpp.info()["backends"]
+            flaggems_cpp.disable()
+            raise KeyError
+        assert flaggems_cpp.info()["enabled"] == ["cpu"]
+    assert not flaggems_cpp.is_enabled()
+
+
+@pytest.mark.cuda
+def test_only_the_named_devices_are_served():
+    flaggems_cpp.enable([torch.device("cuda:0")])
+    before = served()
+    torch.unique(torch.ones(2, 2), dim=0)
+    assert served() == before
+    torch.unique(torch.ones(2, 2, device="cuda"), dim=0)
+    assert served() == before + 1
+
+
+def test_an_unknown_device_is_named_and_changes_nothing():
+    with pytest.raises(ValueError, match="no back end for 'mps'"):
+        flaggems_cpp.enable(["cpu", "mps"])
+    assert not flaggems_cpp.is_enabled()
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (0,), (5, 2), (0, 3), (3, 0), (0, 0), (3, 1, 4)])
+def test_every_combination_of_outputs_matches_stock(device, shape):
+    x = torch.randint(2, shape, device=device)
+    aten = torch.ops.aten
+    for dim, *flags in itertools.product([0, 1, -1, 5], [False, True], [False, True]):
+        assert_same_with_override(lambda: aten.unique_dim(x, dim, True, *flags))  # noqa: B023
+        assert_same_with_override(lambda: aten.unique_dim_consecutive(x, dim, *flags))  # noqa: B023
+        assert_same_with_override(lambda: aten.unique_consecutive(x, *flags, dim))  # noqa: B023
+
+
+@pytest.mark.parametrize("name", ["unique", "unique_consecutive"])
+def test_pytorchs_own_samples(device, name):
+    pytest.importorskip("expecttest", reason="PyTorch's OpInfo samples need expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    op = next(op for op in op_db if op.name == name)
+    before = served()
+    for dtype in set(OPERATOR_DTYPES) & set(op.supported_dtypes(device)):
+        for sample in op.sample_inputs(device, dtype):
+            if sample.kwargs.get("dim") is not None:
+                assert_same_with_override(lambda s=sample: op(s.input, *s.args, **s.kwargs))
+    assert served() > before + 100
+
+
+def test_panoptic_quality_is_served_and_unchanged(device):
+    from torchmetrics.functional.detection import panoptic_quality
+
+    target = torch.randint(4, (2, 6, 6, 2), device=device).repeat_interleave(8, 1)
+    noisy = torch.where(torch.rand(2, 48, 6, 1, device=device) < 0.1, 1, target)
+    stock = panoptic_quality(noisy, target, things={0, 1}, stuffs={2, 3})
+    before = served()
+    with flaggems_cpp.enabled():
+        assert panoptic_quality(noisy, target, things={0, 1}, stuffs={2, 3}) == stock > 0
+    assert served() > before
+
+
+def test_importing_and_enabling_are_silent_and_touch_no_gpu():
+    result = run_script("""
+        import torch, flaggems_cpp
+        torch.unique(torch.ones(2, 2), dim=0)
+        assert not flaggems_cpp.is_enabled() and flaggems_cpp.info()["calls_served"] == 0
+        assert "flaggems" not in torch._C._dispatch_dump("aten::unique_dim")
+        flaggems_cpp.enable()
+        torch.unique(torch.ones(2, 2), dim=0)
+        assert flaggems_cpp.info()["live"]
+        assert not torch.cuda.is_initialized()
+        import os
+        if (child := os.fork()) == 0:
+            if torch.cuda.is_available() and "cuda" in flaggems_cpp.info()["backends"]:
+                torch.unique(torch.ones(2, 2, device="cuda"), dim=0)
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+    assert result.stdout + result.stderr == ""
+
+
+def test_it_coexists_with_a_python_override():
+    run_script("""
+        import torch, flaggems_cpp
+
+        def register():
+            library = torch.library.Library("aten", "IMPL")
+            library.impl("unique_dim", lambda x, *_: (x[:0], x[:0], x[:0]), "CPU")
+            return library
+
+        def expect(who, shadowed=()):
+            before = flaggems_cpp.info()["calls_served"]
+            values = torch.unique(torch.ones(2, 2), dim=0)
+            info = flaggems_cpp.info()
+            ours = info["calls_served"] > before
+            assert who == ("ours" if ours else "stock" if len(values) else "theirs")
+            assert info["live"] == ours and info["shadowed"] == list(shadowed)
+
+        earlier = register()
+        expect("theirs")
+        flaggems_cpp.enable()
+        expect("ours")
+        flaggems_cpp.disable()
+        expect("theirs")
+        earlier._destroy()
+        expect("stock")
+        flaggems_cpp.enable()
+        expect("ours")
+        later = register()
+        expect("theirs", ["cpu"])
+        later._destroy()
+        expect("ours")
+        left_at_exit = register()
+    """)
+
+
+def test_a_mismatched_torch_gets_advice():
+    result = run_script("import torch; torch.__version__ = '2.3.0'; import flaggems_cpp", check=False)
+    assert "ImportError: flaggems_cpp was built for torch" in result.stderr
+    assert "this is torch 2.3.0" in result.stderr
+    assert "pip install" in result.stderr

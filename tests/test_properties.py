@@ -1,0 +1,122 @@
+"""Seeded random inputs against the oracles, with each strategy forced in turn."""
+
+import differential
+import inputs
+import numpy as np
+import oracle
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import EMULATED, OPERATOR_DTYPES, PATHS, SCALES, forced, strategies_used, unique_dim
+
+import flaggems_cpp
+
+pytestmark = pytest.mark.native
+EXAMPLES = 8 if EMULATED else 30
+
+
+@pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=EXAMPLES)
+@given(
+    seed=st.integers(0, 2**32),
+    dtype=st.sampled_from(OPERATOR_DTYPES),
+    pattern=st.sampled_from(inputs.PATTERNS),
+    layout=st.sampled_from(inputs.LAYOUTS),
+    specials=st.sampled_from([0, 0.01, 0.3]),
+    scale=st.sampled_from(SCALES),
+)
+def test_operator_matches_numpy(device, path, seed, dtype, pattern, layout, specials, scale):
+    rng = np.random.default_rng(seed)
+    shape, dim = inputs.random_shape(rng, 8000, 30_000)
+    x = inputs.tensor(rng, dtype, shape, dim, pattern, specials).to(device)
+    x = inputs.laid_out(x, layout, dim)
+    with forced(device, path, scale):
+        values, inverse, counts = unique_dim(x, dim, True, True, True)
+    oracle.assert_groups(x, dim, oracle.numpy_grouping(x, dim), values, None, inverse, counts)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_every_function_matches_the_oracle(device, path):
+    for case in range(EXAMPLES):
+        differential.check_case(1000 * PATHS.index(path) + case, [device], 8000, path)
+
+
+@pytest.mark.parametrize("edge", [320, 4096, 7168, 1 << 17, 1 << 18])
+@pytest.mark.parametrize(("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")])
+def test_sizes_around_the_thresholds(device, edge, dtype, pattern):
+    if EMULATED and edge > 7168:
+        pytest.skip("too slow on the emulator")
+    whole = inputs.tensor(np.random.default_rng(edge), dtype, (edge + 1, 3), 0, pattern).to(device)
+    for x in (whole[:-2], whole[:-1], whole):
+        oracle.assert_groups(x, 0, oracle.numpy_grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
+
+
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize(
+    ("path", "last"),
+    [
+        *[(name, name) for name in ("bitmap", "packed", "cascade", "hash", "lean")],
+        ("hash_collides", "hash"),
+        ("hash_overflows", "packed"),
+    ],
+)
+def test_a_forced_strategy_is_the_one_that_runs(device, path, last, scale):
+    x = torch.randint(-2, 2, (3000, 4), device=device)
+    results = []
+    with forced(device, path, scale):
+        used = strategies_used(lambda: results.extend(flaggems_cpp.unique_all(x, 0)))
+    assert used[-1] == last
+    oracle.assert_groups(x, 0, oracle.grouping(x, 0), *results)
+
+
+@pytest.mark.parametrize(
+    ("make", "strategy"),
+    [
+        (lambda: torch.randint(30, (140_000, 3)), "bitmap"),
+        (lambda: torch.randint(30, (140_000, 2)) | torch.randint(4, (140_000, 2)) << 48, "bitmap"),
+        (lambda: torch.randint(1 << 20, (140_000, 2)), "packed"),
+        (lambda: torch.randn(140_000, 3), "cascade"),
+        (lambda: torch.randn(5000, 3)[torch.randint(5000, (140_000,))], "hash"),
+    ],
+)
+def test_the_strategy_follows_the_data(device, make, strategy):
+    x = make().to(device)
+    assert strategies_used(lambda: unique_dim(x, 0)) == [strategy]
+
+
+@pytest.mark.parametrize("length", [1, 3, 300])
+def test_a_hash_never_decides_equality(device, length):
+    x = torch.randint(3, (200, length), device=device).float()
+    x[100:] = x[:100]
+    with forced(device, "hash"), flaggems_cpp._tuning.tuned(device, hash_mask=0):
+        for sort in (True, False):
+            result = flaggems_cpp.unique_all(x, 0, sorted=sort)
+            oracle.assert_groups(x, 0, oracle.grouping(x, 0, sort), *result)
+        assert torch.equal(flaggems_cpp.index_of(x, x), result.indices[result.inverse_indices])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("scale", SCALES)
+def test_every_element_of_a_ragged_matrix_of_columns_is_gathered(device, dtype, scale):
+    for shape in ((67, 513), (131, 1024)):
+        x = inputs.tensor(np.random.default_rng(2), dtype, shape, 1, "late_copies").to(device)
+        expected = oracle.grouping(x, 1)
+        with forced(device, "auto", scale):
+            differential.check_unique_all(x, 1, {}, expected, None)
+            differential.check_padded(x, 1, {}, expected, np.random.default_rng(scale))
+
+
+@pytest.mark.skipif(EMULATED, reason="the emulator has no threads")
+@pytest.mark.parametrize("pattern", inputs.PATTERNS)
+def test_results_do_not_depend_on_the_thread_count(pattern):
+    x = inputs.tensor(np.random.default_rng(3), torch.float32, (40_000, 3), 0, pattern, 0.001)
+    expected = oracle.grouping(x, 0)
+    before = torch.get_num_threads()
+    try:
+        for threads in (1, 2, 7):
+            torch.set_num_threads(threads)
+            with forced("cpu", "auto", 2):
+                oracle.assert_groups(x, 0, expected, *flaggems_cpp.unique_all(x, 0))
+    finally:
+        torch.set_num_threads(before)
