@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import math
 import os
@@ -21,8 +22,17 @@ Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
 
 
-def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """The options that the benchmarks share."""
+    made = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    made.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    made.add_argument("--threads", type=int, default=2, help="for the CPU")
+    made.add_argument("--save", action="store_true", help="keep the results in benchmarks/results/")
+    return made
 
 
 def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
@@ -99,6 +109,6 @@ def show(rows: Iterable[Row]) -> list[Row]:
     for row in rows:
         for cells in ([] if shown else [list(row)]) + [[cell(value) for value in row.values()]]:
             widths = (max(len(key), 9) + 1 for key in list(row)[1:])
-            print(cells[0].ljust(22), *map(str.rjust, cells[1:], widths), sep="", flush=True)
+            print(cells[0].ljust(25), *map(str.rjust, cells[1:], widths), sep="", flush=True)
         shown.append(row)
     return shown

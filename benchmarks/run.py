@@ -7,7 +7,6 @@ python benchmarks/run.py narrow masks        only the cases or families with the
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Callable, Iterator
 
 import measure
@@ -51,7 +50,9 @@ def padded(x: Tensor, dim: int) -> Row:
     size = len(expected[2])
     values, _, inverse, counts, _ = flaggems_cpp.unique_padded(x, size, dim)
     peers.check_same((values, inverse, counts), expected)
-    return over_stock(lambda: flaggems_cpp.unique_padded(x, size, dim), peers.stock(x, dim), x.device.type)
+    return over_stock(
+        lambda: flaggems_cpp.unique_padded(x, size, dim), peers.stock(x, dim), x.device.type
+    )
 
 
 def consecutive(x: Tensor, dim: int) -> Row:
@@ -135,12 +136,9 @@ def family_means(rows: list[Row]) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = measure.parser(__doc__)
     parser.add_argument("names", nargs="*", help="parts of case or family names")
-    parser.add_argument("--device", default=measure.default_device(), choices=["cpu", "cuda"])
     parser.add_argument("--mode", action="append", choices=[*MODES, "merge_groups", "all"])
-    parser.add_argument("--threads", type=int, default=2, help="for the CPU")
-    parser.add_argument("--save", action="store_true")
     arguments = parser.parse_args()
     cases = [c for c in CASES if any(n in c.name or n == c.family for n in arguments.names or [""])]
     if not cases:

@@ -26,4 +26,6 @@ edges, uses = flaggems_cpp.unique(sides_of_faces, dim=0, return_counts=True)
 assert torch.equal(vertices[faces], soup)
 assert (uses == 2).all(), "every edge of a closed surface joins two faces"
 assert len(vertices) - len(edges) + len(faces) == 0, "the Euler characteristic of a torus"
-print(f"{3 * len(soup)} corners -> {len(vertices)} vertices, {len(edges)} edges, {len(faces)} faces")
+print(
+    f"{3 * len(soup)} corners -> {len(vertices)} vertices, {len(edges)} edges, {len(faces)} faces"
+)

@@ -1,5 +1,8 @@
 """Fixtures and options for the whole suite."""
 
+import os
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -15,6 +18,12 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="run the tests that need an 80 GB GPU")
+
+
+def pytest_sessionstart():
+    """A run that is meant for a test library must not pass on the ordinary one."""
+    if folder := os.environ.get("FLAGGEMS_CPP_EXPECT_LIBRARY"):
+        assert f"/{folder}/libflaggems_cpp.so" in Path("/proc/self/maps").read_text()
 
 
 def pytest_runtest_setup(item):

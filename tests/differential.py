@@ -65,7 +65,9 @@ def check_index_of(x, dim, options, expected, rng):
         -1 if first >= size or (nan_differs and keys[i][-1]) else first
         for i, first in enumerate(firsts)
     ]
-    oracle.assert_longs(flaggems_cpp.index_of(x, table, dim, equal_nan=options["equal_nan"]), wanted)
+    oracle.assert_longs(
+        flaggems_cpp.index_of(x, table, dim, equal_nan=options["equal_nan"]), wanted
+    )
 
 
 def check_consecutive(x, dim, _options, _expected, _rng):
@@ -124,7 +126,9 @@ def main():
     if arguments.workers == 1:
         outcomes = map(_failure, cases)
     else:
-        pool = multiprocessing.get_context("spawn").Pool(arguments.workers, torch.set_num_threads, [2])
+        pool = multiprocessing.get_context("spawn").Pool(
+            arguments.workers, torch.set_num_threads, [2]
+        )
         outcomes = pool.imap_unordered(_failure, cases, 8)
     failed = 0
     for failure in filter(None, outcomes):

@@ -59,7 +59,11 @@ def matrix(rng, dtype, count, length, pattern, specials):
         rows = np.where(shared, rows[rng.integers(0, min(count, 3), count)], rows)
     elif pattern in ("staircase", "one_hot"):
         steps = rng.integers(0, length + 1, (count, 1))
-        rows = numbers(np.arange(length) == steps if pattern == "one_hot" else np.arange(length) < np.sort(steps, 0))
+        rows = numbers(
+            np.arange(length) == steps
+            if pattern == "one_hot"
+            else np.arange(length) < np.sort(steps, 0)
+        )
     if pattern in ("repeated", "prefix"):
         picks = rng.integers(0, max(1, count // rng.choice([1, 3, 50])), count)
     elif pattern == "skewed":
@@ -70,7 +74,9 @@ def matrix(rng, dtype, count, length, pattern, specials):
         picks[count - count // 8 :] = rng.integers(0, min(count, 2), count // 8)
     rows = spice(rows)[picks]
     if dtype.is_floating_point and specials:  # Copies that are equal, but not bit for bit.
-        rows = np.where((rows << 1 == 0) & (rng.random(shape) < 0.5), rows ^ np.iinfo(rows.dtype).min, rows)
+        rows = np.where(
+            (rows << 1 == 0) & (rng.random(shape) < 0.5), rows ^ np.iinfo(rows.dtype).min, rows
+        )
     return torch.from_numpy(np.ascontiguousarray(rows))
 
 
@@ -111,7 +117,9 @@ def random_shape(rng, most_slices, most_elements):
         count = min(int(rng.choice(edges) + rng.integers(-1, 2)), most_slices)
     length = int(rng.choice([1, 2, 3, 4, 5, 8, 9, 16, 33, 64, 65, 130, 700, 5000]))
     length = max(1, min(length, most_elements // count))
-    rest = [[length], [length], [2, max(1, length // 2)], [1, max(1, length // 3), 3]][rng.integers(4)]
+    rest = [[length], [length], [2, max(1, length // 2)], [1, max(1, length // 3), 3]][
+        rng.integers(4)
+    ]
     if length == 1 and rng.random() < 0.5:
         rest = []
     dim = int(rng.integers(len(rest) + 1)) if rng.random() < 0.5 else 0

@@ -64,11 +64,15 @@ def grouping(x, dim, sort=True, equal_nan=False):
 
 def runs(x, dim):
     all_keys = keys(x, dim)
-    return _grouping([list(run) for _, run in itertools.groupby(range(len(all_keys)), all_keys.__getitem__)])
+    return _grouping(
+        [list(run) for _, run in itertools.groupby(range(len(all_keys)), all_keys.__getitem__)]
+    )
 
 
 def numpy_grouping(x, dim):
-    _, indices, inverse, counts = np.unique(_matrix(x, dim), True, True, True, axis=0, equal_nan=False)
+    _, indices, inverse, counts = np.unique(
+        _matrix(x, dim), True, True, True, axis=0, equal_nan=False
+    )
     return Grouping(indices.tolist(), inverse.flatten().tolist(), counts.tolist(), None)
 
 
@@ -78,12 +82,17 @@ def assert_well_formed(x, *outputs):
         assert output.is_contiguous()
         spare = output.untyped_storage().nbytes() - output.nbytes
         assert spare <= max(1 << 20, output.nbytes // 4)
-        assert output.numel() == 0 or output.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
+        assert (
+            output.numel() == 0
+            or output.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()
+        )
 
 
 def assert_longs(actual, expected):
     assert actual.dtype == torch.int64
-    np.testing.assert_array_equal(actual.cpu().numpy(), np.array(expected, dtype=np.int64), strict=True)
+    np.testing.assert_array_equal(
+        actual.cpu().numpy(), np.array(expected, dtype=np.int64), strict=True
+    )
 
 
 def assert_picked(values, x, dim, indices):

@@ -37,7 +37,9 @@ def check(whole, dim, sizes, equal_nan=False, group=None):
     oracle.assert_picked(result.values, whole, dim, own)
     oracle.assert_longs(result.indices, own)
     oracle.assert_longs(result.counts, expected.counts.split(shares)[rank].tolist())
-    oracle.assert_longs(result.inverse_indices, expected.inverse_indices.split(sizes)[rank].tolist())
+    oracle.assert_longs(
+        result.inverse_indices, expected.inverse_indices.split(sizes)[rank].tolist()
+    )
     return shares
 
 
@@ -46,7 +48,9 @@ def check_results(world):
     for case in range(3 * len(DTYPES)):
         shape, dim = inputs.random_shape(rng, 5000, 20_000)
         pattern = inputs.PATTERNS[case % len(inputs.PATTERNS)]
-        whole = inputs.tensor(rng, DTYPES[case % len(DTYPES)], shape, dim, pattern, rng.choice([0, 0.2]))
+        whole = inputs.tensor(
+            rng, DTYPES[case % len(DTYPES)], shape, dim, pattern, rng.choice([0, 0.2])
+        )
         weights = rng.random(world) * (rng.random(world) < 0.7) + 1e-9
         sizes = rng.multinomial(shape[dim], weights / weights.sum()).tolist()
         check(whole, dim, sizes, equal_nan=case % 2 == 0)
@@ -74,7 +78,11 @@ def check_errors(world):
         ({"shard": good.to("meta")}, ValueError, "shard is on meta"),
     ]
     disagreements = [
-        ({"shard": good.double()}, ValueError, "dtype: rank 0 has torch.float32, rank . has torch.float64"),
+        (
+            {"shard": good.double()},
+            ValueError,
+            "dtype: rank 0 has torch.float32, rank . has torch.float64",
+        ),
         ({"shard": good[:, :1]}, ValueError, r"slice shape: rank 0 has \(2, 2\)"),
         ({"shard": good.movedim(0, 1), "dim": 1}, ValueError, "disagree on dim"),
         ({"equal_nan": True}, ValueError, "disagree on equal_nan"),

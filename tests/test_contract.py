@@ -82,7 +82,9 @@ def test_few_very_long_slices(device, dtype):
 
 @pytest.mark.parametrize("length", [1, 3, 200])
 def test_any_nonzero_byte_is_true(device, length):
-    x = torch.tensor([2, 0, 255, 1, 128], dtype=torch.uint8, device=device)[:, None].repeat(1, length)
+    x = torch.tensor([2, 0, 255, 1, 128], dtype=torch.uint8, device=device)[:, None].repeat(
+        1, length
+    )
     assert unique_dim(x.view(torch.bool), 0, True, True)[1].tolist() == [1, 0, 1, 1, 1]
 
 
@@ -94,13 +96,19 @@ def test_every_value_of_the_short_dtypes(device, dtype, equal_nan):
     expected = oracle.grouping(x, 0, True, equal_nan)
     for path in ("auto", "packed", "hash"):
         with forced(device, path):
-            oracle.assert_groups(x, 0, expected, *flaggems_cpp.unique_all(x, 0, equal_nan=equal_nan))
+            oracle.assert_groups(
+                x, 0, expected, *flaggems_cpp.unique_all(x, 0, equal_nan=equal_nan)
+            )
 
 
 @pytest.mark.parametrize("dtype", OPERATOR_DTYPES, ids=str)
 def test_channels_last(device, dtype):
     x = inputs.tensor(np.random.default_rng(1), dtype, (40, 3, 5, 4), 0, "small").to(device)
-    x = x.view(oracle.SIGNED[dtype.itemsize]).contiguous(memory_format=torch.channels_last).view(dtype)
+    x = (
+        x.view(oracle.SIGNED[dtype.itemsize])
+        .contiguous(memory_format=torch.channels_last)
+        .view(dtype)
+    )
     for dim in range(-4, 4):
         values, inverse, counts = unique_dim(x, dim, True, True, True)
         oracle.assert_groups(x, dim, oracle.numpy_grouping(x, dim), values, None, inverse, counts)

@@ -39,7 +39,11 @@ def memory_limit(spare_bytes):
 @pytest.mark.parametrize("pattern", inputs.PATTERNS)
 @pytest.mark.parametrize(
     ("dtype", "shape", "dim"),
-    [(torch.int32, (2, 2_500_000), 1), (torch.float32, (700_000, 4), 0), (torch.int16, (9000, 520), 0)],
+    [
+        (torch.int32, (2, 2_500_000), 1),
+        (torch.float32, (700_000, 4), 0),
+        (torch.int16, (9000, 520), 0),
+    ],
 )
 def test_large_inputs_agree_with_the_cpu(pattern, dtype, shape, dim):
     x = inputs.tensor(np.random.default_rng(0), dtype, shape, dim, pattern, 1e-5)
@@ -78,11 +82,16 @@ def test_static_shapes_never_wait_and_replay_in_a_graph(shape):
 
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
-@pytest.mark.parametrize("call", [flaggems_cpp.unique, flaggems_cpp.group_by, lambda x: x.unique(dim=0)])
+@pytest.mark.parametrize(
+    "call", [flaggems_cpp.unique, flaggems_cpp.group_by, lambda x: x.unique(dim=0)]
+)
 def test_capturing_a_waiting_function_points_to_unique_padded(call):
     x = torch.ones(4, 2, device="cuda")
     flaggems_cpp.enable()
-    with pytest.raises(RuntimeError, match="unique_padded"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+    with (
+        pytest.raises(RuntimeError, match="unique_padded"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
         call(x)
     assert flaggems_cpp.unique(x).tolist() == [1]
 
@@ -109,7 +118,10 @@ def test_threads_on_their_own_streams_beside_a_toggler_and_a_matrix_product():
     def work(k):
         with torch.cuda.stream(torch.cuda.Stream()):
             for _ in range(40):
-                for result in (torch.unique(cases[k], True, True, True, 0), unique_dim(cases[k], 0, True, True, True)):
+                for result in (
+                    torch.unique(cases[k], True, True, True, 0),
+                    unique_dim(cases[k], 0, True, True, True),
+                ):
                     assert all(map(torch.equal, result, expected[k]))
 
     def toggle():
@@ -164,9 +176,14 @@ def test_ten_thousand_calls_leave_memory_flat():
         for _ in range(calls):
             flaggems_cpp.unique_all(x, 0)
         with open("/proc/self/statm") as pages:  # Resident memory includes the pinned.
-            return torch.cuda.memory_reserved(), int(pages.read().split()[1]) * resource.getpagesize()
+            return torch.cuda.memory_reserved(), int(
+                pages.read().split()[1]
+            ) * resource.getpagesize()
 
-    (device_before, host_before), (device_after, host_after) = memory_after(1000), memory_after(10_000)
+    (device_before, host_before), (device_after, host_after) = (
+        memory_after(1000),
+        memory_after(10_000),
+    )
     assert device_after == device_before
     assert host_after - host_before < 256 << 10
 
@@ -192,7 +209,9 @@ def test_deterministic_mode():
 @pytest.mark.parametrize("dim", [0, 1])
 def test_more_than_2_to_the_32_elements(dim):
     base = torch.randint(256, (50_000, 44_001), dtype=torch.uint8, device="cuda")
-    base[:, :3] = torch.arange(50_000, device="cuda")[:, None] >> torch.tensor([16, 8, 0], device="cuda")
+    base[:, :3] = torch.arange(50_000, device="cuda")[:, None] >> torch.tensor(
+        [16, 8, 0], device="cuda"
+    )
     picks = torch.randperm(100_000, device="cuda") % 50_000
     x = base[picks].movedim(0, dim).contiguous()
     values, inverse, counts = unique_dim(x, dim, True, True, True)

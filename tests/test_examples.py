@@ -33,6 +33,8 @@ def test_demo():
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
 def test_manual(page):
     text = (ROOT / page).read_text().replace("```", "")
-    result = doctest.DocTestRunner(verbose=False).run(doctest.DocTestParser().get_doctest(text, {}, page, page, 0))
+    result = doctest.DocTestRunner(verbose=False).run(
+        doctest.DocTestParser().get_doctest(text, {}, page, page, 0)
+    )
     assert result.attempted > 0
     assert result.failed == 0

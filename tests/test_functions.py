@@ -28,7 +28,9 @@ def test_without_a_dim_each_element_is_a_slice(device, dtype, layout):
     flat = inputs.tensor(np.random.default_rng(0), dtype, (60,), 0, specials=0.2).to(device)
     values, indices, inverse, counts = unique_all(inputs.laid_out(flat.view(3, 4, 5), layout, 0))
     assert inverse.shape == (3, 4, 5)
-    oracle.assert_groups(flat, 0, oracle.grouping(flat, 0), values, indices, inverse.flatten(), counts)
+    oracle.assert_groups(
+        flat, 0, oracle.grouping(flat, 0), values, indices, inverse.flatten(), counts
+    )
 
 
 def test_scalars_and_empty_tensors(device):
@@ -63,7 +65,10 @@ def test_onnx_node_tests(device):
         options = {a.name: get_attribute_value(a) for a in case.model.graph.node[0].attribute}
         [([x], expected)] = case.data_sets
         x = torch.tensor(x, device=device)
-        actual = unique_all(x, options.get("axis"), sorted=bool(options.get("sorted", 1)), equal_nan=True)
+        actual = unique_all(
+            x, options.get("axis"), sorted=bool(options.get("sorted", 1)), equal_nan=True
+        )
+        actual = actual._replace(inverse_indices=actual.inverse_indices.flatten())  # As in ONNX.
         for output, wanted in zip(actual, expected, strict=True):
             np.testing.assert_array_equal(output.cpu().numpy(), wanted, case.name)
 
@@ -108,7 +113,9 @@ def test_the_gradient_goes_to_the_first_occurrence(device, name):
 def test_fill_values(device, dtype, fill, slices):
     x = torch.zeros(3, slices, dtype=dtype, device=device)
     padding = unique_padded(x, 4, 1, fill_value=fill).values[:, 1:]
-    expected = torch.tensor([[float(fill) if dtype.is_floating_point else fill] * 3] * 3, dtype=dtype)
+    expected = torch.tensor(
+        [[float(fill) if dtype.is_floating_point else fill] * 3] * 3, dtype=dtype
+    )
     assert torch.equal(oracle.bits(padding), oracle.bits(expected))
 
 

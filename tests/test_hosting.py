@@ -16,7 +16,9 @@ class Voxels(torch.utils.data.Dataset):
 
     def __getitem__(self, index):
         flaggems_cpp.enable()
-        points = torch.randint(10 + index, (100_000, 3), generator=torch.Generator().manual_seed(index))
+        points = torch.randint(
+            10 + index, (100_000, 3), generator=torch.Generator().manual_seed(index)
+        )
         return torch.unique(points, dim=0), flaggems_cpp.info()["calls_served"]
 
 

@@ -160,7 +160,9 @@ def test_it_coexists_with_a_python_override():
 
 
 def test_a_mismatched_torch_gets_advice():
-    result = run_script("import torch; torch.__version__ = '2.3.0'; import flaggems_cpp", check=False)
+    result = run_script(
+        "import torch; torch.__version__ = '2.3.0'; import flaggems_cpp", check=False
+    )
     assert "ImportError: flaggems_cpp was built for torch" in result.stderr
     assert "this is torch 2.3.0" in result.stderr
     assert "pip install" in result.stderr

@@ -43,7 +43,9 @@ def test_every_function_matches_the_oracle(device, path):
 
 
 @pytest.mark.parametrize("edge", [320, 4096, 7168, 1 << 17, 1 << 18])
-@pytest.mark.parametrize(("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")])
+@pytest.mark.parametrize(
+    ("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")]
+)
 def test_sizes_around_the_thresholds(device, edge, dtype, pattern):
     if EMULATED and edge > 7168:
         pytest.skip("too slow on the emulator")

@@ -42,7 +42,9 @@ def test_against_dicts(device, dtype, equal_nan):
         ]:
             for sort in (True, False):
                 values = function(a, b, dim, sorted=sort, equal_nan=equal_nan)
-                oracle.assert_picked(values, both, dim, [kept[k] for k in (sorted(kept) if sort else kept)])
+                oracle.assert_picked(
+                    values, both, dim, [kept[k] for k in (sorted(kept) if sort else kept)]
+                )
                 oracle.assert_well_formed(a, values)
 
 
@@ -80,7 +82,9 @@ def components(pairs, items):
 
 
 @pytest.mark.parametrize("scale", [0, 1])
-@pytest.mark.parametrize(("items", "count"), [(1, 0), (9, 0), (1, 3), (50, 1), (5000, 2600), (3000, 9000)])
+@pytest.mark.parametrize(
+    ("items", "count"), [(1, 0), (9, 0), (1, 3), (50, 1), (5000, 2600), (3000, 9000)]
+)
 def test_merge_groups_against_scipy(device, items, count, scale):
     pairs = torch.randint(items, (count, 2)).t()
     with forced(device, "auto", scale):

@@ -105,9 +105,13 @@ def test_gradients_compile(device):
 @pytest.mark.parametrize("strict", [False, True])
 def test_every_function_exports_and_reloads(device, strict):
     shapes = {"x": {1: torch.export.Dim.DYNAMIC}}
-    program = torch.export.export(Everything(), (sample(device),), dynamic_shapes=shapes, strict=strict)
+    program = torch.export.export(
+        Everything(), (sample(device),), dynamic_shapes=shapes, strict=strict
+    )
     stored = io.BytesIO()
     torch.export.save(program, stored)
     stored.seek(0)
     x = sample(device, 30)
-    torch.testing.assert_close(torch.export.load(stored).module()(x), Everything()(x), rtol=0, atol=0)
+    torch.testing.assert_close(
+        torch.export.load(stored).module()(x), Everything()(x), rtol=0, atol=0
+    )

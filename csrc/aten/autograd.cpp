@@ -45,14 +45,15 @@ struct WithoutDerivative : torch::autograd::Function<WithoutDerivative> {
   static torch::autograd::variable_list forward(torch::autograd::AutogradContext* context,
                                                 const at::Tensor& input, i64 dim, bool sorted,
                                                 bool return_inverse, bool return_counts) {
-    auto [values, inverse, counts] =
-        call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
+    auto [values, inverse, counts] = call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted,
+                                                                   return_inverse, return_counts);
     context->mark_non_differentiable({inverse, counts});
     return {values, inverse, counts};
   }
 
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* /*context*/,
-                                                 const torch::autograd::variable_list& /*gradients*/) {
+  static torch::autograd::variable_list backward(
+      torch::autograd::AutogradContext* /*context*/,
+      const torch::autograd::variable_list& /*gradients*/) {
     C10_THROW_ERROR(NotImplementedError, kNoDerivative);
   }
 };
@@ -60,7 +61,8 @@ struct WithoutDerivative : torch::autograd::Function<WithoutDerivative> {
 Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool return_inverse,
                            bool return_counts) {
   if (!is_differentiated(input)) {
-    return call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
+    return call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse,
+                                         return_counts);
   }
   TORCH_CHECK_NOT_IMPLEMENTED(!has_tangent(input), kNoDerivative);
   const auto outputs = WithoutDerivative::apply(input, dim, sorted, return_inverse, return_counts);
@@ -68,10 +70,12 @@ Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool r
 }
 
 Quadruple unique_autograd(const at::Tensor& input, std::optional<i64> dim, bool sorted,
-                          bool equal_nan, bool return_index, bool return_inverse, bool return_counts) {
+                          bool equal_nan, bool return_index, bool return_inverse,
+                          bool return_counts) {
   const bool differentiated = is_differentiated(input);
-  Quadruple result = call_below<unique_kernel>("flaggems_cpp::_unique", input, dim, sorted, equal_nan,
-                                               return_index || differentiated, return_inverse, return_counts);
+  Quadruple result =
+      call_below<unique_kernel>("flaggems_cpp::_unique", input, dim, sorted, equal_nan,
+                                return_index || differentiated, return_inverse, return_counts);
   if (differentiated) {
     auto& [values, indices, inverse, counts] = result;
     values = pick(input, dim, indices);
@@ -82,8 +86,8 @@ Quadruple unique_autograd(const at::Tensor& input, std::optional<i64> dim, bool 
 
 Quintuple unique_padded_autograd(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
                                  bool sorted, bool equal_nan, const at::Scalar& fill_value) {
-  Quintuple result = call_below<unique_padded_kernel>("flaggems_cpp::_unique_padded", input,
-                                                      std::move(size), dim, sorted, equal_nan, fill_value);
+  Quintuple result = call_below<unique_padded_kernel>(
+      "flaggems_cpp::_unique_padded", input, std::move(size), dim, sorted, equal_nan, fill_value);
   if (is_differentiated(input)) {
     auto& [values, indices, inverse, counts, num_unique] = result;
     c10::DimVector along(values.dim(), 1);
@@ -97,10 +101,12 @@ Quintuple unique_padded_autograd(const at::Tensor& input, c10::SymInt size, std:
 }
 
 Quadruple group_by_autograd(const at::Tensor& input, i64 dim, bool sorted, bool equal_nan) {
-  Quadruple result = call_below<group_by_kernel>("flaggems_cpp::_group_by", input, dim, sorted, equal_nan);
+  Quadruple result =
+      call_below<group_by_kernel>("flaggems_cpp::_group_by", input, dim, sorted, equal_nan);
   if (is_differentiated(input)) {
     auto& [values, inverse, order, offsets] = result;
-    values = pick(input, dim, order.index_select(0, offsets.narrow_symint(0, 0, values.sym_size(dim))));
+    values =
+        pick(input, dim, order.index_select(0, offsets.narrow_symint(0, 0, values.sym_size(dim))));
   }
   return result;
 }
@@ -118,8 +124,11 @@ TORCH_LIBRARY_IMPL(flaggems_cpp, Autograd, library) {
 
 }  // namespace flaggems_cpp::aten
 
-std::tuple<at::Tensor, at::Tensor, at::Tensor> flaggems_cpp::unique_dim(
-    const at::Tensor& input, std::int64_t dim, bool sorted, bool return_inverse, bool return_counts) {
+std::tuple<at::Tensor, at::Tensor, at::Tensor> flaggems_cpp::unique_dim(const at::Tensor& input,
+                                                                        std::int64_t dim,
+                                                                        bool sorted,
+                                                                        bool return_inverse,
+                                                                        bool return_counts) {
   return aten::handle<aten::unique_dim_kernel>(aten::kUniqueDim)
       .call(input, dim, sorted, return_inverse, return_counts);
 }

@@ -40,8 +40,9 @@ TensorContext::TensorContext(const at::Tensor& input)
 
 at::Tensor TensorContext::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
   const c10::DispatchKeySet keys(input_.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
-  at::Tensor tensor = or_out_of_memory(
-      input_, [&] { return at::detail::empty_generic(sizes, allocator_, keys, dtype, std::nullopt); });
+  at::Tensor tensor = or_out_of_memory(input_, [&] {
+    return at::detail::empty_generic(sizes, allocator_, keys, dtype, std::nullopt);
+  });
   if (input_.is_cpu()) {
     advise_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
   }

@@ -37,7 +37,8 @@ cuda::Device cuda_device(c10::Device device, const char* waiter) {
                               cuda::kMinimumArchitecture, ".0 or newer, which ", device, " lacks");
   if (waiter != nullptr) {
     TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
-                waiter, " waits for the GPU, so a CUDA graph cannot capture it. "
+                waiter,
+                " waits for the GPU, so a CUDA graph cannot capture it. "
                 "flaggems_cpp.unique_padded has static shapes and never waits.");
     if (c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_DISABLED) {
       c10::cuda::warn_or_error_on_sync();

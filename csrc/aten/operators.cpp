@@ -14,10 +14,14 @@ Triple unique_dim_kernel(const at::Tensor& input, i64 dim, bool /*sorted*/, bool
   return find_unique_dim(input, dim, false, return_inverse, return_counts);
 }
 
-Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool sorted, bool equal_nan,
-                        bool return_index, bool return_inverse, bool return_counts) {
-  UniqueOptions options{.sorted = sorted, .equal_nan = equal_nan, .indices = return_index,
-                        .inverse = return_inverse, .counts = return_counts};
+Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool sorted,
+                        bool equal_nan, bool return_index, bool return_inverse,
+                        bool return_counts) {
+  UniqueOptions options{.sorted = sorted,
+                        .equal_nan = equal_nan,
+                        .indices = return_index,
+                        .inverse = return_inverse,
+                        .counts = return_counts};
   UniqueTensors found = find_unique(input, dim, options);
   return {std::move(found.values), or_empty(std::move(found.indices), input),
           or_empty(std::move(found.inverse), input), or_empty(std::move(found.counts), input)};
@@ -25,9 +29,14 @@ Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool so
 
 Quintuple unique_padded_kernel(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
                                bool sorted, bool equal_nan, const at::Scalar& fill_value) {
-  const UniqueTensors found = find_unique(
-      input, dim, {.sorted = sorted, .equal_nan = equal_nan, .indices = true, .inverse = true,
-                   .counts = true, .size = size.expect_int(), .fill = fill_value});
+  const UniqueTensors found = find_unique(input, dim,
+                                          {.sorted = sorted,
+                                           .equal_nan = equal_nan,
+                                           .indices = true,
+                                           .inverse = true,
+                                           .counts = true,
+                                           .size = size.expect_int(),
+                                           .fill = fill_value});
   return {found.values, found.indices, found.inverse, found.counts, found.num_unique};
 }
 
@@ -37,7 +46,8 @@ Quadruple group_by_kernel(const at::Tensor& input, i64 dim, bool sorted, bool eq
   return {found.values, found.inverse, found.order, found.offsets};
 }
 
-at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i64 dim, bool equal_nan) {
+at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i64 dim,
+                           bool equal_nan) {
   dim = check_slices(queries, dim);
   c10::DimVector shape(queries.sizes());
   shape[dim] = table.size(check_slices(table, dim));
@@ -52,15 +62,16 @@ at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i
     TensorContext context(queries);
     at::Tensor positions = context.empty({queries.size(dim)});
     index_of(context, device, slices_of(queries, dim, Access::kWhole).view,
-             slices_of(table, dim, Access::kWhole).view, equal_nan, positions.mutable_data_ptr<i64>());
+             slices_of(table, dim, Access::kWhole).view, equal_nan,
+             positions.mutable_data_ptr<i64>());
     return positions;
   });
 }
 
 at::Tensor merge_groups_kernel(const at::Tensor& pairs, c10::SymInt num_items) {
   const i64 items = num_items.expect_int();
-  TORCH_CHECK_VALUE(pairs.dim() == 2 && pairs.size(0) == 2, "pairs must have shape (2, E), but got ",
-                    pairs.sizes());
+  TORCH_CHECK_VALUE(pairs.dim() == 2 && pairs.size(0) == 2,
+                    "pairs must have shape (2, E), but got ", pairs.sizes());
   TORCH_CHECK_TYPE(c10::isIntegralType(pairs.scalar_type(), false),
                    "pairs must hold integers, but got ", pairs.scalar_type());
   TORCH_CHECK_VALUE(items >= 0 && items < kSliceLimit,

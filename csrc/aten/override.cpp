@@ -53,7 +53,8 @@ class QuietOverride : public c10::WarningHandler {
 // The override on one device type.
 class Switch {
  public:
-  Switch(const char* name, c10::DispatchKey key, Triple (*unique_dim)(const at::Tensor&, i64, bool, bool, bool),
+  Switch(const char* name, c10::DispatchKey key,
+         Triple (*unique_dim)(const at::Tensor&, i64, bool, bool, bool),
          Triple (*unique_dim_consecutive)(const at::Tensor&, i64, bool, bool),
          Triple (*unique_consecutive)(const at::Tensor&, bool, bool, std::optional<i64>))
       : name_(name), key_(key), stock_(unique_dim, unique_dim_consecutive, unique_consecutive) {}
@@ -72,16 +73,17 @@ class Switch {
   OverrideState state() const {
     const std::string ours = c10::str("\n", key_, ": registered at ", kOrigin);
     const auto on_top = [&](const char* name) {
-      return c10::str("\n", find_operator(name).dumpComputedTable()).find(ours) != std::string::npos;
+      return c10::str("\n", find_operator(name).dumpComputedTable()).find(ours) !=
+             std::string::npos;
     };
     return {enabled_, enabled_ && std::ranges::all_of(kOperatorNames, on_top), calls_served_};
   }
 
   // Whatever we would refuse, and so every error, is left to the earlier kernel.
   bool serves(const at::Tensor& input, i64 dim) {
-    const bool served = enabled_ && dim >= -input.dim() && dim < input.dim() && input.numel() != 0 &&
-                        input.size(dim) < kSliceLimit && is_operator_dtype(input.scalar_type()) &&
-                        is_supported(input.device());
+    const bool served = enabled_ && dim >= -input.dim() && dim < input.dim() &&
+                        input.numel() != 0 && input.size(dim) < kSliceLimit &&
+                        is_operator_dtype(input.scalar_type()) && is_supported(input.device());
     if (served) {
       ++calls_served_;
     }
@@ -141,7 +143,8 @@ Triple unique_dim_override(c10::DispatchKeySet keys, const at::Tensor& input, i6
                            bool inverse, bool counts) {
   Switch& own = switch_for(input);
   return own.serves(input, dim)
-             ? find_unique_dim(input, dim, false, inverse || input.is_cpu(), counts || input.is_cpu())
+             ? find_unique_dim(input, dim, false, inverse || input.is_cpu(),
+                               counts || input.is_cpu())
              : own.pass_on<kUniqueDim>(keys, input, dim, sorted, inverse, counts);
 }
 
@@ -149,7 +152,8 @@ Triple unique_dim_consecutive_override(c10::DispatchKeySet keys, const at::Tenso
                                        bool inverse, bool counts) {
   Switch& own = switch_for(input);
   return own.serves(input, dim)
-             ? find_unique_dim(input, dim, true, inverse || input.is_cpu(), counts || input.is_cpu())
+             ? find_unique_dim(input, dim, true, inverse || input.is_cpu(),
+                               counts || input.is_cpu())
              : own.pass_on<kUniqueDimConsecutive>(keys, input, dim, inverse, counts);
 }
 
@@ -198,9 +202,10 @@ std::vector<std::string> enabled_devices() {
 
 void set_enabled_devices(const std::vector<std::string>& devices) {
   for (const std::string& device : devices) {
-    TORCH_CHECK_VALUE(std::ranges::any_of(switches(), [&](const Switch* own) { return device == own->name(); }),
-                      "this build of flaggems_cpp has no back end for '", device, "'; it has 'cpu'",
-                      switches().size() > 1 ? " and 'cuda'" : " only");
+    TORCH_CHECK_VALUE(
+        std::ranges::any_of(switches(), [&](const Switch* own) { return device == own->name(); }),
+        "this build of flaggems_cpp has no back end for '", device, "'; it has 'cpu'",
+        switches().size() > 1 ? " and 'cuda'" : " only");
   }
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
@@ -222,7 +227,8 @@ void enable() {
 }
 
 void enable(const std::vector<c10::DeviceType>& devices) {
-  aten::set_enabled_devices(c10::fmap(devices, [](c10::DeviceType type) { return c10::DeviceTypeName(type, true); }));
+  aten::set_enabled_devices(
+      c10::fmap(devices, [](c10::DeviceType type) { return c10::DeviceTypeName(type, true); }));
 }
 
 void disable() {

@@ -84,15 +84,17 @@ i64 check_slices(const at::Tensor& input, i64 dim) {
   // The override promises stock's texts.
   TORCH_CHECK(slices != 0 || empty_dims == 1,
               "Number of zero sized dimensions is more than one, so unique cannot be applied ");
-  TORCH_CHECK(slices == 0 || empty_dims == 0,
-              "There are 0 sized dimensions, and they aren't selected, so unique cannot be applied");
+  TORCH_CHECK(
+      slices == 0 || empty_dims == 0,
+      "There are 0 sized dimensions, and they aren't selected, so unique cannot be applied");
   check_slice_count(slices);
   return dim < 0 ? dim + input.dim() : dim;
 }
 
 Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   const Codec codec = codec_of(input.scalar_type()).value();  // NOLINT(*-unchecked-optional-access)
-  const i64 inner = c10::multiply_integers(input.sizes().slice(dim + 1)) * input.element_size() / codec.width;
+  const i64 inner =
+      c10::multiply_integers(input.sizes().slice(dim + 1)) * input.element_size() / codec.width;
   const bool by_columns = access != Access::kWhole && inner == 1;
   if (const std::optional<SliceView> view = view_of(input, dim, codec)) {
     const bool expanded = view->slice_stride == 0 || view->element_stride == 0;
@@ -115,7 +117,8 @@ Chunk repeated_bits(const at::Scalar& value, at::ScalarType dtype) {
   // The upper half of uint64 arrives as negative numbers, since a schema's integers are signed.
   const at::Tensor element = at::scalar_tensor(value, dtype == at::kUInt64 ? at::kLong : dtype);
   for (i64 byte = 0; byte < kChunkBytes; byte += element.element_size()) {
-    std::memcpy(reinterpret_cast<char*>(&bits) + byte, element.const_data_ptr(), element.element_size());
+    std::memcpy(reinterpret_cast<char*>(&bits) + byte, element.const_data_ptr(),
+                element.element_size());
   }
   return bits;
 }

@@ -55,14 +55,16 @@ UniqueTensors attempt(const Device& device, const at::Tensor& input, i64 dim,
       .fill = repeated_bits(options.fill, input.scalar_type()),
   };
   context.expect_outputs(dim, request);
-  static_cast<GroupTensors&>(result) = context.take_outputs(unique(context, device, slices.view, request, lean));
+  static_cast<GroupTensors&>(result) =
+      context.take_outputs(unique(context, device, slices.view, request, lean));
   return result;
 }
 
 UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
   dim = check_slices(input, dim);
   check_dtype(input, codec_of(input.scalar_type()).has_value(), "unique");
-  TORCH_CHECK_VALUE(options.size.value_or(0) >= 0, "size must not be negative, but got ", options.size.value_or(0));
+  TORCH_CHECK_VALUE(options.size.value_or(0) >= 0, "size must not be negative, but got ",
+                    options.size.value_or(0));
   if (input.size(dim) == 0) {
     return unique_of_none(input, dim, options);
   }
@@ -77,7 +79,8 @@ UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions
 
 }  // namespace
 
-UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim, const UniqueOptions& options) {
+UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
+                          const UniqueOptions& options) {
   if (dim) {
     return unique_along(input, *dim, options);
   }
@@ -97,7 +100,8 @@ at::Tensor or_empty(at::Tensor tensor, const at::Tensor& input) {
   return TensorContext(input).empty({0});
 }
 
-Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse, bool counts) {
+Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse,
+                       bool counts) {
   UniqueOptions options;
   options.consecutive = consecutive;
   options.inverse = inverse;

@@ -25,13 +25,15 @@ struct UniqueTensors : GroupTensors {
 };
 
 // Without a dim, each element is a slice.
-UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim, const UniqueOptions& options);
+UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
+                          const UniqueOptions& options);
 
 // The tensor, or if it is undefined an empty index tensor on the input's device.
 at::Tensor or_empty(at::Tensor tensor, const at::Tensor& input);
 
 // (values, inverse, counts), as the stock operators return them.
 using Triple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
-Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse, bool counts);
+Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse,
+                       bool counts);
 
 }  // namespace flaggems_cpp::aten

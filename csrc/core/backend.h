@@ -13,9 +13,12 @@ enum class Strategy : u8 { kAuto, kBitmap, kPacked, kCascade, kHash, kAdjacent, 
 
 // The names of the profiler ranges. kAuto stands for a choice that only the device sees.
 inline const char* name_of(Strategy strategy) {
-  constexpr const char* kNames[] = {"flaggems_cpp::device_steered", "flaggems_cpp::bitmap",
-                                    "flaggems_cpp::packed",         "flaggems_cpp::cascade",
-                                    "flaggems_cpp::hash",           "flaggems_cpp::adjacent",
+  constexpr const char* kNames[] = {"flaggems_cpp::device_steered",
+                                    "flaggems_cpp::bitmap",
+                                    "flaggems_cpp::packed",
+                                    "flaggems_cpp::cascade",
+                                    "flaggems_cpp::hash",
+                                    "flaggems_cpp::adjacent",
                                     "flaggems_cpp::lean"};
   return kNames[static_cast<int>(strategy)];
 }

@@ -53,10 +53,10 @@ struct Codec {
 // The codec's notion of equality, applied to all the elements of a 64-bit word at once.
 class Folder {
  public:
-  FGC_INLINE explicit Folder(const Codec& codec)
-      : kind_(codec.kind), top_(8 * codec.width - 1) {
-    const u64 ones = with_width(
-        codec.width, [](auto zero) { return kMaxKey / low_mask(8 * static_cast<int>(sizeof zero)); });
+  FGC_INLINE explicit Folder(const Codec& codec) : kind_(codec.kind), top_(8 * codec.width - 1) {
+    const u64 ones = with_width(codec.width, [](auto zero) {
+      return kMaxKey / low_mask(8 * static_cast<int>(sizeof zero));
+    });
     signs_ = ones << top_;
     nan_bias_ = kind_ == Kind::kFloat ? ~signs_ - ones * codec.largest : 0;
   }

@@ -69,7 +69,9 @@ struct alignas(16) ColumnCode {
   }
 
   // All the bits of a code, which needs no survey.
-  static FGC_INLINE ColumnCode whole(int width) { return {0, {0, static_cast<u8>(8 * width), 0}, {}}; }
+  static FGC_INLINE ColumnCode whole(int width) {
+    return {0, {0, static_cast<u8>(8 * width), 0}, {}};
+  }
 
   // The shorter of two forms: the offset in the range less its constant low bits, or the varying
   // bits less the longest constant run between them.
@@ -96,7 +98,8 @@ struct alignas(16) ColumnCode {
       return offset;
     }
     const int split = trailing_zeros(gap_start);
-    const u64 kept = (low_mask(end) & ~low_mask(split + gap)) | (low_mask(split) & ~low_mask(start));
+    const u64 kept =
+        (low_mask(end) & ~low_mask(split + gap)) | (low_mask(split) & ~low_mask(start));
     return {range.low & ~kept, field(split + gap, end), field(start, split)};
   }
 };

@@ -16,7 +16,8 @@ FGC_INLINE u64 hash_chunk(Chunk chunk, i64 index) {
   const auto product = [salt](u64 word, u32 a, u32 b) {
     return u64{static_cast<u32>(word) + salt * a} * (static_cast<u32>(word >> 32) + salt * b);
   };
-  return product(chunk.low, 0x85ebca77U, 0xc2b2ae3dU) + product(chunk.high, 0x27d4eb2fU, 0x165667b1U);
+  return product(chunk.low, 0x85ebca77U, 0xc2b2ae3dU) +
+         product(chunk.high, 0x27d4eb2fU, 0x165667b1U);
 }
 
 FGC_INLINE u64 finish_hash(u64 sum) {

@@ -60,8 +60,8 @@ struct SliceView {
   Codec codec;
   int grain;  // The widest aligned load that tiles every slice.
 
-  static SliceView of(const void* data, i64 count, i64 length, i64 slice_stride,
-                      i64 element_stride, Codec codec) {
+  static SliceView of(const void* data, i64 count, i64 length, i64 slice_stride, i64 element_stride,
+                      Codec codec) {
     SliceView view{static_cast<const char*>(data),
                    nullptr,
                    static_cast<u32>(count),

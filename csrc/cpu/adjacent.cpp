@@ -13,7 +13,8 @@ Groups group_adjacent(const Machine& machine, const SliceView& view, bool nan_di
                          (nan_differs && ops.holds_nan(slice));
     starts[i] = differs ? 1 : 0;
   });
-  return group_marked(machine, starts.get(), view.count, label, [&](i64 i) { return view.source(i); });
+  return group_marked(machine, starts.get(), view.count, label,
+                      [&](i64 i) { return view.source(i); });
 }
 
 }  // namespace flaggems_cpp::cpu

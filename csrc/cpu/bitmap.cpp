@@ -10,8 +10,10 @@ Groups group_by_bitmap(const Machine& machine, const SliceView& view, const KeyP
                        const Wanted& wanted) {
   const Buffer<u32> buffer = machine.buffer<u32>(view.count);
   u32* const keys = buffer.get();
-  for_each_key(machine, view, plan, [keys](i64 slice, u64 key) { keys[slice] = static_cast<u32>(key); });
-  Bitmap bitmap(machine, u64{1} << plan.bits, view.count, [keys](i64 slice) { return keys[slice]; });
+  for_each_key(machine, view, plan,
+               [keys](i64 slice, u64 key) { keys[slice] = static_cast<u32>(key); });
+  Bitmap bitmap(machine, u64{1} << plan.bits, view.count,
+                [keys](i64 slice) { return keys[slice]; });
   Groups groups;
   groups.count = bitmap.size();
   groups.key = machine.buffer<u64>(wanted.keys ? groups.count : 0);

@@ -51,7 +51,8 @@ class Cascade {
 
   bool same_key(i64 a, i64 b) const { return (records_[a] ^ records_[b]) >> index_bits_ == 0; }
 
-  // Compares a tie with a random member, and sorts it by the outcome. Returns false if all are equal.
+  // Compares a tie with a random member, and sorts it by the outcome. Returns false if all are
+  // equal.
   bool split(const Machine& machine, const Tie& tie) const {
     const u32 count = tie.end - tie.begin;
     const char* pivot = data_at(tie.begin + scale_to(scramble(tie.begin + scramble(count)), count));
@@ -63,8 +64,10 @@ class Cascade {
           __builtin_prefetch(data_at(at + kPrefetchDistance));
         }
         const char* slice = data_at(at);
-        const i64 chunk = slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
-        const u64 key = chunk == kSame ? keys_.of_pivot() : keys_.of(ops_.view(), slice, pivot, chunk);
+        const i64 chunk =
+            slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
+        const u64 key =
+            chunk == kSame ? keys_.of_pivot() : keys_.of(ops_.view(), slice, pivot, chunk);
         records_[at] = key << index_bits_ | slice_at(at);
         differs = differs || chunk != kSame;
       }
@@ -86,7 +89,8 @@ class Cascade {
   // Marks the runs of equal keys in a sorted range, and calls open(Tie) for those still unsettled.
   template <class Open>
   void for_each_tie(const Tie& range, bool by_pivot, Open open) const {
-    for (u32 begin = range.begin, end = begin, fetched = begin + 1; begin < range.end; begin = end) {
+    for (u32 begin = range.begin, end = begin, fetched = begin + 1; begin < range.end;
+         begin = end) {
       starts_[end++] = 1;
       while (end < range.end && same_key(begin, end)) {
         starts_[end++] = 0;
@@ -165,8 +169,9 @@ Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPla
   const int index_bits = bit_length(view.count);
   const Buffer<u64> records = machine.buffer<u64>(view.count);
   Buffer<u64> spare = machine.buffer<u64>(view.count);
-  for_each_key(machine, view, plan,
-               [out = records.get(), index_bits](i64 slice, u64 key) { out[slice] = key << index_bits | slice; });
+  for_each_key(machine, view, plan, [out = records.get(), index_bits](i64 slice, u64 key) {
+    out[slice] = key << index_bits | slice;
+  });
   sort_records(machine, records.get(), spare.get(), view.count, index_bits);
   if (plan.complete) {
     spare = {};

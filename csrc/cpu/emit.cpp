@@ -38,39 +38,52 @@ void decode(const Codec codec, const KeyPlan& plan, const u64* keys, const Strip
   }
 }
 
-template <class Unit>
-void gather(const SliceView& view, const u32* first, const Strip strip) {
-  constexpr i64 kShortBytes = 64;  // Beyond this, calling memcpy pays.
+// Calls copy(to, from) for each group's run.
+template <class Copy>
+void gather(const SliceView& view, const u32* first, const Strip strip, Copy copy) {
   const i64 bytes = strip.inner * view.codec.width;
-  const i64 units = bytes / static_cast<i64>(sizeof(Unit));
-  const i64 step = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
   const i64 stride = view.slice_stride;
   const char* base = view.data + strip.column * view.element_stride;
-  if (units == 1) {
-    for (i64 group = strip.begin; group < strip.end; ++group) {
-      store(strip.to + group * sizeof(Unit), load<Unit>(base + first[group] * stride));
-    }
-    return;
-  }
-  const bool long_run = view.dense() && bytes > kShortBytes;
   for (i64 group = strip.begin; group < strip.end; ++group) {
-    __builtin_prefetch(base + first[lesser(group + kPrefetchDistance, strip.end - 1)] * stride);
-    const char* from = base + first[group] * stride;
-    char* to = strip.to + group * bytes;
-    if (long_run) {
-      std::memcpy(to, from, bytes);
-      continue;
+    if (strip.inner > 1) {
+      __builtin_prefetch(base + first[lesser(group + kPrefetchDistance, strip.end - 1)] * stride);
     }
-    for (i64 unit = 0; unit < units; ++unit) {
-      store(to + unit * sizeof(Unit), load<Unit>(from + unit * step));
-    }
+    copy(strip.to + group * bytes, base + first[group] * stride);
   }
+}
+
+// Copies dense runs of kBytes to 2 * kBytes, or longer, as two moves that may overlap.
+template <i64 kBytes>
+void gather_dense(const SliceView& view, const u32* first, const Strip& strip) {
+  const i64 bytes = strip.inner * view.codec.width;
+  if (bytes == kBytes) {
+    gather(view, first, strip, [](char* to, const char* from) { std::memcpy(to, from, kBytes); });
+  } else if (bytes < 2 * kBytes) {
+    gather(view, first, strip, [tail = bytes - kBytes](char* to, const char* from) {
+      std::memcpy(to, from, kBytes);
+      std::memcpy(to + tail, from + tail, kBytes);
+    });
+  } else if constexpr (kBytes < 32) {
+    gather_dense<2 * kBytes>(view, first, strip);
+  } else {
+    gather(view, first, strip,
+           [bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
+  }
+}
+
+template <class Raw>
+void gather_strided(const SliceView& view, const u32* first, const Strip& strip) {
+  gather(view, first, strip,
+         [inner = strip.inner, step = view.element_stride](char* to, const char* from) {
+           for (i64 e = 0; e < inner; ++e) {
+             store(to + e * sizeof(Raw), load<Raw>(from + e * step));
+           }
+         });
 }
 
 void write_values(const Machine& machine, const SliceView& view, const Request& request,
                   const KeyPlan& plan, const Groups& groups, i64 extent, char* values) {
   const i64 bytes = request.inner * view.codec.width;
-  const int grain = lesser(lesser(view.grain, alignment_of(bytes)), 8);
   const i64 runs = view.length / request.inner * extent;
   Ranges(machine, runs, 2 + bytes / 8).each([&](i64 /*task*/, i64 run, i64 last) {
     while (run < last) {
@@ -82,8 +95,12 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
         with_width(view.codec.width, [&](auto zero) {
           vectorized([&] { decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip); });
         });
+      } else if (view.dense() || request.inner == 1) {
+        gather_dense<1>(view, groups.first.get(), strip);
       } else {
-        with_width(grain, [&](auto zero) { gather<decltype(zero)>(view, groups.first.get(), strip); });
+        with_width(view.codec.width, [&](auto zero) {
+          gather_strided<decltype(zero)>(view, groups.first.get(), strip);
+        });
       }
       for (i64 at = greater(strip.begin, strip.end) * bytes; at < end * bytes; at += kChunkBytes) {
         std::memcpy(strip.to + at, &request.fill, lesser<i64>(end * bytes - at, kChunkBytes));

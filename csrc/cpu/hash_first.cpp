@@ -52,7 +52,9 @@ Groups list_representatives(const Machine& machine, const HashTable& table) {
 void order_representatives(const Machine& machine, const SliceView& view, bool sorted,
                            Groups& groups) {
   u32* const first = groups.first.get();
-  Bitmap(machine, view.count, groups.count, [first](i64 group) { return first[group]; }).number(first);
+  Bitmap(machine, view.count, groups.count, [first](i64 group) {
+    return first[group];
+  }).number(first);
   if (!sorted) {
     return;
   }
@@ -60,7 +62,9 @@ void order_representatives(const Machine& machine, const SliceView& view, bool s
   KeyPlan plan;
   make_plan(machine, chosen, 64 - bit_length(chosen.count), plan);
   Groups order = group_by_sort(machine, chosen, plan, {nullptr, true, false});
-  Ranges(machine, groups.count, 2).each_item([&](i64 group) { order.first[group] = first[order.first[group]]; });
+  Ranges(machine, groups.count, 2).each_item([&](i64 group) {
+    order.first[group] = first[order.first[group]];
+  });
   groups.first = std::move(order.first);
 }
 

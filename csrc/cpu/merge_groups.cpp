@@ -9,7 +9,9 @@ struct SharedParents {
   u32* parent;
 
   u32 get(u32 item) const { return std::atomic_ref(parent[item]).load(std::memory_order_relaxed); }
-  void set(u32 item, u32 to) const { std::atomic_ref(parent[item]).store(to, std::memory_order_relaxed); }
+  void set(u32 item, u32 to) const {
+    std::atomic_ref(parent[item]).store(to, std::memory_order_relaxed);
+  }
   u32 link(u32 root, u32 to) const {
     std::atomic_ref(parent[root]).compare_exchange_strong(root, to, std::memory_order_relaxed);
     return root;

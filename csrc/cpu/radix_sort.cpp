@@ -151,7 +151,8 @@ void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result
     return;
   }
   std::vector<Span> spans(parts.tasks());
-  parts.each([&](i64 task, i64 begin, i64 end) { spans[task] = span_of(records + begin, end - begin); });
+  parts.each(
+      [&](i64 task, i64 begin, i64 end) { spans[task] = span_of(records + begin, end - begin); });
   Span span;
   for (const Span& part : spans) {
     span.add(part.low);

@@ -12,7 +12,9 @@ namespace {
 Buffer<u64> sort_by_label(const Machine& machine, u32 slices, const i64* label) {
   const int index_bits = bit_length(slices);
   Buffer<u64> records = machine.buffer<u64>(slices);
-  Ranges(machine, slices, 1).each_item([&](i64 slice) { records[slice] = label[slice] << index_bits | slice; });
+  Ranges(machine, slices, 1).each_item([&](i64 slice) {
+    records[slice] = label[slice] << index_bits | slice;
+  });
   sort_records(machine, records.get(), machine.buffer<u64>(slices).get(), slices, index_bits);
   return records;
 }
@@ -25,16 +27,19 @@ bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& gro
   }
   const SliceOps ops(view);
   const Buffer<u8> holds_nan = machine.buffer<u8>(groups.count);
-  const std::vector<u32> found = Ranges(machine, groups.count, slice_cost(view)).scan([&](i64 begin, i64 end) {
-    u32 count = 0;
-    for (i64 group = begin; group < end; ++group) {
-      const i64 ahead = lesser(group + 2 * kPrefetchDistance, end - 1);
-      __builtin_prefetch(view.slice(groups.size[ahead] > 1 ? groups.first[ahead] : 0));
-      holds_nan[group] = groups.size[group] > 1 && ops.holds_nan(view.slice(groups.first[group])) ? 1 : 0;
-      count += holds_nan[group];
-    }
-    return count;
-  });
+  const std::vector<u32> found =
+      Ranges(machine, groups.count, slice_cost(view)).scan([&](i64 begin, i64 end) {
+        u32 count = 0;
+        for (i64 group = begin; group < end; ++group) {
+          const i64 ahead = lesser(group + 2 * kPrefetchDistance, end - 1);
+          __builtin_prefetch(
+              view.slice(groups.first[ahead] & -static_cast<u32>(groups.size[ahead] > 1)));
+          holds_nan[group] =
+              groups.size[group] > 1 && ops.holds_nan(view.slice(groups.first[group])) ? 1 : 0;
+          count += holds_nan[group];
+        }
+        return count;
+      });
   if (found.back() == 0) {
     return false;
   }
@@ -44,7 +49,9 @@ bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& gro
   groups = group_runs(
       machine, view.count, {label, true, false},
       [&](i64 i) { return static_cast<u32>(records[i] & low_mask(bits)); },
-      [&](i64 i) { return (records[i] ^ records[i - 1]) >> bits != 0 || holds_nan[records[i] >> bits] != 0; },
+      [&](i64 i) {
+        return (records[i] ^ records[i - 1]) >> bits != 0 || holds_nan[records[i] >> bits] != 0;
+      },
       [](i64 /*i*/) { return u64{0}; });
   return true;
 }
@@ -62,7 +69,9 @@ void order_by_appearance(const Machine& machine, u32 slices, Groups& groups, i64
     ordered.size[renumbered[group]] = groups.size[group];
   });
   if (label != nullptr) {
-    Ranges(machine, slices, 2).each_item([&](i64 slice) { label[slice] = renumbered[label[slice]]; });
+    Ranges(machine, slices, 2).each_item([&](i64 slice) {
+      label[slice] = renumbered[label[slice]];
+    });
   }
   groups = std::move(ordered);
 }
@@ -70,7 +79,9 @@ void order_by_appearance(const Machine& machine, u32 slices, Groups& groups, i64
 void list_members(const Machine& machine, u32 slices, const i64* label, i64* order) {
   const Buffer<u64> records = sort_by_label(machine, slices, label);
   const u64 mask = low_mask(bit_length(slices));
-  Ranges(machine, slices, 1).each_item([&](i64 i) { order[i] = static_cast<i64>(records[i] & mask); });
+  Ranges(machine, slices, 1).each_item([&](i64 i) {
+    order[i] = static_cast<i64>(records[i] & mask);
+  });
 }
 
 }  // namespace flaggems_cpp::cpu

@@ -48,19 +48,20 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
   for (i64 task = 0; task < parts.tasks(); ++task) {
     ends[task] = start[before[task + 1]];
   }
-  machine.for_tasks(parts.tasks(), [&, first = groups.first.get(), key = groups.key.get()](i64 task) {
-    const u32 last = before[task + 1];
-    for (u32 group = before[task]; group < last; ++group) {
-      const u32 at = start[group];
-      start[group] = (group + 1 < last ? start[group + 1] : ends[task]) - at;
-      if (first != nullptr) {
-        first[group] = slice_at(at);
-      }
-      if (key != nullptr) {
-        key[group] = key_at(at);
-      }
-    }
-  });
+  machine.for_tasks(parts.tasks(),
+                    [&, first = groups.first.get(), key = groups.key.get()](i64 task) {
+                      const u32 last = before[task + 1];
+                      for (u32 group = before[task]; group < last; ++group) {
+                        const u32 at = start[group];
+                        start[group] = (group + 1 < last ? start[group + 1] : ends[task]) - at;
+                        if (first != nullptr) {
+                          first[group] = slice_at(at);
+                        }
+                        if (key != nullptr) {
+                          key[group] = key_at(at);
+                        }
+                      }
+                    });
   return groups;
 }
 

@@ -98,18 +98,18 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
   return sum;
 }
 
-bool SliceOps::holds_nan(const char* slice) const {
+bool SliceOps::holds_nan_long(const char* slice) const {
   if (view_.codec.kind != Kind::kFloat) {
     return false;
   }
   const i64 whole = view_.dense() && chunks_ > kShortChunks ? chunks_ - 1 : 0;
   bool nan = whole > 0 && vectorized([&] {
-    u64 nans = 0;
-    for (i64 word = 0; word < 2 * whole; ++word) {
-      nans |= folder_.nans(load<u64>(slice + word * sizeof(u64)));
-    }
-    return nans != 0;
-  });
+               u64 nans = 0;
+               for (i64 word = 0; word < 2 * whole; ++word) {
+                 nans |= folder_.nans(load<u64>(slice + word * sizeof(u64)));
+               }
+               return nans != 0;
+             });
   for (i64 c = whole; c < chunks_ && !nan; ++c) {
     nan = has_nan(folder_, chunk(slice, c));
   }

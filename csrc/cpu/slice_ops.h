@@ -38,7 +38,9 @@ class SliceOps {
     return finish_hash(sum);
   }
 
-  bool holds_nan(const char* slice) const;
+  bool holds_nan(const char* slice) const {
+    return chunks_ == 1 ? has_nan(folder_, chunk(slice, 0)) : holds_nan_long(slice);
+  }
 
  private:
   // Up to this length, choosing vector code costs more than it saves.
@@ -50,10 +52,12 @@ class SliceOps {
   Chunk chunk(const char* slice, i64 index) const {
     return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
                ? load<Chunk>(slice + index * kChunkBytes)
-               : with_width(lesser(view_.grain, 8), [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
+               : with_width(lesser(view_.grain, 8),
+                            [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
   }
 
   i64 first_difference_long(const char* a, const SliceOps& other, const char* b, i64 from) const;
+  bool holds_nan_long(const char* slice) const;
   u64 hash_blocks(const char* slice, i64 blocks) const;
 
   SliceView view_;

@@ -41,7 +41,8 @@ class RangeLanes {
     for (i64 column = 0; column < columns; ++column) {
       const u64 first = reference(column);
       for (i64 lane = column; lane < lanes_; lane += columns) {
-        ranges[column].merge({low_[lane], high_[lane], (any_[lane] & ~first) | (first & ~u64{all_[lane]})});
+        ranges[column].merge(
+            {low_[lane], high_[lane], (any_[lane] & ~first) | (first & ~u64{all_[lane]})});
       }
     }
   }
@@ -62,7 +63,8 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
   // A run of adjacent elements in which the columns repeat with this period.
   const auto survey_run = [&](i64 column, i64 period) {
     const i64 elements = (end - begin) * period;
-    const i64 width = period * bounded<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
+    const i64 width =
+        period * bounded<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
     const char* at = view.slice(begin) + column * view.element_stride;
     RangeLanes<Raw> lanes(width);
     for (i64 done = 0; done < elements; done += width) {
@@ -93,7 +95,8 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
 void survey(const SliceView& view, int columns, i64 begin, i64 end, ColumnRanges& ranges) {
   std::fill_n(ranges.begin(), columns, ColumnRange::empty());
   with_codec(view.codec, [&](auto zero, auto encode) {
-    vectorized([&] { survey_range<decltype(zero)>(view, columns, begin, end, encode, ranges.data()); });
+    vectorized(
+        [&] { survey_range<decltype(zero)>(view, columns, begin, end, encode, ranges.data()); });
   });
 }
 
@@ -170,8 +173,9 @@ void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPla
     sketch_plan(view, budget, plan);
   }
   if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
-    lay_out(prefix_columns(view), view.length, budget,
-            [&](int /*c*/) { return ColumnCode::whole(view.codec.width); }, plan);
+    lay_out(
+        prefix_columns(view), view.length, budget,
+        [&](int /*c*/) { return ColumnCode::whole(view.codec.width); }, plan);
     return;
   }
   const int columns = sketched ? plan.reach() : static_cast<int>(view.length);

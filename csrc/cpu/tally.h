@@ -7,9 +7,9 @@
 
 namespace flaggems_cpp::cpu {
 
-// Fills groups.size, and groups.first if `wanted`. look_up(begin, count, u32* out) writes the groups
-// of a batch of slices. Each task counts for itself, so that no cache line is fought over; there
-// are as many as fit in 20 bytes per slice.
+// Fills groups.size, and groups.first if `wanted`. look_up(begin, count, u32* out) writes the
+// groups of a batch of slices. Each task counts for itself, so that no cache line is fought over;
+// there are as many as fit in 20 bytes per slice.
 template <class LookUp>
 void tally(const Machine& machine, u32 slices, const Wanted& wanted, Groups& groups,
            LookUp look_up) {

@@ -8,7 +8,8 @@ namespace flaggems_cpp::cpu {
 struct Tuning {
   // A Strategy to use wherever it can do the job.
   i64 strategy = 0;
-  // Waking a thread takes microseconds, so a task gets at least about this many nanoseconds of work.
+  // Waking a thread takes microseconds, so a task gets at least about this many nanoseconds of
+  // work.
   i64 task_work = 16384;
   // A bitmap pays while it stays in the last-level cache, and while clearing and scanning it costs
   // less than sorting.

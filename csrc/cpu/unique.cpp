@@ -19,7 +19,8 @@ bool bitmap_pays(const KeyPlan& plan, u32 slices) {
 Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
   const Buffer<u32> order = machine.buffer<u32>(view.count);
   std::iota(order.get(), order.get() + view.count, 0);
-  std::sort(order.get(), order.get() + view.count, [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+  std::sort(order.get(), order.get() + view.count,
+            [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
   return group_adjacent(machine, view.select(order.get(), view.count), false, label);
 }
 
@@ -33,7 +34,8 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
   }
   if (const u32 slots = choose_table(machine, view, request.sorted); slots != 0) {
     machine.context.announce(Strategy::kHash);
-    if (Groups groups = group_by_hash(machine, view, slots, request.sorted, label); groups.count != 0) {
+    if (Groups groups = group_by_hash(machine, view, slots, request.sorted, label);
+        groups.count != 0) {
       ordered = true;
       return groups;
     }

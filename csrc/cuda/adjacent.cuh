@@ -9,9 +9,9 @@ namespace flaggems_cpp::cuda {
 FGC_STAGE void group_adjacent() {
   const Job& job = work().job;
   const SliceView& view = work().view;
-  compare_pairs<DifferenceFlags>(
-      view.count, !job.request.equal_nan && view.codec.kind == Kind::kFloat,
-      [](u32 i) { return SlicePair{i, i == 0 ? kNone : i - 1, 0}; });
+  compare_pairs<DifferenceFlags>(view.count,
+                                 !job.request.equal_nan && view.codec.kind == Kind::kFloat,
+                                 [](u32 i) { return SlicePair{i, i == 0 ? kNone : i - 1, 0}; });
 
   const u8* differs = DifferenceFlags::flags();
   const LabelSink sink = work().sink;

@@ -1,7 +1,8 @@
 // Ranks up to kBlockCapacity keys in one block's shared memory.
 //
 // A sample of 127 keys cuts the range into gaps and each gap is cut evenly into bins, so bins hold
-// a few keys whatever the distribution. A key's rank is its bin's start plus the smaller keys there.
+// a few keys whatever the distribution. A key's rank is its bin's start plus the smaller keys
+// there.
 #pragma once
 
 #include "cuda/work.cuh"
@@ -206,12 +207,15 @@ class BlockRanker {
     u32 tags[kItems] = {};
     const int tag_bits = in.tag_bits;
     const u64* const input = global(in.key);
-    const auto at = [&](u32 k) { return kListed ? listed[k] : position(threadIdx.x + k * kThreads); };
+    const auto at = [&](u32 k) {
+      return kListed ? listed[k] : position(threadIdx.x + k * kThreads);
+    };
     for_owned(owned_, [&](u32 k) {
       listed[k] = kListed ? position(threadIdx.x + k * kThreads) : 0;
       keys[k] = input[at(k)];
     });
-    const u64 sample = threadIdx.x < kGaps ? input[position(threadIdx.x * count_ / kGaps)] >> tag_bits : 0;
+    const u64 sample =
+        threadIdx.x < kGaps ? input[position(threadIdx.x * count_ / kGaps)] >> tag_bits : 0;
     if (const u32* separate = in.tag; separate != nullptr) {
       for_owned(owned_, [&](u32 k) { tags[k] = global(separate)[at(k)]; });
     } else if (tag_bits != 0) {
@@ -239,8 +243,9 @@ class BlockRanker {
       const bool dense = out.dense;
       for_owned(owned_, [&](u32 k) {
         const u32 rank = ranks_[k] & ~kLeader;
-        global(results)[at(k)] = (dense ? piece.groups_before + group_at(rank) : piece.keys_before + rank) |
-                                 (is_head(rank + 1) ? kAlone : 0);
+        global(results)[at(k)] =
+            (dense ? piece.groups_before + group_at(rank) : piece.keys_before + rank) |
+            (is_head(rank + 1) ? kAlone : 0);
       });
     }
     write_groups(out, piece);
@@ -262,7 +267,8 @@ class BlockRanker {
       offsets[k] = static_cast<Key>(keys[k] - range.low);
     }
     BinRanker<Key>(count_, owned_)
-        .run(offsets, static_cast<Key>(sample - range.low), static_cast<Key>(range.high - range.low), ranks_);
+        .run(offsets, static_cast<Key>(sample - range.low),
+             static_cast<Key>(range.high - range.low), ranks_);
     for_owned(owned_, [&](u32 k) {
       const u32 bit = 1U << (ranks_[k] % 32);
       if ((atomicOr(&memory_.heads[ranks_[k] / 32], bit) & bit) == 0) {
@@ -313,7 +319,8 @@ class BlockRanker {
     const u32 first_rank = piece.bucket_start + piece.keys_before;
     if (u64* splitters = out.splitter; splitters != nullptr) {
       const int shift = out.splitter_shift;
-      for (u32 i = (first_rank >> shift) + threadIdx.x; i < (first_rank + count_) >> shift; i += kThreads) {
+      for (u32 i = (first_rank >> shift) + threadIdx.x; i < (first_rank + count_) >> shift;
+           i += kThreads) {
         splitters[i] = memory_.key[head_up_to(((i + 1) << shift) - 1 - first_rank)];
       }
       return;
@@ -327,7 +334,8 @@ class BlockRanker {
       if (!is_head(rank)) {
         continue;
       }
-      const u32 entry = dense ? piece.bucket_start + piece.groups_before + group_at(rank) : first_rank + rank;
+      const u32 entry =
+          dense ? piece.bucket_start + piece.groups_before + group_at(rank) : first_rank + rank;
       if (keys != nullptr) {
         global(keys)[entry] = memory_.key[rank];
       }
@@ -340,7 +348,9 @@ class BlockRanker {
     }
   }
 
-  FGC_DEVICE bool is_head(u32 rank) const { return (memory_.heads[rank / 32] >> (rank % 32) & 1) != 0; }
+  FGC_DEVICE bool is_head(u32 rank) const {
+    return (memory_.heads[rank / 32] >> (rank % 32) & 1) != 0;
+  }
 
   FGC_DEVICE u32 group_at(u32 rank) const {
     return memory_.heads_before[rank / 32] + count_below(memory_.heads[rank / 32], rank % 32);
@@ -372,13 +382,17 @@ class BlockRanker {
 
 // Ranks the input keys from piece.bucket_start on. Returns the number of groups.
 FGC_STAGE u32 rank_run(Piece piece) {
-  return BlockRanker(piece.count).run<false>(work().input, work().task.out, piece, [&](u32 i) { return piece.bucket_start + i; });
+  return BlockRanker(piece.count).run<false>(work().input, work().task.out, piece, [&](u32 i) {
+    return piece.bucket_start + i;
+  });
 }
 
 // Ranks the keys at the positions in BlockRankMemory::listed.
 FGC_STAGE u32 rank_listed(Piece piece) {
   const u32* listed = stage_memory<BlockRankMemory>().listed;
-  return BlockRanker(piece.count).run<true>(work().input, work().task.out, piece, [&](u32 i) { return listed[i]; });
+  return BlockRanker(piece.count).run<true>(work().input, work().task.out, piece, [&](u32 i) {
+    return listed[i];
+  });
 }
 
 // Fills BlockRankMemory::splitter with the quantiles of `count` keys, from 2^shift samples each.
@@ -389,7 +403,7 @@ FGC_STAGE void choose_local_splitters(const u64* keys, int tag_bits, u32 count, 
   out.splitter = stage_memory<BlockRankMemory>().splitter;
   out.splitter_shift = shift;
   BlockRanker(samples).run<false>({keys, nullptr, tag_bits}, out, {samples, 0, 0, 0},
-                           [&](u32 k) { return sample_position(k, samples, count); });
+                                  [&](u32 k) { return sample_position(k, samples, count); });
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,4 +1,5 @@
-// The composite-key cascade: tells apart the slices that share a key, by comparing them with pivots.
+// The composite-key cascade: tells apart the slices that share a key, by comparing them with
+// pivots.
 //
 // A tie is a set of slices not yet told apart. Its label is the position at which it would start in
 // sorted order. Each round compares the members of every open tie with its pivot, retires those
@@ -93,7 +94,8 @@ FGC_STAGE void open_ties() {
       work().view.count,
       [&](u32 slice) {
         const u32 group = own.label[slice] & ~kFlagged;
-        return uint2{start[group] | (own.label[slice] & kFlagged), alone[slice] != 0 ? slice : first[group]};
+        return uint2{start[group] | (own.label[slice] & kFlagged),
+                     alone[slice] != 0 ? slice : first[group]};
       },
       [&](u32 slice, uint2 tie) {
         own.label[slice] = tie.x;
@@ -181,7 +183,8 @@ FGC_STAGE u32 split_ties(u32 ranked, u32 round) {
       const u64 key = own.key[item];
       const u32 label = static_cast<u32>(key >> label_shift);
       entry.a = own.ranked[item];
-      entry.b = (rank & kAlone) != 0 ? kNone : own.ranked[work().task.code.item(own.pivot_tag[rank])];
+      entry.b =
+          (rank & kAlone) != 0 ? kNone : own.ranked[work().task.code.item(own.pivot_tag[rank])];
       entry.c = static_cast<u32>(lesser<i64>(keys.chunk_of(key & low_mask(label_shift)), kNone));
       own.label[entry.a] = label + (rank & ~kAlone) - own.least_rank[label];
     }

@@ -20,9 +20,9 @@ struct SliceLess {
 Buffer<u32> merge_sort_slices(Context& context, const Device& device, const SliceView& view) {
   Buffer<u32> order(context, view.count);
   const auto sort = [&](void* scratch, std::size_t& bytes) {
-    check(CUB_NS_QUALIFIER::DeviceMergeSort::SortKeysCopy(scratch, bytes, THRUST_NS_QUALIFIER::counting_iterator<u32>(0),
-                                             order.get(), i64{view.count}, SliceLess{view},
-                                             device.stream),
+    check(CUB_NS_QUALIFIER::DeviceMergeSort::SortKeysCopy(
+              scratch, bytes, THRUST_NS_QUALIFIER::counting_iterator<u32>(0), order.get(),
+              i64{view.count}, SliceLess{view}, device.stream),
           "merge-sorting slices");
   };
   std::size_t bytes = 0;

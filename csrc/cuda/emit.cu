@@ -1,7 +1,7 @@
 // The kernels that write values, indices, counts and offsets.
 #include "cuda/emit.h"
-#include "cuda/launch.cuh"
 #include "cuda/grid.cuh"
+#include "cuda/launch.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -62,7 +62,8 @@ FGC_DEVICE Unit padding(const Chunk& fill, u64 index) {
 class Digit {
  public:
   FGC_DEVICE explicit Digit(u64 base)
-      : base_(base), reciprocal_(base > 1 && base <= kTile ? kNone / static_cast<u32>(base) + 1 : 0) {}
+      : base_(base),
+        reciprocal_(base > 1 && base <= kTile ? kNone / static_cast<u32>(base) + 1 : 0) {}
 
   // Takes this digit off `value`.
   FGC_DEVICE void start(u64& value) {
@@ -112,7 +113,8 @@ FGC_DEVICE void copy_values(const EmitTask& task, const Groups& groups, u32 bloc
       const u64 unit = unit_digit.add(step);
       const u64 group = group_digit.add(step);
       const u32 slice = __ldg(groups.first + lesser<u64>(group, groups.count - 1));
-      const Unit found = load<Unit>(view.data + slice * view.slice_stride + ((plane + step) * inner + unit) * stride);
+      const Unit found = load<Unit>(view.data + slice * view.slice_stride +
+                                    ((plane + step) * inner + unit) * stride);
       units[k] = group < groups.count ? found : padding<Unit>(task.request.fill, unit);
     }
     FGC_UNROLL
@@ -138,11 +140,14 @@ FGC_DEVICE void decode_values(const EmitTask& task, const Groups& groups, u32 bl
   const u64 extent = extent_of(task, groups);
   const u32 real = static_cast<u32>(lesser<u64>(extent, groups.count));
   const u32 first = block * rows + threadIdx.x / inner % rows;
-  Raw* const values = reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner + threadIdx.x % inner;
+  Raw* const values =
+      reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner + threadIdx.x % inner;
   const Raw flip = static_cast<Raw>(task.view.codec.decode(0));
   map_strided(
       first, blocks * rows, real, [&](u32 group) { return __ldg(groups.key + group); },
-      [&](u32 group, u64 key) { values[u64{group} * inner] = static_cast<Raw>(code.unpack(key)) ^ flip; });
+      [&](u32 group, u64 key) {
+        values[u64{group} * inner] = static_cast<Raw>(code.unpack(key)) ^ flip;
+      });
   for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
     values[group * inner] = padding<Raw>(task.request.fill, 0);
   }
@@ -154,7 +159,8 @@ struct GatherTask {
 };
 
 template <class Unit>
-__global__ void __launch_bounds__(kGatherThreads) gather_kernel(const __grid_constant__ GatherTask task) {
+__global__ void __launch_bounds__(kGatherThreads)
+    gather_kernel(const __grid_constant__ GatherTask task) {
   const Groups groups = task.emit.control->groups;
   if (groups.count < task.emit.fewest_groups) {
     return;
@@ -218,7 +224,8 @@ __global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant_
   const u32 staged = u64{groups.count} * 32 < view.count * sizeof(Raw) ? 0 : task.staged;
   const Raw* const copy = reinterpret_cast<const Raw*>(shared_memory());
   const Raw fill = padding<Raw>(task.emit.request.fill, 0);
-  for (i64 top = i64{blockIdx.x} * task.band; top < view.length; top += i64{gridDim.x} * task.band) {
+  for (i64 top = i64{blockIdx.x} * task.band; top < view.length;
+       top += i64{gridDim.x} * task.band) {
     const u32 rows = static_cast<u32>(lesser<i64>(view.length - top, task.band));
     const char* const from = view.data + top * view.element_stride;
     const u32 bytes = lesser(staged, view.count) * sizeof(Raw);
@@ -269,12 +276,13 @@ bool gather_columns(const Device& device, const EmitTask& task) {
     return false;
   }
   // Two blocks on a multiprocessor overlap one's reads with the other's writes.
-  const u32 pitch = static_cast<u32>(lesser<i64>(ceil_div<i64>(row_bytes, kChunkBytes) * kChunkBytes, room));
+  const u32 pitch =
+      static_cast<u32>(lesser<i64>(ceil_div<i64>(row_bytes, kChunkBytes) * kChunkBytes, room));
   const i64 even_share = ceil_div<i64>(view.length, 4 * i64{device.multiprocessors});
   const u32 band = static_cast<u32>(bounded<i64>(room / 3 / pitch, 1, even_share));
-  const ColumnTask columns{task, band, pitch / view.codec.width,
-                           alignment_of(reinterpret_cast<std::uintptr_t>(view.data) |
-                                        view.element_stride | row_bytes)};
+  const ColumnTask columns{
+      task, band, pitch / view.codec.width,
+      alignment_of(reinterpret_cast<std::uintptr_t>(view.data) | view.element_stride | row_bytes)};
   const u32 blocks = static_cast<u32>(lesser<i64>(ceil_div<i64>(view.length, band), 1 << 20));
   with_width(view.codec.width, [&](auto zero) {
     launch<column_kernel<decltype(zero)>>(device, {blocks, kThreads, band * pitch}, columns);
@@ -288,12 +296,15 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   if (gather_columns(device, task)) {
     return;
   }
-  const int grain = lesser(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
+  const int grain =
+      lesser(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
   // Short slices may be decoded, an element to a thread.
-  const i64 units = task.view.length <= kFewColumns ? task.view.length : task.view.slice_bytes() / grain;
+  const i64 units =
+      task.view.length <= kFewColumns ? task.view.length : task.view.slice_bytes() / grain;
   const auto blocks_for = [&](i64 items, i64 per_multiprocessor) {
-    const i64 blocks = greater(ceil_div<i64>(items, kTile),
-                               lesser<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
+    const i64 blocks =
+        greater(ceil_div<i64>(items, kTile),
+                lesser<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
     return static_cast<u32>(bounded<i64>(blocks, 1, per_multiprocessor * device.multiprocessors));
   };
   const GatherTask gather{task, blocks_for(capacity, 4)};

@@ -15,8 +15,9 @@ struct FewRankMemory {
   alignas(16) u32 group[kMostFewKeys];
 };
 
-// Copies key_at(i) to shared memory, and calls put(i, its key, smaller keys, keys not larger) for this
-// block's share. The last count needs kTies. A lane owns a key, and its warp a part of the others.
+// Copies key_at(i) to shared memory, and calls put(i, its key, smaller keys, keys not larger) for
+// this block's share. The last count needs kTies. A lane owns a key, and its warp a part of the
+// others.
 template <bool kTies, class KeyAt, class Put>
 FGC_DEVICE void compare_all_pairs(u32 count, KeyAt key_at, Put put) {
   auto& memory = stage_memory<FewRankMemory>();
@@ -96,7 +97,8 @@ FGC_STAGE void rank_few() {
       });
   __syncthreads();
   if (task.out.dense) {
-    const uint4 sizes = 4 * threadIdx.x < count ? reinterpret_cast<uint4*>(memory.size)[threadIdx.x] : uint4{0, 0, 0, 0};
+    const uint4 sizes = 4 * threadIdx.x < count ? reinterpret_cast<uint4*>(memory.size)[threadIdx.x]
+                                                : uint4{0, 0, 0, 0};
     const u32 one = lesser(sizes.x, 1U);
     const u32 two = one + lesser(sizes.y, 1U);
     const u32 three = two + lesser(sizes.z, 1U);

@@ -26,8 +26,7 @@ FGC_DEVICE void begin(const Job& job) {
     job.control->table_full = 0;
     job.control->ranked = 0;
   }
-  grid_for(job.buckets,
-           [&](u32 bucket) { job.control->bucket_size[bucket] = 0; });
+  grid_for(job.buckets, [&](u32 bucket) { job.control->bucket_size[bucket] = 0; });
   __syncthreads();
 }
 

@@ -81,7 +81,8 @@ FGC_DEVICE u32 choose_table() {
     return all;
   }
   // Short complete keys are cheap and need no comparison; long strided slices are slow to compare.
-  if ((sketch.complete && view.length <= 2 * kFewColumns) || view.count < job.tuning.hash_min_slices || !(is_short || view.dense())) {
+  if ((sketch.complete && view.length <= 2 * kFewColumns) ||
+      view.count < job.tuning.hash_min_slices || !(is_short || view.dense())) {
     return 0;
   }
   const SampleCensus census = take_census();
@@ -111,7 +112,8 @@ FGC_STAGE void insert_slices_by(u32 slots) {
   const Team<Unit> team(view);
   const u32 step = grid_warps() * team.per_warp();
   bool nan = false;
-  for (u32 i = spread_warp() * team.per_warp() + team.index(); i - team.index() < view.count; i += step) {
+  for (u32 i = spread_warp() * team.per_warp() + team.index(); i - team.index() < view.count;
+       i += step) {
     const u32 slot = table.probe<true>(team, view, view, i, i < view.count, nan);
     const bool owns = i < view.count && team.leads();
     if (warp_any(owns && slot == kNone)) {
@@ -132,7 +134,9 @@ FGC_STAGE void insert_short_slices(u32 slots) {
   Arena arena(nullptr);
   const HashTable table = place_table(slots, arena);
   const Folder folder(view.codec);
-  const auto read = [&](u32 i) { return view.chunk<Unit>(view.data + lesser(i, view.count - 1) * view.slice_stride, 0); };
+  const auto read = [&](u32 i) {
+    return view.chunk<Unit>(view.data + lesser(i, view.count - 1) * view.slice_stride, 0);
+  };
   bool nan = false;
   u32 i = 32 * spread_warp() + lane();
   for (Chunk next = read(i); i < view.count; i += grid_threads()) {
@@ -201,7 +205,8 @@ FGC_DEVICE u32 number_sorted(u32 slots) {
   const u32* slot_of = global(lanes.size);
   const u32* representatives = global(work().view.subset);
   grid_map(
-      work().view.count, [&](u32 item) { return uint4{group_of[item], slot_of[item], representatives[item], 0}; },
+      work().view.count,
+      [&](u32 item) { return uint4{group_of[item], slot_of[item], representatives[item], 0}; },
       [&](u32 /*item*/, uint4 found) {
         table.slots[found.y] = found.x;
         global(lanes.first)[found.x] = found.z;

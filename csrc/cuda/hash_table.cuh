@@ -21,10 +21,12 @@ struct HashTable {
     Probe state = start(team.hash(view, slice, active, nan), kInsert ? i : 0);
     u32 found = kNone;
     while (warp_any(active)) {
-      const u32 entry = team.from_leader(active && team.leads() ? candidate<kInsert>(state, found) : kNone);
+      const u32 entry =
+          team.from_leader(active && team.leads() ? candidate<kInsert>(state, found) : kNone);
       active = entry != kNone;
       const char* other = active ? table.slice(format.slice(entry)) : nullptr;
-      const bool same = team.template first_difference<false>(view, slice, table, other, 0, view.chunks(), active, nan) == kMaxKey;
+      const bool same = team.template first_difference<false>(
+                            view, slice, table, other, 0, view.chunks(), active, nan) == kMaxKey;
       if (active && same) {
         found = team.leads() ? accept<kInsert>(state, entry) : kNone;
         active = false;
@@ -36,7 +38,8 @@ struct HashTable {
 
   // The same for slices of one chunk, which a thread keeps in registers.
   template <bool kInsert, class Unit>
-  FGC_DEVICE u32 probe_short(const Folder& folder, const SliceView& table, Chunk chunk, u32 i, bool& nan) const {
+  FGC_DEVICE u32 probe_short(const Folder& folder, const SliceView& table, Chunk chunk, u32 i,
+                             bool& nan) const {
     chunk = fold_noting_nan(folder, chunk, nan);
     u32 found = kNone;
     for (Probe state = start(finish_hash(hash_chunk(chunk, 0)), kInsert ? i : 0);; advance(state)) {
@@ -44,7 +47,8 @@ struct HashTable {
       if (entry == kNone) {
         return found;
       }
-      if (equal(folder, chunk, table.chunk<Unit>(table.data + format.slice(entry) * table.slice_stride, 0))) {
+      if (equal(folder, chunk,
+                table.chunk<Unit>(table.data + format.slice(entry) * table.slice_stride, 0))) {
         return accept<kInsert>(state, entry);
       }
     }

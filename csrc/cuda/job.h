@@ -91,12 +91,12 @@ struct Job {
   Tuning tuning;
   Control* control;
   Lanes lanes;
-  u64* sample;       // Room for the sample from which splitters are chosen.
-  int bitmap_bits;   // The widest key whose bitmap pays, and fits from lanes.place on.
-  u32 table_slots;   // The most slots that stay in L2.
-  u32 few_keys;      // Up to this many are ranked by comparing all pairs.
-  u32 buckets;       // The most that a ranking uses.
-  bool adjacent;     // Equal slices are adjacent in the view.
+  u64* sample;      // Room for the sample from which splitters are chosen.
+  int bitmap_bits;  // The widest key whose bitmap pays, and fits from lanes.place on.
+  u32 table_slots;  // The most slots that stay in L2.
+  u32 few_keys;     // Up to this many are ranked by comparing all pairs.
+  u32 buckets;      // The most that a ranking uses.
+  bool adjacent;    // Equal slices are adjacent in the view.
   u64* mailbox;
 
   // True if groups found with all NaNs as one value may have to be split.
@@ -113,7 +113,8 @@ FGC_INLINE u64 report_word(Strategy strategy, u32 groups) {
 // The most buckets that a ranking of `keys` keys uses.
 FGC_INLINE u32 bucket_count(const Tuning& tuning, u32 keys, u32 blocks) {
   constexpr u32 kSmallestBucket = 128;
-  const u32 wanted = ceil_div(keys, static_cast<u32>(tuning.bucket_capacity * tuning.bucket_percent / 100));
+  const u32 wanted =
+      ceil_div(keys, static_cast<u32>(tuning.bucket_capacity * tuning.bucket_percent / 100));
   const u32 whole_waves = ceil_div(wanted, blocks) * blocks;
   return bounded(lesser(whole_waves, greater(wanted, keys / kSmallestBucket)), 2U, kMaxBuckets);
 }

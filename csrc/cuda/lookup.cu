@@ -18,7 +18,8 @@ struct LookupTask {
 
 // A team owns one slice.
 template <bool kInsert, class Unit>
-__global__ void __launch_bounds__(kLookupThreads) probe_kernel(const __grid_constant__ LookupTask task) {
+__global__ void __launch_bounds__(kLookupThreads)
+    probe_kernel(const __grid_constant__ LookupTask task) {
   const Team<Unit> team(task.view);
   const u64 warp_index = u64{blockIdx.x} * (kLookupThreads / 32) + warp();
   const u64 i = warp_index * team.per_warp() + team.index();
@@ -29,7 +30,8 @@ __global__ void __launch_bounds__(kLookupThreads) probe_kernel(const __grid_cons
     slot = task.slots.probe<kInsert>(team, task.table, task.view, static_cast<u32>(i), active, nan);
   } else if (active) {
     const Chunk chunk = task.view.chunk<Unit>(task.view.slice(static_cast<u32>(i)), 0);
-    slot = task.slots.probe_short<kInsert, Unit>(Folder(task.view.codec), task.table, chunk, static_cast<u32>(i), nan);
+    slot = task.slots.probe_short<kInsert, Unit>(Folder(task.view.codec), task.table, chunk,
+                                                 static_cast<u32>(i), nan);
   }
   if constexpr (!kInsert) {
     const bool matchless = team.any(nan) && !task.equal_nan;

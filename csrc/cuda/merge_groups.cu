@@ -1,4 +1,5 @@
-// merge_groups: joins pairs of items in one cooperative kernel, and numbers the sets by their roots.
+// merge_groups: joins pairs of items in one cooperative kernel, and numbers the sets by their
+// roots.
 #include "core/union_find.h"
 #include "cuda/grid.cuh"
 #include "cuda/launch.cuh"
@@ -29,7 +30,8 @@ struct MergeTask {
   u64* mailbox;
 };
 
-__global__ void __launch_bounds__(kThreads, 1) merge_kernel(const __grid_constant__ MergeTask task) {
+__global__ void __launch_bounds__(kThreads, 1)
+    merge_kernel(const __grid_constant__ MergeTask task) {
   start_grid(nullptr, task.mailbox);
   grid_for(task.items, [&](u32 item) { task.parent[item] = item; });
   if (grid_thread() == 0) {
@@ -53,7 +55,8 @@ __global__ void __launch_bounds__(kThreads, 1) merge_kernel(const __grid_constan
   report(*task.out_of_range != 0 ? kOutOfRange : kInRange);
 
   grid_scan(
-      task.block_sums, task.items, [&](u32 item) -> u32 { return task.parent[item] == item ? 1 : 0; },
+      task.block_sums, task.items,
+      [&](u32 item) -> u32 { return task.parent[item] == item ? 1 : 0; },
       [&](u32 item, u32 before, u32 is_root) {
         if (is_root != 0) {
           task.labels[item] = before;
@@ -76,7 +79,8 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
   const i64 work = ceil_div<i64>(greater<i64>(pairs.count(), items), kThreads);
   u32 blocks = static_cast<u32>(bounded<i64>(work, 1, lesser(device.multiprocessors, kMaxBlocks)));
   Mailbox mailbox;
-  const MergeTask task{pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
+  const MergeTask task{
+      pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
   while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), true}, task)) {
     blocks /= 2;
   }

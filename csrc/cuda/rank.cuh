@@ -89,16 +89,20 @@ FGC_STAGE void classify(u32 buckets, int depth) {
       key[k] = keys[lesser(i, end - 1)];
       state[k] = 1;
     });
-    if (const u32 ahead = begin + gridDim.x * tile + 8 * threadIdx.x; 8 * threadIdx.x < tile && ahead < count) {
+    if (const u32 ahead = begin + gridDim.x * tile + 8 * threadIdx.x;
+        8 * threadIdx.x < tile && ahead < count) {
       prefetch(keys + ahead);
     }
     FGC_NO_UNROLL
     for (int level = 0; level < depth; ++level) {
-      each([&](u32 k, u32 /*i*/) { state[k] = 2 * state[k] + (memory.tree[state[k]] < key[k] ? 1 : 0); });
+      each([&](u32 k, u32 /*i*/) {
+        state[k] = 2 * state[k] + (memory.tree[state[k]] < key[k] ? 1 : 0);
+      });
     }
     each([&](u32 k, u32 i) {
       u32 bucket = state[k] - (1U << depth);
-      const bool uniform = bucket + 2 < buckets && memory.tree[tree_node(bucket + 1, depth)] == key[k];
+      const bool uniform =
+          bucket + 2 < buckets && memory.tree[tree_node(bucket + 1, depth)] == key[k];
       bucket += uniform ? 1 : 0;
       if (i < end) {
         state[k] = atomicAdd(&memory.counter[bucket], 1U) << 16 | bucket | (uniform ? kUniform : 0);
@@ -148,7 +152,8 @@ FGC_STAGE void scatter(u32 buckets) {
     memory.counter[b] = kNone;
   }
   scan_buckets(control().bucket_size, buckets, start);
-  grid_for(buckets + 1, [&](u32 b) { control().bucket_start[b] = b < buckets ? start[b] : task.count; });
+  grid_for(buckets + 1,
+           [&](u32 b) { control().bucket_start[b] = b < buckets ? start[b] : task.count; });
 
   struct Item {
     u64 key;
@@ -158,24 +163,23 @@ FGC_STAGE void scatter(u32 buckets) {
   const Lanes own = work().lanes;
   const u64* keys = global(task.keys);
   const TagCode code = task.code;
-  const u32 ahead = work().job.tuning.x1;
-  const u32 every = work().job.tuning.x2 ? 16 : 4;
+  constexpr u32 kAhead = 24;
   const u32 total = task.count;
   const int tag_bits = moved.tag_bits;
   const bool separate_tags = moved.tag != nullptr;
   grid_map(
-      task.count,
-      [&](u32 i) { return Item{keys[i], global(own.bucket)[i], global(own.place)[i]}; },
+      task.count, [&](u32 i) { return Item{keys[i], global(own.bucket)[i], global(own.place)[i]}; },
       [&](u32 i, const Item& item) {
         if ((item.bucket & kUniform) != 0) {
           atomicMin(&memory.counter[item.bucket - kUniform], code.tag(i));
           return;
         }
         const u32 to = start[item.bucket] + item.place;
-        if (ahead != 0 && to % every == 0 && to + ahead < total) {
-          prefetch(own.moved_key + to + ahead);
-          if (separate_tags && to % (2 * every) == 0) {
-            prefetch(own.result + to + ahead);
+        // A store that misses L2 and covers only part of a sector is slow, so fetch ahead.
+        if (to % 4 == 0 && to + kAhead < total) {
+          prefetch(own.moved_key + to + kAhead);
+          if (separate_tags && to % 8 == 0) {
+            prefetch(own.result + to + kAhead);
           }
         }
         global(own.moved_key)[to] = tag_bits != 0 ? item.key << tag_bits | i : item.key;
@@ -198,10 +202,12 @@ FGC_STAGE void rank_buckets(u32 buckets) {
     const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
     const u32 begin = control().bucket_start[b];
     const u32 end = control().bucket_start[b + 1];
-    const bool uniform = b > 0 && b + 1 < buckets && control().splitter[b - 1] == control().splitter[b];
+    const bool uniform =
+        b > 0 && b + 1 < buckets && control().splitter[b - 1] == control().splitter[b];
     if (const u32 next = b + gridDim.x; next < buckets) {
       prefetch(&control().splitter[next]);
-      if (const u32 at = control().bucket_start[next] + 8 * threadIdx.x; at < control().bucket_start[next + 1]) {
+      if (const u32 at = control().bucket_start[next] + 8 * threadIdx.x;
+          at < control().bucket_start[next + 1]) {
         prefetch(work().input.key + at);
         if (work().input.tag != nullptr) {
           prefetch(work().input.tag + at);
@@ -271,7 +277,8 @@ FGC_STAGE const u64* choose_many_splitters(u32 buckets) {
   const u32 count = work().task.count;
   const u32 samples = kSamplesPerBucket * buckets;
   u64* const sample = global(work().job.sample);
-  grid_for(samples, [&](u32 k) { sample[k] = work().task.keys[sample_position(k, samples, count)]; });
+  grid_for(samples,
+           [&](u32 k) { sample[k] = work().task.keys[sample_position(k, samples, count)]; });
   update([&](Work& w) {
     w.suspended = w.task;
     w.task = {sample, samples, 64, {}, {}};
@@ -280,7 +287,8 @@ FGC_STAGE const u64* choose_many_splitters(u32 buckets) {
   });
   grid_barrier(Stage::kSample);
   const Tuning& limits = work().job.tuning;
-  const u32 coarse = lesser(bucket_count(limits, samples, gridDim.x), static_cast<u32>(limits.bucket_capacity / 16));
+  const u32 coarse = lesser(bucket_count(limits, samples, gridDim.x),
+                            static_cast<u32>(limits.bucket_capacity / 16));
   partition_and_rank(choose_splitters(coarse), coarse);
   update([](Work& w) { w.task = w.suspended; });
   return control().chosen_splitter;
@@ -304,7 +312,9 @@ FGC_DEVICE u32 rank_keys() {
 class RankReader {
  public:
   FGC_DEVICE RankReader(u32 buckets, bool dense)
-      : memory_(stage_memory<PartitionMemory>()), buckets_(buckets), groups_(block_state().counter) {
+      : memory_(stage_memory<PartitionMemory>()),
+        buckets_(buckets),
+        groups_(block_state().counter) {
     if (buckets == 0) {
       return;
     }
@@ -349,7 +359,8 @@ class RankReader {
       const u32 start = memory_.offsets.start[b];
       map_strided(
           threadIdx.x, kThreads, (b + 1 < buckets_ ? base_[b + 1] : groups_) - base,
-          [&](u32 i) { return fetch(start + i); }, [&](u32 i, const auto& entry) { put(base + i, entry); });
+          [&](u32 i) { return fetch(start + i); },
+          [&](u32 i, const auto& entry) { put(base + i, entry); });
     }
   }
 

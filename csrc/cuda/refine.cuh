@@ -57,7 +57,8 @@ FGC_STAGE void order_by_appearance() {
   grid_barrier(Stage::kScan);
   bitmap.list(first);
   grid_map(
-      groups.count, [&](u32 group) { return uint2{bitmap.rank(renumbered[group]), groups.size_of(group)}; },
+      groups.count,
+      [&](u32 group) { return uint2{bitmap.rank(renumbered[group]), groups.size_of(group)}; },
       [&](u32 group, uint2 entry) {
         renumbered[group] = entry.x;
         if (entry.y != 1) {
@@ -72,7 +73,9 @@ FGC_STAGE void order_by_appearance() {
         job.view.count, [&](u32 slice) { return renumbered[label[slice]]; },
         [&](u32 slice, u32 group) { sink.put(slice, group); });
   }
-  update([&](Work& w) { w.groups = {groups.count, groups.strategy, first, new_size, nullptr, nullptr}; });
+  update([&](Work& w) {
+    w.groups = {groups.count, groups.strategy, first, new_size, nullptr, nullptr};
+  });
 }
 
 // Writes each group's members, in input order, to the request's `order`, and adds their offsets.

@@ -1,4 +1,5 @@
-// Groups slices in sorted order: by their packed keys, and where those are not enough by the cascade.
+// Groups slices in sorted order: by their packed keys, and where those are not enough by the
+// cascade.
 #pragma once
 
 #include "cuda/cascade.cuh"

@@ -161,9 +161,10 @@ FGC_DEVICE void make_plan(bool sketched) {
   const KeyPlan& plan = block_state().plan;
   const Tuning& limits = work().job.tuning;
   // Few keys rank equally fast at any width, so packing pays only where it may complete them.
-  bool raw = limits.forced() == Strategy::kCascade ||
-             (limits.forced() == Strategy::kAuto && view.count <= limits.few_keys &&
-              (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
+  bool raw =
+      limits.forced() == Strategy::kCascade ||
+      (limits.forced() == Strategy::kAuto && view.count <= limits.few_keys &&
+       (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
   // A survey of a subset reads at random, which makes even a short one worth avoiding.
   if (!raw && !sketched && (view.length > kFewColumns || view.subset != nullptr)) {
     sketch_plan();

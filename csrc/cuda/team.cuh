@@ -82,6 +82,9 @@ class Team {
                                   const char* b, i64 begin, i64 end, bool active, bool& nan) const {
     if (sizeof(Unit) == kChunkBytes && size() == 32 && active) {
       begin = skip_identical<kNan>(a, b, begin, end, nan);
+      if (begin >= end || !folder_.folds()) {
+        return begin < end ? begin : kMaxKey;
+      }
     }
     u64 found = kMaxKey;
     FGC_NO_UNROLL
@@ -119,7 +122,7 @@ class Team {
   }
 
  private:
-  // Moves a whole warp past runs of chunks whose bits are the same, in few instructions.
+  // Moves a whole warp to the first chunk whose bits differ, in few instructions.
   template <bool kNan>
   FGC_DEVICE i64 skip_identical(const char* a, const char* b, i64 begin, i64 end, bool& nan) const {
     constexpr u32 kBatch = 4;
@@ -134,14 +137,6 @@ class Team {
         own[k] = load<Chunk>(a + offset);
         other[k] = load<Chunk>(b + offset);
       }
-      u64 differing = 0;
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        differing |= (own[k].low ^ other[k].low) | (own[k].high ^ other[k].high);
-      }
-      if (warp_any(differing != 0)) {
-        break;
-      }
       if (kNan && folder_.kind() == Kind::kFloat) {
         u64 nans = 0;
         FGC_UNROLL
@@ -149,6 +144,15 @@ class Team {
           nans |= folder_.nans(chunk.low) | folder_.nans(chunk.high);
         }
         nan = nan || nans != 0;
+      }
+      u32 hit = kNone;
+      FGC_UNROLL
+      for (u32 k = kBatch; k-- > 0;) {
+        hit = own[k] == other[k] ? hit : 32 * k + lane();
+      }
+      hit = __reduce_min_sync(kAllLanes, hit);
+      if (hit != kNone) {
+        return begin + hit;
       }
     }
     return begin;

@@ -41,8 +41,6 @@ struct Tuning {
   // by a quarter, and one that overflows takes three times as long.
   i64 bucket_capacity = kBlockCapacity;
   i64 bucket_percent = 60;
-  i64 x1 = 48;
-  i64 x2 = 0;
   // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
   // clearing and scanning it costs less than sorting.
   i64 bitmap_bits = 27;
@@ -73,7 +71,8 @@ struct Tuning {
                                {"blocks", &blocks},
                                {"one_block_slices", &one_block_slices},
                                {"one_block_bytes", &one_block_bytes},
-                               {"few_keys", &few_keys},{"x1", &x1},{"x2", &x2},{"bucket_percent", &bucket_percent},
+                               {"few_keys", &few_keys},
+                               {"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
                                {"bitmap_bits", &bitmap_bits},
                                {"bitmap_bits_per_slice", &bitmap_bits_per_slice},

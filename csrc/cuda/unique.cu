@@ -21,7 +21,8 @@ u32 choose_blocks(const Device& device, const SliceView& view) {
 }
 
 int choose_bitmap_bits(const Device& device, u32 slices) {
-  const int in_l2 = lesser(static_cast<int>(tuning.bitmap_bits), bit_length(4 * u64{device.l2_bytes}) - 1);
+  const int in_l2 =
+      lesser(static_cast<int>(tuning.bitmap_bits), bit_length(4 * u64{device.l2_bytes}) - 1);
   if (tuning.forced() == Strategy::kBitmap) {
     return in_l2;
   }
@@ -84,7 +85,8 @@ Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) 
   job.bitmap_bits = choose_bitmap_bits(device, view.count);
   job.table_slots = device.l2_bytes / sizeof(u32);
   for (u32 blocks = choose_blocks(device, view);; blocks /= 2) {
-    job.few_keys = static_cast<u32>(lesser(tuning.few_keys, static_cast<i64>(kFewKeysPerBlock * std::sqrt(blocks))));
+    job.few_keys = static_cast<u32>(
+        lesser(tuning.few_keys, static_cast<i64>(kFewKeysPerBlock * std::sqrt(blocks))));
     job.buckets = bucket_count(tuning, view.count, blocks);
     Buffer<char> scratch = allocate(context, [&](Arena& arena) {
       job.adjacent ? lay_out_adjacent(arena, job) : lay_out_full(arena, job);

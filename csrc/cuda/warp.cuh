@@ -46,7 +46,8 @@ FGC_DEVICE u32 warp_exclusive_sum(u32 value) {
 FGC_DEVICE u64 warp_min(u64 value) {
   const u32 own = static_cast<u32>(value >> 32);
   const u32 high = __reduce_min_sync(kAllLanes, own);
-  return u64{high} << 32 | __reduce_min_sync(kAllLanes, own == high ? static_cast<u32>(value) : kNone);
+  return u64{high} << 32 |
+         __reduce_min_sync(kAllLanes, own == high ? static_cast<u32>(value) : kNone);
 }
 
 FGC_DEVICE u64 warp_max(u64 value) {

@@ -42,9 +42,15 @@ def main() -> int:
     if facts["cuda_version"]:
         print(f"CUDA {facts['cuda_version']}:", *facts["architectures"])
     elif torch.cuda.is_available():
-        print("There is a GPU, but this build has no CUDA back end. Reinstall with nvcc on the PATH.")
+        print(
+            "There is a GPU, but this build has no CUDA back end. Reinstall with nvcc on the PATH."
+        )
     device = "cuda" if facts["cuda_version"] and torch.cuda.is_available() else "cpu"
-    where = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    where = (
+        torch.cuda.get_device_name()
+        if device == "cuda"
+        else f"{torch.get_num_threads()} CPU threads"
+    )
     print(f"\ntorch.unique(x, dim=...) on {where}")
     print(f"{'input':15}{'shape':>16}{'stock ms':>11}{'ours ms':>10}{'speed-up':>10}  result")
     wrong = 0

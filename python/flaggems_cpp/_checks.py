@@ -26,7 +26,9 @@ def check_count(name: str, value: object) -> None:
 def check_slice_count(slices: int) -> None:
     """Under tracing the count may be unknown; the operators check it again."""
     if isinstance(slices, int) and not torch.compiler.is_compiling() and slices >= 2**31:
-        raise RuntimeError(f"flaggems_cpp handles fewer than 2^31 ({2**31}) slices, but got {slices}")
+        raise RuntimeError(
+            f"flaggems_cpp handles fewer than 2^31 ({2**31}) slices, but got {slices}"
+        )
 
 
 def check_alike(names: tuple[str, str], a: Tensor, b: Tensor, dim: int) -> None:
@@ -72,7 +74,9 @@ def checked_fill_value(value: Number, dtype: torch.dtype) -> Number:
         if imaginary == 0 and _float_holds(dtype, real):
             return float(real)
     else:
-        low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        low, high = (
+            (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        )
         if imaginary == 0 and low <= real <= high and real == int(real):
             # A schema's integers are signed.
             return int(real) - 2**64 if real >= 2**63 else int(real)

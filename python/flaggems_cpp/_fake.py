@@ -56,9 +56,15 @@ def _unique(
 
 @register_fake(ops.unique_dim.default)
 def _unique_dim(
-    self: Tensor, dim: int, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
+    self: Tensor,
+    dim: int,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
 ) -> tuple[Tensor, ...]:
-    values, _, inverse, counts = _unique(self, dim, True, False, False, return_inverse, return_counts)
+    values, _, inverse, counts = _unique(
+        self, dim, True, False, False, return_inverse, return_counts
+    )
     return values, inverse, counts
 
 

@@ -33,7 +33,9 @@ def index_of(queries: Tensor, table: Tensor, dim: int = 0, *, equal_nan: bool = 
     return positions
 
 
-def isin(elements: Tensor, test_elements: Tensor, dim: int = 0, *, equal_nan: bool = False) -> Tensor:
+def isin(
+    elements: Tensor, test_elements: Tensor, dim: int = 0, *, equal_nan: bool = False
+) -> Tensor:
     """Whether each slice of `elements` occurs in `test_elements`. Never waits for the GPU.
 
     >>> isin(torch.tensor([[3, 4], [4, 3]]), torch.tensor([[1, 2], [3, 4]])).tolist()
@@ -44,7 +46,9 @@ def isin(elements: Tensor, test_elements: Tensor, dim: int = 0, *, equal_nan: bo
     return positions >= 0
 
 
-def union(a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False) -> Tensor:
+def union(
+    a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+) -> Tensor:
     """The slices in either input, once each. `sorted=False` keeps `a`'s order, then `b`'s.
 
     >>> union(torch.tensor([[3], [1]]), torch.tensor([[2], [3]]), sorted=False).tolist()

@@ -103,7 +103,9 @@ def unique_padded(
     return UniquePadded(*_unique_padded(input, size, dim, sorted, equal_nan, fill_value))
 
 
-def group_by(input: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False) -> GroupBy:
+def group_by(
+    input: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+) -> GroupBy:
     """The unique slices and their members: group `g` has `order[offsets[g]:offsets[g + 1]]`.
 
     Members are in input order, ready for `torch.segment_reduce`.

@@ -63,7 +63,8 @@ def unique_all(
     sizes = peers.gather(torch.tensor(sent)).tolist()
     received = [row[peers.rank] for row in sizes]
     values, firsts, counts = (
-        peers.exchange(tensor, sent, received) for tensor in (local.values, local.indices, local.counts)
+        peers.exchange(tensor, sent, received)
+        for tensor in (local.values, local.indices, local.counts)
     )
     local_inverse = local.inverse_indices
     del local
@@ -83,11 +84,16 @@ def _route(peers: Peers, values: Tensor, unique_counts: tuple[int, ...]) -> list
     """How many of this rank's sorted unique slices belong to each rank."""
     slice_bytes = math.prod(values.shape[1:]) * values.element_size()
     most = max(2, _SAMPLE_BYTES // slice_bytes)
-    step = max(1, sum(unique_counts) // (_SAMPLES_PER_OWNER * peers.size), max(unique_counts) // most)
+    step = max(
+        1, sum(unique_counts) // (_SAMPLES_PER_OWNER * peers.size), max(unique_counts) // most
+    )
     # Each sample stands for `step` slices. The ranks start at different offsets, or else those with
     # like data would all offer the same quantiles.
     offsets = [step * (2 * rank + 1) // (2 * peers.size) for rank in range(peers.size)]
-    offered = [len(range(offset, count, step)) for offset, count in zip(offsets, unique_counts, strict=True)]
+    offered = [
+        len(range(offset, count, step))
+        for offset, count in zip(offsets, unique_counts, strict=True)
+    ]
     own = values[offsets[peers.rank] :: step]
     samples = peers.exchange(torch.cat([own] * peers.size), [len(own)] * peers.size, offered)
 

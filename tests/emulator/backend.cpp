@@ -17,7 +17,9 @@ class JunkContext final : public Context {
  public:
   explicit JunkContext(Context& inner) : inner_(inner) {}
 
-  void* allocate(std::size_t bytes) override { return std::memset(inner_.allocate(bytes), 0x5a, bytes); }
+  void* allocate(std::size_t bytes) override {
+    return std::memset(inner_.allocate(bytes), 0x5a, bytes);
+  }
   GroupOutputs allocate_outputs(i64 capacity) override { return inner_.allocate_outputs(capacity); }
   void release(void* memory) noexcept override { inner_.release(memory); }
   void announce(Strategy strategy) override { inner_.announce(strategy); }
@@ -28,25 +30,29 @@ class JunkContext final : public Context {
 
 }  // namespace
 
-Buffer<u32> cuda::merge_sort_slices(Context& context, const Device& /*device*/, const SliceView& view) {
+Buffer<u32> cuda::merge_sort_slices(Context& context, const Device& /*device*/,
+                                    const SliceView& view) {
   Buffer<u32> order(context, view.count);
   std::iota(order.get(), order.get() + view.count, 0);
-  std::stable_sort(order.get(), order.get() + view.count, [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+  std::stable_sort(order.get(), order.get() + view.count,
+                   [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
   return order;
 }
 
-i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& view, const Request& request, bool lean) {
+i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& view,
+                const Request& request, bool lean) {
   JunkContext junk(context);
   return cuda::unique(junk, kDevice, view, request, lean);
 }
 
-void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& queries, const SliceView& table,
-                   bool equal_nan, i64* positions) {
+void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& queries,
+                   const SliceView& table, bool equal_nan, i64* positions) {
   JunkContext junk(context);
   cuda::index_of(junk, kDevice, queries, table, equal_nan, positions);
 }
 
-bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items, i64* labels) {
+bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items,
+                       i64* labels) {
   JunkContext junk(context);
   return cuda::merge_groups(junk, kDevice, pairs, items, labels);
 }

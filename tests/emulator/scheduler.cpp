@@ -119,8 +119,11 @@ void run_together(unsigned first_block, unsigned count, std::size_t shared_bytes
     fiber.waits_at = nullptr;
   });
   constexpr unsigned kJunk = 0xa5c3a5c3;
-  std::vector<Block> blocks(count, {{}, {}, std::vector<Warp>(threads / 32),
-                                    std::vector((shared_bytes + 15) / 16, uint4{kJunk, kJunk, kJunk, kJunk})});
+  std::vector<Block> blocks(
+      count, {{},
+              {},
+              std::vector<Warp>(threads / 32),
+              std::vector((shared_bytes + 15) / 16, uint4{kJunk, kJunk, kJunk, kJunk})});
   run_while_able(count, [&](unsigned block) {
     state.block = &blocks[block];
     blockIdx.x = first_block + block;

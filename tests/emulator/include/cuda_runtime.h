@@ -64,22 +64,40 @@ T update(T* at, T value) {
 
 }  // namespace emulator
 
-inline void __syncthreads() { emulator::sync_block(false); }
-inline int __syncthreads_or(int condition) { return emulator::sync_block(condition != 0) ? 1 : 0; }
-inline void __syncwarp() { emulator::exchange(0); }
+inline void __syncthreads() {
+  emulator::sync_block(false);
+}
+inline int __syncthreads_or(int condition) {
+  return emulator::sync_block(condition != 0) ? 1 : 0;
+}
+inline void __syncwarp() {
+  emulator::exchange(0);
+}
 
-inline unsigned __reduce_add_sync(unsigned /*mask*/, unsigned value) { return emulator::reduce(value, std::plus()); }
-inline unsigned __reduce_or_sync(unsigned /*mask*/, unsigned value) { return emulator::reduce(value, std::bit_or()); }
-inline unsigned __reduce_min_sync(unsigned /*mask*/, unsigned value) { return emulator::reduce(value, std::ranges::min); }
+inline unsigned __reduce_add_sync(unsigned /*mask*/, unsigned value) {
+  return emulator::reduce(value, std::plus());
+}
+inline unsigned __reduce_or_sync(unsigned /*mask*/, unsigned value) {
+  return emulator::reduce(value, std::bit_or());
+}
+inline unsigned __reduce_min_sync(unsigned /*mask*/, unsigned value) {
+  return emulator::reduce(value, std::ranges::min);
+}
 inline unsigned __ballot_sync(unsigned mask, int condition) {
   return __reduce_or_sync(mask, condition != 0 ? 1U << (threadIdx.x % 32) : 0);
 }
-inline int __any_sync(unsigned mask, int condition) { return __ballot_sync(mask, condition) != 0 ? 1 : 0; }
+inline int __any_sync(unsigned mask, int condition) {
+  return __ballot_sync(mask, condition) != 0 ? 1 : 0;
+}
 
 template <class T>
-T __shfl_sync(unsigned /*mask*/, T value, int lane) { return static_cast<T>(emulator::exchange(value)[lane % 32]); }
+T __shfl_sync(unsigned /*mask*/, T value, int lane) {
+  return static_cast<T>(emulator::exchange(value)[lane % 32]);
+}
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int bits) { return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ bits); }
+T __shfl_xor_sync(unsigned mask, T value, int bits) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x) ^ bits);
+}
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, int by) {
   const int lane = static_cast<int>(threadIdx.x % 32);
@@ -87,21 +105,39 @@ T __shfl_up_sync(unsigned mask, T value, int by) {
 }
 
 template <class T>
-T atomicAdd(T* at, T value) { return emulator::update<T>(at, *at + value); }
+T atomicAdd(T* at, T value) {
+  return emulator::update<T>(at, *at + value);
+}
 template <class T>
-T atomicOr(T* at, T value) { return emulator::update<T>(at, *at | value); }
+T atomicOr(T* at, T value) {
+  return emulator::update<T>(at, *at | value);
+}
 template <class T>
-T atomicMin(T* at, T value) { return emulator::update<T>(at, std::min(*at, value)); }
+T atomicMin(T* at, T value) {
+  return emulator::update<T>(at, std::min(*at, value));
+}
 template <class T>
-T atomicCAS(T* at, T expected, T value) { return emulator::update<T>(at, *at == expected ? value : *at); }
+T atomicCAS(T* at, T expected, T value) {
+  return emulator::update<T>(at, *at == expected ? value : *at);
+}
 template <class T>
-T atomicExch(T* at, T value) { return emulator::update<T>(at, value); }
+T atomicExch(T* at, T value) {
+  return emulator::update<T>(at, value);
+}
 template <class T>
-T __ldg(const T* at) { return *at; }
+T __ldg(const T* at) {
+  return *at;
+}
 
-inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >> 32; }
+inline int __popc(unsigned bits) {
+  return std::popcount(bits);
+}
+inline int __ffs(int bits) {
+  return __builtin_ffs(bits);
+}
+inline unsigned __umulhi(unsigned a, unsigned b) {
+  return std::uint64_t{a} * b >> 32;
+}
 
 inline constexpr int cudaFuncAttributeMaxDynamicSharedMemorySize = 0;
 inline constexpr int cudaLaunchAttributeCooperative = 0;
@@ -123,10 +159,13 @@ struct cudaLaunchConfig_t {
 };
 
 template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel /*kernel*/, int /*attribute*/, int /*value*/) { return cudaSuccess; }
+cudaError_t cudaFuncSetAttribute(Kernel /*kernel*/, int /*attribute*/, int /*value*/) {
+  return cudaSuccess;
+}
 
 template <class Kernel, class Argument>
-cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel, const Argument& argument) {
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
+                               const Argument& argument) {
   emulator::run(config->gridDim.x, config->blockDim.x, config->dynamicSmemBytes,
                 config->numAttrs != 0, [&] { kernel(argument); });
   return cudaSuccess;

@@ -35,7 +35,8 @@ inline cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, int /*flags*/
   return cudaSuccess;
 }
 
-inline cudaError_t cudaMemsetAsync(void* memory, int byte, std::size_t bytes, cudaStream_t /*stream*/) {
+inline cudaError_t cudaMemsetAsync(void* memory, int byte, std::size_t bytes,
+                                   cudaStream_t /*stream*/) {
   std::memset(memory, byte, bytes);
   return cudaSuccess;
 }
