@@ -22,7 +22,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
         if torch is None:
             raise RuntimeError("flaggems_cpp needs torch to build; install it, or let pip isolate")
         # A folder that is kept makes rebuilds incremental. Settings never carry over in it.
-        build = os.environ.get("FLAGGEMS_CPP_BUILD_DIR", self.build_temp)
+        build = os.environ.get("FLAGGEMS_CPP_BUILD_DIR") or str(self.build_temp)
         Path(build, "CMakeCache.txt").unlink(missing_ok=True)
         package = Path(self.get_ext_fullpath("flaggems_cpp._C")).parent.resolve()
         configure = [

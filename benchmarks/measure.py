@@ -37,7 +37,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
     """The median time of the whole call, synchronised before and after, following a warm-up."""
-    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    wait = torch.get_device_module(device).synchronize
 
     def once() -> float:
         wait()

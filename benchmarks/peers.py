@@ -10,6 +10,8 @@ import torch
 from measure import Call, microseconds
 from torch import Tensor
 
+import flaggems_cpp  # noqa: F401 (registers the operator)
+
 # A launch and a wait.
 LAUNCH_MICROSECONDS = 10
 
@@ -23,7 +25,7 @@ def ours(x: Tensor, dim: int) -> Call:
 
 
 def hand_packed(x: Tensor, dim: int) -> Call | None:
-    """Packs narrow integer slices into an int64 for flat `torch.unique`; None if they do not fit."""
+    """Packs narrow integer slices into an int64 for flat `torch.unique`, if they fit."""
     if x.is_floating_point() or x.dim() > 2 or x.numel() > 8 * x.size(dim):
         return None
     rows = x.movedim(dim, 0).reshape(x.size(dim), -1)
@@ -34,7 +36,11 @@ def hand_packed(x: Tensor, dim: int) -> Call | None:
     def call() -> tuple[Tensor, ...]:
         if rows.size(1) == 1:
             values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
-            return values.view([-1 if d == dim else 1 for d in range(x.dim())]), inverse, counts
+            return (
+                values.view([-1 if d == dim else 1 for d in range(x.dim())]),
+                inverse.flatten(),
+                counts,
+            )
         low, high = (bound.long() for bound in torch.aminmax(rows, dim=0))
         spans = (high - low + 1).tolist()
         key = rows[:, 0] - low[:1]
@@ -66,7 +72,7 @@ def _bytes_per_microsecond(device: str) -> float:
 
 
 def floor(x: Tensor, outputs: Sequence[Tensor]) -> float:
-    """The input's and outputs' bytes at the device's copy rate, and on a GPU a launch and a wait."""
+    """The input's and outputs' bytes at the copy rate, and on a GPU a launch and a wait."""
     moved = x.nbytes + sum(output.nbytes for output in outputs)
     return moved / _bytes_per_microsecond(x.device.type) + LAUNCH_MICROSECONDS * x.is_cuda
 

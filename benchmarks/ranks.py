@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 from measure import Row
 from torch import Tensor
+from torch.multiprocessing.spawn import start_processes
 from workloads import CASES
 
 import flaggems_cpp
@@ -75,14 +76,12 @@ def run_rank(rank: int, ranks: int, folder: str, cases: dict[str, tuple[Tensor, 
 
 
 def rows(rank_counts: list[int], scale: float) -> Iterator[Row]:
-    """Sizes are those of the rank with the most; `share` is its unique slices over the even share."""
+    """Each size is the largest of any rank. `share` is unique slices over the even share."""
     cases = inputs(scale)
     for ranks in rank_counts:
         with tempfile.TemporaryDirectory() as folder:
             # Forking shares the inputs without a copy.
-            torch.multiprocessing.start_processes(
-                run_rank, (ranks, folder, cases), ranks, start_method="fork"
-            )  # type: ignore[attr-defined]
+            start_processes(run_rank, (ranks, folder, cases), ranks, start_method="fork")
             reports = [torch.load(Path(folder, str(rank))) for rank in range(ranks)]
         for name in cases:
             most = {key: max(report[name][key] for report in reports) for key in reports[0][name]}

@@ -6,6 +6,7 @@ python benchmarks/sweeps.py [--device cpu] [--save] [names of sweeps]
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 
 import measure
@@ -24,7 +25,7 @@ SCALE = {"cuda": 1.0, "cpu": 0.01}
 
 def voxels(draw: Draw, count: int) -> Tensor:
     """A Gaussian cloud in a grid that grows with it, so that about half the slices repeat."""
-    return (draw.normal(count, 3) * count ** (1 / 3) / 6).floor().int()
+    return (draw.normal(count, 3) * math.pow(count, 1 / 3) / 6).floor().int()
 
 
 def counts(draw: Draw) -> list[int]:
@@ -96,7 +97,7 @@ def awkward(draw: Draw) -> Points:
 
 
 def thresholds(draw: Draw) -> Points:
-    """Pairs of neighbours: the last count below each of the CUDA thresholds, and the first above."""
+    """Pairs: the last count below each of the CUDA thresholds, and the first above."""
     for edge in (320, 4096, (1 << 17) - 1, 1 << 18):
         ints = voxels(draw, edge + 1)
         floats = draw.repeated(draw.normal(edge // 8, 3), edge + 1)

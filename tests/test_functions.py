@@ -52,6 +52,12 @@ def test_lazy_conjugates_and_negations_are_resolved(device):
     assert unique(x.imag).tolist() == [-1, 2]
 
 
+def tensor_of(array):
+    if array.dtype.name == "bfloat16":
+        return torch.tensor(array.astype(np.float32)).bfloat16()
+    return torch.tensor(array)
+
+
 def test_onnx_node_tests(device):
     from onnx.backend.test.case import node
     from onnx.helper import get_attribute_value
@@ -64,13 +70,13 @@ def test_onnx_node_tests(device):
     for case in cases:
         options = {a.name: get_attribute_value(a) for a in case.model.graph.node[0].attribute}
         [([x], expected)] = case.data_sets
-        x = torch.tensor(x, device=device)
+        x = tensor_of(x).to(device)
         actual = unique_all(
             x, options.get("axis"), sorted=bool(options.get("sorted", 1)), equal_nan=True
         )
         actual = actual._replace(inverse_indices=actual.inverse_indices.flatten())  # As in ONNX.
         for output, wanted in zip(actual, expected, strict=True):
-            np.testing.assert_array_equal(output.cpu().numpy(), wanted, case.name)
+            assert output.tolist() == tensor_of(wanted).tolist(), case.name
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)

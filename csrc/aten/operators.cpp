@@ -27,6 +27,7 @@ Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool so
           or_empty(std::move(found.inverse), input), or_empty(std::move(found.counts), input)};
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
 Quintuple unique_padded_kernel(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
                                bool sorted, bool equal_nan, const at::Scalar& fill_value) {
   const UniqueTensors found = find_unique(input, dim,
@@ -68,6 +69,7 @@ at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i
   });
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): likewise.
 at::Tensor merge_groups_kernel(const at::Tensor& pairs, c10::SymInt num_items) {
   const i64 items = num_items.expect_int();
   TORCH_CHECK_VALUE(pairs.dim() == 2 && pairs.size(0) == 2,

@@ -56,7 +56,7 @@ class Bitmap {
       Key* next = keys == nullptr ? nullptr : keys + before;
       for (i64 word = begin; next != nullptr && word < end; ++word) {
         for (u32 bits = entries[word].bits; bits != 0; bits &= bits - 1) {
-          *next++ = static_cast<Key>(32 * word + std::countr_zero(bits));
+          *next++ = 32 * static_cast<Key>(word) + std::countr_zero(bits);
         }
       }
     });

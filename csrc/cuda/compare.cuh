@@ -12,62 +12,73 @@ struct SlicePair {
   u32 from;   // They are known to agree before this chunk.
 };
 
-struct Difference {
-  u64 chunk;  // The first that differs, or kMaxKey.
+// A stretch of two slices of the data to compare, and then what was found there.
+struct Segment {
+  u32 a;
+  u32 b;
+  u64 chunk;  // The one to start at; afterwards the first that differs, or kMaxKey.
   bool nan;   // One was met before that chunk, or a little past it.
 };
 
-// Each lane names two slices of the data and up to `length` chunks from `begin` on to compare. The
-// warp's teams share out the lanes that have any.
+struct CompareMemory {
+  Segment queue[kWarps][32];
+  i64 segment_chunks;
+  u32 parts;
+  u32 batch;  // Lanes that own a part at a time.
+};
+
+// The warp's teams share out its queue. As a call of its own, this gets all the registers.
 template <class Unit>
-FGC_DEVICE Difference compare_segments(const Team<Unit>& team, u32 a, u32 b, i64 begin,
-                                       i64 length) {
+FGC_STAGE void compare_queue(u32 length) {
+  auto& memory = stage_memory<CompareMemory>();
   const SliceView& view = work().view;
-  const auto data = [&](u32 slice) { return view.data + slice * view.slice_stride; };
-  const auto compare = [&](u32 own, u32 other, i64 from, bool& nan) {
-    return team.template first_difference<true>(view, data(own), view, data(other), from,
-                                                lesser(from + length, view.chunks()), true, nan);
-  };
-  Difference result{kMaxKey, false};
-  if (team.size() == 1) {
-    result.chunk = compare(a, b, begin, result.nan);
-    return result;
-  }
-  // All lanes start fetching now, so that the teams wait for memory only once.
-  if (view.dense()) {
-    constexpr i64 kSectorPair = 4;
-    const i64 end = lesser(begin + lesser<i64>(length, 4 * kSectorPair), view.chunks());
-    FGC_NO_UNROLL
-    for (i64 chunk = begin; chunk < end; chunk += kSectorPair) {
-      prefetch(data(a) + chunk * kChunkBytes);
-      prefetch(data(b) + chunk * kChunkBytes);
-    }
-  }
-  // The k-th lane that waits is served in turn k / per_warp() by team k % per_warp().
-  const u32 waiting = warp_ballot(begin < view.chunks());
-  const u32 queued = count_below(waiting, lane());
-  u32* const queue = stage_memory<u32[kWarps][32]>()[warp()];
-  if (begin < view.chunks()) {
-    queue[queued] = lane();
-  }
-  __syncwarp();
+  const Team<Unit> team(view);
   FGC_NO_UNROLL
-  for (u32 served = 0; served < static_cast<u32>(__popc(waiting)); served += team.per_warp()) {
-    const bool busy = served + team.index() < static_cast<u32>(__popc(waiting));
-    const int source = busy ? static_cast<int>(queue[served + team.index()]) : 0;
-    const auto take = [&](auto value) { return __shfl_sync(kAllLanes, value, source); };
-    const i64 from = take(begin);
+  for (u32 i = team.index(); i - team.index() < length; i += team.per_warp()) {
+    Segment& segment = memory.queue[warp()][lesser(i, length - 1)];
+    const i64 begin = static_cast<i64>(segment.chunk);
     bool nan = false;
-    const u64 chunk = compare(take(a), take(b), busy ? from : view.chunks(), nan);
-    const int server = static_cast<int>((queued - served) * team.size() % 32);
-    const u64 served_chunk = __shfl_sync(kAllLanes, chunk, server);
-    const u32 nan_lanes = warp_ballot(nan) >> server & kAllLanes >> (32 - team.size());
-    if (begin < view.chunks() && queued - served < team.per_warp()) {
-      result = {served_chunk, nan_lanes != 0};
+    const u64 found = team.template first_difference<true>(
+        view, view.data + segment.a * view.slice_stride, view,
+        view.data + segment.b * view.slice_stride, begin,
+        lesser(begin + memory.segment_chunks, view.chunks()), i < length, nan);
+    nan = team.any(nan);
+    __syncwarp();
+    if (i < length && team.leads()) {
+      segment.chunk = found;
+      segment.nan = nan;
     }
   }
+}
+
+// Compares one segment for each lane that is `open`.
+FGC_DEVICE Segment compare_segments(bool open, const SlicePair& pair, i64 begin) {
+  const SliceView& view = work().view;
+  const u32 waiting = warp_ballot(open);
+  Segment& own = stage_memory<CompareMemory>().queue[warp()][count_below(waiting, lane())];
+  if (open) {
+    own = {view.source(pair.slice), view.source(pair.other), static_cast<u64>(begin), false};
+  }
   __syncwarp();
-  return result;
+  with_grain(view.grain, [&](auto unit) { compare_queue<decltype(unit)>(__popc(waiting)); });
+  __syncwarp();
+  const Segment found = open ? own : Segment{0, 0, kMaxKey, false};
+  __syncwarp();
+  return found;
+}
+
+// Cuts the slices into as many parts as it takes to keep all teams busy.
+FGC_STAGE void shape_comparison(u32 count) {
+  update([&](const Work& w) {
+    auto& memory = stage_memory<CompareMemory>();
+    const int shift = team_shift(w.view);
+    const i64 segment = 4 * kTeamDepth << shift;
+    const u32 teams = grid_threads() >> shift;
+    memory.parts =
+        static_cast<u32>(bounded<i64>(2 * teams / count, 1, (w.view.chunks() - 1) / segment + 1));
+    memory.segment_chunks = memory.parts > 1 ? segment : w.view.chunks();
+    memory.batch = bounded(memory.parts * count / (4 * grid_warps()), 32U >> shift, 32U);
+  });
 }
 
 // Calls Outcome::differs(item, pair, chunk) for the first differing chunk of each pair, and perhaps
@@ -76,54 +87,36 @@ FGC_DEVICE Difference compare_segments(const Team<Unit>& team, u32 a, u32 b, i64
 // chunk. Ends with a barrier.
 //
 // Few long slices are cut into interleaved parts. A lane owns one part of one pair.
-template <class Unit, class Outcome, class PairOf>
-FGC_STAGE void compare_pairs_by(u32 count, bool nan_differs, PairOf pair_of) {
-  const SliceView& view = work().view;
-  const Team<Unit> team(view);
-  const i64 chunks = view.chunks();
-  const u32 segment = 4 * kTeamDepth * team.size();
-  const u32 teams = grid_warps() * team.per_warp();
-  const u32 parts =
-      static_cast<u32>(bounded<i64>(2 * teams / count, 1, ceil_div<i64>(chunks, segment)));
-  if (parts > 1) {
+template <class Outcome, class PairOf>
+FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
+  shape_comparison(count);
+  const auto& shape = stage_memory<CompareMemory>();
+  if (shape.parts > 1) {
     grid_for(count, [&](u32 item) { Outcome::reset(item); });
     grid_barrier(Stage::kClear);
   }
-  const u32 units = parts * count;
-  const u32 batch = bounded(units / (4 * grid_warps()), team.per_warp(), 32U);
-  bool nan_seen = false;
-  for (u32 base = spread_warp() * batch; base < units; base += grid_warps() * batch) {
-    const u32 part = parts > 1 ? (base + lane()) / count : 0;
+  for (u32 base = spread_warp() * shape.batch; base < shape.parts * count;
+       base += grid_warps() * shape.batch) {
+    const u32 part = shape.parts > 1 ? (base + lane()) / count : 0;
     const u32 item = base + lane() - part * count;
-    const bool valid = lane() < batch && base + lane() < units;
+    const bool valid = lane() < shape.batch && base + lane() < shape.parts * count;
     const SlicePair pair = valid ? pair_of(item) : SlicePair{0, kNone, 0};
-    if (valid && parts == 1) {
+    if (valid && shape.parts == 1) {
       Outcome::reset(item);
     }
-    i64 begin = pair.from + i64{part} * segment;
-    for (bool open = pair.other != kNone && begin < chunks; warp_any(open);) {
-      const u32 a = open ? view.source(pair.slice) : 0;
-      const u32 b = open ? view.source(pair.other) : 0;
-      const Difference found =
-          compare_segments(team, a, b, open ? begin : chunks, parts > 1 ? segment : chunks);
-      nan_seen |= found.nan;
+    i64 begin = pair.from + part * shape.segment_chunks;
+    for (bool open = pair.other != kNone && begin < work().view.chunks(); warp_any(open);) {
+      const Segment found = compare_segments(open, pair, begin);
+      note_nan(found.nan);
       const u64 chunk = nan_differs && found.nan ? begin : found.chunk;
       if (chunk != kMaxKey) {
         Outcome::differs(item, pair, chunk);
       }
-      begin += i64{parts} * segment;
-      open =
-          open && chunk == kMaxKey && parts > 1 && begin < chunks && !Outcome::settled(item, begin);
+      begin += shape.parts * shape.segment_chunks;
+      open = open && chunk == kMaxKey && begin < work().view.chunks() &&
+             !Outcome::settled(item, begin);
     }
   }
-  note_nan(nan_seen);
-}
-
-template <class Outcome, class PairOf>
-FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
-  with_grain(work().view.grain, [&](auto unit) {
-    compare_pairs_by<decltype(unit), Outcome>(count, nan_differs, pair_of);
-  });
   grid_barrier(Stage::kCompare);
 }
 

@@ -60,7 +60,6 @@ void lay_out_adjacent(Arena& arena, Job& job) {
   const u32 slices = job.view.count;
   job.control = arena.take<Control>(1);
   job.lanes.first = arena.take<u32>(slices);
-  job.lanes.bucket = arena.take<u16>(ceil_div(slices, 2U));
   if (job.request.counts || !job.request.sorted) {
     job.lanes.size = arena.take<u32>(slices + 1);
   }
@@ -82,6 +81,9 @@ Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) 
     job.view = view.select(order.get(), view.count);
   }
   job.adjacent = job.request.consecutive || order.get() != nullptr;
+  // The adjacent diff's flags, like the order, are free again before the outputs are allocated.
+  const Buffer<u16> flags(context, job.adjacent ? ceil_div(view.count, 2U) : 0);
+  job.lanes.bucket = flags.get();
   job.bitmap_bits = choose_bitmap_bits(device, view.count);
   job.table_slots = device.l2_bytes / sizeof(u32);
   for (u32 blocks = choose_blocks(device, view);; blocks /= 2) {

@@ -1,4 +1,4 @@
-"""`python -m flaggems_cpp`: shows the build's facts, and times stock PyTorch against the override."""
+"""`python -m flaggems_cpp`: shows the build's facts, and times stock against the override."""
 
 import statistics
 import time
@@ -24,7 +24,7 @@ def _inputs(device: str) -> dict[str, tuple[Tensor, int]]:
 
 def _timed(x: Tensor, dim: int) -> tuple[float, tuple[Tensor, ...]]:
     """The median milliseconds after a warm-up, and the result."""
-    wait = torch.cuda.synchronize if x.is_cuda else lambda: None
+    wait = torch.get_device_module(x.device).synchronize
     times = []
     for _ in range(4):
         wait()

@@ -87,7 +87,7 @@ class Peers:
 
     @contextmanager
     def agreeing(self) -> Iterator[Facts]:
-        """Runs a local step. If it fails anywhere, or the shared facts differ, every rank raises."""
+        """Runs a local step. If it fails anywhere, or the shared facts differ, all ranks raise."""
         facts = Facts()
         failure = None
         try:

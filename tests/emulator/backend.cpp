@@ -34,8 +34,8 @@ Buffer<u32> cuda::merge_sort_slices(Context& context, const Device& /*device*/,
                                     const SliceView& view) {
   Buffer<u32> order(context, view.count);
   std::iota(order.get(), order.get() + view.count, 0);
-  std::stable_sort(order.get(), order.get() + view.count,
-                   [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+  std::sort(order.get(), order.get() + view.count,
+            [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
   return order;
 }
 

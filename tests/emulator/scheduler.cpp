@@ -6,10 +6,10 @@
 #include <csetjmp>
 #include <deque>
 #include <memory>
-#include <random>
 #include <stdexcept>
 #include <vector>
 
+#include "core/portable.h"
 #include "cuda_runtime.h"
 
 namespace flaggems_cpp::cuda {
@@ -18,6 +18,9 @@ uint4 (*block_shared)[];  // NOLINT(misc-use-internal-linkage): see dynamic_shar
 
 namespace emulator {
 namespace {
+
+using flaggems_cpp::scramble;
+using flaggems_cpp::u32;
 
 constexpr std::size_t kStackBytes = (64 << 10) + 192;
 
@@ -51,7 +54,7 @@ struct Fiber {
 struct State {
   std::deque<Fiber> fibers;
   std::jmp_buf scheduler;
-  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): runs repeat.
+  u32 turns = 0;
   const std::function<void()>* kernel = nullptr;
   Barrier grid;
   Fiber* fiber = nullptr;
@@ -100,7 +103,7 @@ void wait(Barrier& barrier, unsigned threads) {
 template <class Step>
 bool run_while_able(unsigned count, Step step) {
   bool ran = false;
-  for (unsigned i = state.random() % count, idle = 0; idle < count; i = (i + 1) % count) {
+  for (unsigned i = scramble(++state.turns) % count, idle = 0; idle < count; i = (i + 1) % count) {
     const bool stepped = step(i);
     idle = stepped ? 0 : idle + 1;
     ran = ran || stepped;

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Runs random cases of every strategy and function under compute-sanitizer's four tools at once.
+# Usage: tests/sanitize.sh [cases per tool]
+set -euo pipefail
+# Without the caching allocator every buffer is an allocation of its own, so overruns show.
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1
+
+jobs=()
+for tool in memcheck racecheck initcheck synccheck; do
+  compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
+    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "${1:-200}" 2>&1 |
+    sed -u "s/^/$tool: /" &
+  jobs+=($!)
+done
+status=0
+for job in "${jobs[@]}"; do
+  wait "$job" || status=1
+done
+exit $status
