@@ -75,6 +75,14 @@ def geometric_mean(values: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, values)))
 
 
+def family_means(rows: list[Row]) -> dict[str, float]:
+    families = {row["family"]: [r for r in rows if r["family"] == row["family"]] for row in rows}
+    return {
+        name: geometric_mean(row["ratio"] for row in members)
+        for name, members in (families | {"all": rows}).items()
+    }
+
+
 def hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()

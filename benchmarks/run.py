@@ -127,14 +127,6 @@ def merge_rows(device: str, items: int = 10_000_000) -> Iterator[Row]:
         yield {"case": name} | row(pairs.contiguous())
 
 
-def family_means(rows: list[Row]) -> dict[str, float]:
-    families = {row["family"]: [r for r in rows if r["family"] == row["family"]] for row in rows}
-    return {
-        name: measure.geometric_mean(row["ratio"] for row in members)
-        for name, members in (families | {"all": rows}).items()
-    }
-
-
 def main() -> None:
     parser = measure.parser(__doc__)
     parser.add_argument("names", nargs="*", help="parts of case or family names")
@@ -152,7 +144,9 @@ def main() -> None:
         if mode == "merge_groups":
             rows = measure.show(merge_rows(arguments.device))
         elif rows := measure.show(case_rows(mode, cases, arguments.device)):
-            means = ", ".join(f"{name} {mean:.2f}" for name, mean in family_means(rows).items())
+            means = ", ".join(
+                f"{name} {mean:.2f}" for name, mean in measure.family_means(rows).items()
+            )
             print(f"geometric mean of the ratios: {means}")
         if arguments.save:
             measure.save(arguments.device, mode, rows)

@@ -7,8 +7,12 @@ export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 
 jobs=()
 for tool in memcheck racecheck initcheck synccheck; do
+  cases=${1:-200}
+  if [ $tool = racecheck ]; then
+    cases=$(((cases + 3) / 4)) # It is by far the slowest.
+  fi
   compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
-    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "${1:-200}" 2>&1 |
+    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "$cases" 2>&1 |
     sed -u "s/^/$tool: /" &
   jobs+=($!)
 done

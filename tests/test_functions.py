@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import itertools
 import warnings
 
 import inputs
@@ -75,7 +76,8 @@ def test_onnx_node_tests(device):
             x, options.get("axis"), sorted=bool(options.get("sorted", 1)), equal_nan=True
         )
         actual = actual._replace(inverse_indices=actual.inverse_indices.flatten())  # As in ONNX.
-        for output, wanted in zip(actual, expected, strict=True):
+        requested = itertools.compress(actual, case.model.graph.node[0].output)
+        for output, wanted in zip(requested, expected, strict=True):
             assert output.tolist() == tensor_of(wanted).tolist(), case.name
 
 

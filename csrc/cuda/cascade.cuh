@@ -46,10 +46,12 @@ struct Differences {
   static FGC_DEVICE void differs(u32 item, const SlicePair& pair, u64 chunk) {
     const CascadeLanes own = CascadeLanes::get();
     atomicMin(&own.difference[item], chunk);
-    // Reading first, through L1, keeps a large tie from queueing on one address.
+    // Reading first, through L1, keeps many slices from queueing on one address.
     if ((own.label[pair.other] & kFlagged) == 0) {
       atomicOr(&own.label[pair.other], kFlagged);
-      control().ties_differ = 1;
+    }
+    if (control().ties_differ == 0) {
+      atomicOr(&control().ties_differ, 1U);
     }
   }
 

@@ -81,6 +81,41 @@ FGC_STAGE void shape_comparison(u32 count) {
   });
 }
 
+// compare_pairs() for slices of one chunk. A thread owns pairs, and has two in flight.
+template <class Unit, class Outcome, class PairOf>
+FGC_STAGE void compare_short_pairs(u32 count, bool nan_differs, PairOf pair_of) {
+  constexpr u32 kBatch = 2;
+  const SliceView& view = work().view;
+  const Folder folder(view.codec);
+  bool nan_seen = false;
+  for (u32 base = 32 * spread_warp() + lane(); base < count; base += kBatch * grid_threads()) {
+    SlicePair pairs[kBatch];
+    Chunk own[kBatch] = {};
+    Chunk other[kBatch] = {};
+    FGC_UNROLL
+    for (u32 k = 0, item = base; k < kBatch; ++k, item += grid_threads()) {
+      pairs[k] = item < count ? pair_of(item) : SlicePair{0, kNone, 0};
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (pairs[k].other != kNone) {
+        own[k] = view.chunk<Unit>(view.slice(pairs[k].slice), 0);
+        other[k] = view.chunk<Unit>(view.slice(pairs[k].other), 0);
+      }
+    }
+    FGC_UNROLL
+    for (u32 k = 0, item = base; k < kBatch && item < count; ++k, item += grid_threads()) {
+      const bool nan = has_nan(folder, own[k]);
+      nan_seen |= nan;
+      Outcome::reset(item);
+      if ((nan && nan_differs) || !equal(folder, own[k], other[k])) {
+        Outcome::differs(item, pairs[k], 0);
+      }
+    }
+  }
+  note_nan(nan_seen);
+}
+
 // Calls Outcome::differs(item, pair, chunk) for the first differing chunk of each pair, and perhaps
 // for later ones, after Outcome::reset(item). Outcome::settled(item, chunk) may say that nothing
 // from that chunk on matters. With `nan_differs` a NaN counts as a difference, at no particular
@@ -89,6 +124,13 @@ FGC_STAGE void shape_comparison(u32 count) {
 // Few long slices are cut into interleaved parts. A lane owns one part of one pair.
 template <class Outcome, class PairOf>
 FGC_DEVICE void compare_pairs(u32 count, bool nan_differs, PairOf pair_of) {
+  if (work().view.chunks() == 1) {
+    with_grain(work().view.grain, [&](auto unit) {
+      compare_short_pairs<decltype(unit), Outcome>(count, nan_differs, pair_of);
+    });
+    grid_barrier(Stage::kCompare);
+    return;
+  }
   shape_comparison(count);
   const auto& shape = stage_memory<CompareMemory>();
   if (shape.parts > 1) {

@@ -51,18 +51,19 @@ u64 peek(const u64* word) {
 
 }  // namespace
 
-Mailbox::Mailbox() : word_(pool().take()) {
+Mailbox::Mailbox(cudaStream_t stream) : stream_(stream), word_(pool().take()) {
   __atomic_store_n(word_, 0, __ATOMIC_RELEASE);
 }
 
-// A word that a kernel may yet write is given up, so that it cannot reach another call.
+// After an exception the kernel may still be running, and its word must not reach another call.
 Mailbox::~Mailbox() {
-  if (!pending_ || peek(word_) != 0) {
-    pool().give(word_);
+  if (pending_ && peek(word_) == 0) {
+    static_cast<void>(cudaStreamSynchronize(stream_));
   }
+  pool().give(word_);
 }
 
-u64 Mailbox::wait(cudaStream_t stream) {
+u64 Mailbox::wait() {
   // A query takes microseconds and a driver lock, so it only looks for failures now and then.
   constexpr auto kQueryInterval = std::chrono::microseconds(500);
   auto queried = std::chrono::steady_clock::now();
@@ -72,7 +73,7 @@ u64 Mailbox::wait(cudaStream_t stream) {
       continue;
     }
     queried = now;
-    const cudaError_t status = cudaStreamQuery(stream);
+    const cudaError_t status = cudaStreamQuery(stream_);
     if (status == cudaErrorNotReady) {
       static_cast<void>(cudaGetLastError());
     } else if (peek(word_) == 0) {

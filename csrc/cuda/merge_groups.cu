@@ -78,14 +78,14 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
   u32* const block_sums = scratch.get() + items;
   const i64 work = ceil_div<i64>(greater<i64>(pairs.count(), items), kThreads);
   u32 blocks = static_cast<u32>(bounded<i64>(work, 1, lesser(device.multiprocessors, kMaxBlocks)));
-  Mailbox mailbox;
+  Mailbox mailbox(device.stream);
   const MergeTask task{
       pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
   while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), true}, task)) {
     blocks /= 2;
   }
   mailbox.expect();
-  return mailbox.wait(device.stream) == kInRange;
+  return mailbox.wait() == kInRange;
 }
 
 }  // namespace flaggems_cpp::cuda

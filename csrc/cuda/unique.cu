@@ -114,7 +114,7 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
   job.view = view;
   job.request = request;
   job.tuning = tuning;
-  job.mailbox = request.padded() ? nullptr : mailbox.emplace().address();
+  job.mailbox = request.padded() ? nullptr : mailbox.emplace(device.stream).address();
   const Buffer<char> scratch = group(context, device, job, lean);
   const auto write_outputs = [&](i64 capacity, u32 fewest_groups) {
     emit(device, {view, request, job.control, context.allocate_outputs(capacity), fewest_groups},
@@ -134,7 +134,7 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     fewest_groups = fewest_groups_to_keep(view);
     write_outputs(view.count, fewest_groups);
   }
-  const u64 word = mailbox->wait(device.stream);
+  const u64 word = mailbox->wait();
   const u32 groups = static_cast<u32>(word);
   context.announce(static_cast<Strategy>(word >> 32));
   if (groups < fewest_groups) {

@@ -38,7 +38,7 @@ def enable(devices: Devices = None) -> None:
     if isinstance(devices, str | torch.device):
         devices = [devices]
     names = _BACKENDS if devices is None else devices
-    library.set_enabled_devices([d.type if isinstance(d, torch.device) else d for d in names])
+    library.set_enabled_devices([str(device).partition(":")[0] for device in names])
 
 
 def disable() -> None:

@@ -30,6 +30,10 @@ inline cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) {
   return cudaSuccess;
 }
 
+inline cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  return cudaSuccess;
+}
+
 inline cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, int /*flags*/) {
   *memory = std::malloc(bytes);
   return cudaSuccess;
