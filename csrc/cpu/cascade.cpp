@@ -1,4 +1,5 @@
 // The packed key and the composite-key cascade: sorts keys, then tells apart the slices that tie.
+#include <algorithm>
 #include <cstring>
 #include <mutex>
 
@@ -31,6 +32,9 @@ class Cascade {
 
   // Takes records sorted by their first keys. Leaves them in final order, with the groups marked.
   void run(i64 depth) {
+    if (ops_.crosses_rows()) {
+      find_copies();
+    }
     std::vector<Tie> large;
     settle({0, ops_.view().count, depth}, false, large);
     while (!large.empty()) {
@@ -50,6 +54,44 @@ class Cascade {
   const char* data_at(i64 position) const { return ops_.view().slice(slice_at(position)); }
 
   bool same_key(i64 a, i64 b) const { return (records_[a] ^ records_[b]) >> index_bits_ == 0; }
+
+  // Notes the tied slices that have the same bits as the one before. It takes a batch of them
+  // through each row while that is in cache, and drops those that differ.
+  void find_copies() {
+    constexpr u32 kBatch = 1024;
+    struct Pair {
+      i64 own;  // Offsets within a row.
+      i64 other;
+      i64 position;
+    };
+    const SliceView& view = ops_.view();
+    copies_ = machine_.buffer<u8>(view.count);
+    std::memset(copies_.get(), 0, view.count);
+    Ranges(machine_, view.count, view.length).each([&](i64 /*task*/, i64 begin, i64 end) {
+      for (i64 at = greater<i64>(begin, 1); at < end;) {
+        Pair pairs[kBatch];
+        u32 count = 0;
+        for (; at < end && count < kBatch; ++at) {
+          if (same_key(at - 1, at)) {
+            pairs[count++] = {data_at(at) - view.data, data_at(at - 1) - view.data, at};
+          }
+        }
+        with_width(view.codec.width, [&](auto zero) {
+          using Raw = decltype(zero);
+          for (i64 element = 0; element < view.length && count > 0; ++element) {
+            const char* row = view.data + element * view.element_stride;
+            const auto differs = [row](const Pair& pair) {
+              return load<Raw>(row + pair.own) != load<Raw>(row + pair.other);
+            };
+            count = std::remove_if(pairs, pairs + count, differs) - pairs;
+          }
+        });
+        for (u32 k = 0; k < count; ++k) {
+          copies_[pairs[k].position] = 1;
+        }
+      }
+    });
+  }
 
   // Compares a tie with a random member, and sorts it by the outcome. Returns false if all are
   // equal.
@@ -107,7 +149,10 @@ class Cascade {
       }
       const u64 key = records_[begin] >> index_bits_;
       if (!by_pivot) {
-        open(Tie{begin, end, range.depth});
+        if (copies_.get() == nullptr ||
+            std::memchr(&copies_[begin + 1], 0, end - begin - 1) != nullptr) {
+          open(Tie{begin, end, range.depth});
+        }
       } else if (key != keys_.of_pivot()) {
         open(Tie{begin, end, keys_.chunk_of(key)});
       }
@@ -160,6 +205,7 @@ class Cascade {
   u64* records_;
   u64* spare_;
   u8* starts_;
+  Buffer<u8> copies_;  // By position after the first sort, if they were looked for.
 };
 
 }  // namespace

@@ -19,13 +19,28 @@ Buffer<u64> sort_by_label(const Machine& machine, u32 slices, const i64* label) 
   return records;
 }
 
+bool any_row_holds_nan(const Machine& machine, const SliceView& view) {
+  const SliceOps rows(SliceView::of(view.data, view.length, view.count, view.element_stride,
+                                    view.slice_stride, view.codec));
+  std::atomic<bool> found{false};
+  Ranges(machine, view.length, slice_cost(rows.view())).each_item([&](i64 row) {
+    if (!found && rows.holds_nan(rows.view().slice(row))) {
+      found = true;
+    }
+  });
+  return found;
+}
+
 }  // namespace
 
 bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& groups, i64* label) {
-  if (groups.count == view.count) {
+  const SliceOps ops(view);
+  // A cache line of each row holds about sixteen slices.
+  const bool by_rows = ops.crosses_rows() && view.length < kSliceLimit &&
+                       16 * u64{view.count - groups.count} > view.count;
+  if (groups.count == view.count || (by_rows && !any_row_holds_nan(machine, view))) {
     return false;
   }
-  const SliceOps ops(view);
   const Buffer<u8> holds_nan = machine.buffer<u8>(groups.count);
   const std::vector<u32> found =
       Ranges(machine, groups.count, slice_cost(view)).scan([&](i64 begin, i64 end) {

@@ -38,6 +38,10 @@ class SliceOps {
     return finish_hash(sum);
   }
 
+  // True if slices are long and lie across the rows of a matrix, so that reading many of them row
+  // by row beats reading each in turn.
+  bool crosses_rows() const { return view_.column_major() && chunks_ > kShortChunks; }
+
   bool holds_nan(const char* slice) const {
     return chunks_ == 1 ? has_nan(folder_, chunk(slice, 0)) : holds_nan_long(slice);
   }
