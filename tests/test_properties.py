@@ -87,6 +87,18 @@ def test_the_strategy_follows_the_data(device, make, strategy):
     assert strategies_used(lambda: unique_dim(x, 0)) == [strategy]
 
 
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("bits", [51, 52, 53, 54, 62, 63, 64, 65])
+def test_keys_that_leave_little_or_no_room_for_a_slice_number(device, bits, scale):
+    # Slices that differ only in their top bits, or only in their bottom ones.
+    high = torch.randint(1 << 33, (40,))[torch.randint(40, (3000,))]
+    high ^= torch.randint(4, (3000,)) << 31
+    low = torch.randint(1 << (bits - 33), (9,))[torch.randint(9, (3000,))]
+    x = torch.stack([high, low ^ torch.randint(2, (3000,))], 1).to(device)
+    with forced(device, "packed", scale):
+        oracle.assert_groups(x, 0, oracle.grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
+
+
 @pytest.mark.parametrize("length", [1, 3, 300])
 def test_a_hash_never_decides_equality(device, length):
     x = torch.randint(3, (200, length), device=device).float()

@@ -1,4 +1,4 @@
-// The packed key and the composite-key cascade: sorts keys, then tells apart the slices that tie.
+// The composite-key cascade: sorts incomplete keys, then tells apart the slices that tie.
 #include <algorithm>
 #include <cstring>
 #include <mutex>
@@ -7,7 +7,6 @@
 #include "cpu/radix_sort.h"
 #include "cpu/runs.h"
 #include "cpu/slice_ops.h"
-#include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
@@ -210,24 +209,15 @@ class Cascade {
 
 }  // namespace
 
-Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
-                     const Wanted& wanted) {
-  const int index_bits = bit_length(view.count);
-  const Buffer<u64> records = machine.buffer<u64>(view.count);
+Groups group_by_cascade(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                        i64* label) {
   Buffer<u64> spare = machine.buffer<u64>(view.count);
-  for_each_key(machine, view, plan, [out = records.get(), index_bits](i64 slice, u64 key) {
-    out[slice] = key << index_bits | slice;
-  });
-  sort_records(machine, records.get(), spare.get(), view.count, index_bits);
-  if (plan.complete) {
-    spare = {};
-    return group_records(machine, records.get(), view.count, wanted);
-  }
+  const Buffer<u64> records = sort_keys(machine, view, plan, spare.get());
   const Buffer<u8> starts = machine.buffer<u8>(view.count);
   Cascade cascade(machine, view, records.get(), spare.get(), starts.get());
   cascade.run(plan.exact * view.codec.width / kChunkBytes);
   spare = {};
-  return group_marked(machine, starts.get(), view.count, wanted.label,
+  return group_marked(machine, starts.get(), view.count, label,
                       [&](i64 position) { return cascade.slice_at(position); });
 }
 

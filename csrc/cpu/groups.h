@@ -26,10 +26,16 @@ struct Wanted {
 Groups group_by_bitmap(const Machine& machine, const SliceView& view, const KeyPlan& plan,
                        const Wanted& wanted);
 
-// Sorts the keys, and settles ties by the cascade unless the plan is complete. The keys must leave
-// room for a slice number.
+// Sorts the keys, and settles ties by the cascade unless the plan is complete.
 Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
                      const Wanted& wanted);
+
+Groups group_by_cascade(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                        i64* label);
+
+// The slices' records, sorted. Their keys must fit, and `spare` have room for as many.
+Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+                      u64* spare);
 
 // The slots to hash the slices into, or 0 if sorting promises better.
 u32 choose_table(const Machine& machine, const SliceView& view, bool sorted);

@@ -60,7 +60,7 @@ void order_representatives(const Machine& machine, const SliceView& view, bool s
   }
   const SliceView chosen = view.select(first, groups.count);
   KeyPlan plan;
-  make_plan(machine, chosen, 64 - bit_length(chosen.count), plan);
+  make_plan(machine, chosen, plan);
   Groups order = group_by_sort(machine, chosen, plan, {nullptr, true, false});
   Ranges(machine, groups.count, 2).each_item([&](i64 group) {
     order.first[group] = first[order.first[group]];
@@ -81,7 +81,7 @@ u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
   }
   // Complete keys need no comparison, which makes them faster than hashing in either order.
   KeyPlan sketch;
-  sketch_plan(view, 64 - bit_length(view.count), sketch);
+  sketch_plan(view, sketch);
   if (sketch.complete && view.length <= 2 * kFewColumns) {
     return 0;
   }
@@ -91,7 +91,8 @@ u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
   const SampleCensus census = take_census(machine, view);
   return census.likely_groups() * tuning.hash_group_size > view.count
              ? 0
-             : static_cast<u32>(lesser<u64>(2 * census.most_groups(view.count) + 64, view.count));
+             : static_cast<u32>(
+                   lesser<u64>(2 * census.most_groups(view.count) + 64, view.count / 2 + 1));
 }
 
 Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,

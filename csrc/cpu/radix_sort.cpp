@@ -75,12 +75,21 @@ void to_starts(u32* counters, u32 values) {
   }
 }
 
-void distribute(const u64* from, u64* to, i64 count, const Digit digit, u32* starts) {
-  for (i64 i = 0; i < count; ++i) {
-    const u64 record = from[i];
-    to[starts[digit.of(record)]++] = record;
+// Calls put(i, word, its position) for words [begin, end).
+template <class Put>
+void distribute(const u64* words, i64 begin, i64 end, const Digit digit, u32* starts,
+                const Put put) {
+  for (i64 i = begin; i < end; ++i) {
+    const u64 word = words[i];
+    put(i, word, starts[digit.of(word)]++);
   }
 }
+
+struct Move {
+  u64* to;
+
+  void operator()(i64 /*from*/, u64 record, u32 position) const { to[position] = record; }
+};
 
 // `from` and `to` may be the same.
 void insertion_sort(const u64* from, u64* to, i64 count) {
@@ -102,7 +111,7 @@ void sort_low_digits_first(u64* records, u64* spare, const u64* result, i64 coun
     const Digit digit{keys.base, keys.index_bits + pass * width, 1U << width};
     count_digits(records, count, digit, counters.data());
     to_starts(counters.data(), digit.values);
-    distribute(records, spare, count, digit, counters.data());
+    distribute(records, 0, count, digit, counters.data(), Move{spare});
     std::swap(records, spare);
   }
   if (records != result) {
@@ -128,7 +137,7 @@ void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bit
   Counters ends;
   count_digits(records, count, digit, ends.data());
   to_starts(ends.data(), digit.values);
-  distribute(records, spare, count, digit, ends.data());
+  distribute(records, 0, count, digit, ends.data(), Move{spare});
 
   // Neighbouring small parts share one insertion sort.
   i64 done = 0;
@@ -140,6 +149,50 @@ void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bit
     }
   }
   insertion_sort(spare + done, result + done, count - done);
+}
+
+// Calls put(i, word, its position) for a stable partition of the words by a digit. Returns where
+// each value of the digit starts, and the end.
+template <class Put>
+std::vector<u32> partition(const Ranges& parts, const u64* words, const Digit digit, Put put) {
+  std::vector<Counters> counters(parts.tasks());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    count_digits(words + begin, end - begin, digit, counters[task].data());
+  });
+  std::vector<u32> starts(digit.values + 1);
+  for (u32 value = 0, sum = 0; value < digit.values; starts[++value] = sum) {
+    for (Counters& own : counters) {
+      sum += std::exchange(own[value], sum);
+    }
+  }
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    distribute(words, begin, end, digit, counters[task].data(), put);
+  });
+  return starts;
+}
+
+void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result, i64 count,
+                   int index_bits);
+
+// Sorts each part. One that would keep a thread busy for too long gets them all.
+// NOLINTNEXTLINE(misc-no-recursion)
+void sort_parts(const Machine& machine, const std::vector<u32>& starts, u64* records, u64* spare,
+                u64* result, int index_bits) {
+  const i64 count = static_cast<i64>(starts.size()) - 1;
+  const i64 threads = Ranges(machine, starts.back(), 2).tasks();
+  const i64 large = starts.back() / (2 * threads);
+  (threads > 1 ? machine : machine.single_threaded()).for_tasks(count, [&](i64 part) {
+    const u32 at = starts[part];
+    if (const i64 size = starts[part + 1] - at; size <= large) {
+      sort_serial(records + at, spare + at, result + at, size, index_bits);
+    }
+  });
+  for (i64 part = 0; part < count; ++part) {
+    const u32 at = starts[part];
+    if (const i64 size = starts[part + 1] - at; size > large) {
+      sort_parallel(machine, records + at, spare + at, result + at, size, index_bits);
+    }
+  }
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -167,40 +220,24 @@ void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result
   }
 
   const Digit digit = keys.top(greater(bit_length(count) - 11, 6));
-  std::vector<Counters> counters(parts.tasks());
-  parts.each([&](i64 task, i64 begin, i64 end) {
-    count_digits(records + begin, end - begin, digit, counters[task].data());
-  });
-  std::vector<u32> starts(digit.values + 1);
-  for (u32 value = 0, sum = 0; value < digit.values; starts[++value] = sum) {
-    for (Counters& own : counters) {
-      sum += std::exchange(own[value], sum);
-    }
-  }
-  parts.each([&](i64 task, i64 begin, i64 end) {
-    distribute(records + begin, spare, end - begin, digit, counters[task].data());
-  });
-
-  // A part that would keep one thread busy for too long gets them all.
-  const i64 large = count / (2 * parts.tasks());
-  machine.for_tasks(digit.values, [&](i64 value) {
-    const u32 at = starts[value];
-    if (const i64 size = starts[value + 1] - at; size <= large) {
-      sort_serial(spare + at, records + at, result + at, size, index_bits);
-    }
-  });
-  for (u32 value = 0; value < digit.values; ++value) {
-    const u32 at = starts[value];
-    if (const i64 size = starts[value + 1] - at; size > large) {
-      sort_parallel(machine, spare + at, records + at, result + at, size, index_bits);
-    }
-  }
+  sort_parts(machine, partition(parts, records, digit, Move{spare}), spare, records, result,
+             index_bits);
 }
 
 }  // namespace
 
 void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits) {
   sort_parallel(machine, records, spare, records, count, index_bits);
+}
+
+std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
+                                int index_bits, int excess) {
+  static_assert(kMostExcessBits <= kDigitBits);
+  std::vector<u32> starts = partition(
+      Ranges(machine, count, 2), keys, {0, 64 - index_bits, 1U << excess},
+      [=](i64 slice, u64 key, u32 position) { records[position] = key << index_bits | slice; });
+  sort_parts(machine, starts, records, keys, records, index_bits);
+  return starts;
 }
 
 }  // namespace flaggems_cpp::cpu

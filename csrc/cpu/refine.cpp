@@ -62,8 +62,7 @@ bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& gro
   const int bits = bit_length(view.count);
   const Buffer<u64> records = sort_by_label(machine, view.count, label);
   groups = group_runs(
-      machine, view.count, {label, true, false},
-      [&](i64 i) { return static_cast<u32>(records[i] & low_mask(bits)); },
+      machine, view.count, {label, true, false}, SliceOfRecord(records.get(), view.count),
       [&](i64 i) {
         return (records[i] ^ records[i - 1]) >> bits != 0 || holds_nan[records[i] >> bits] != 0;
       },
@@ -93,10 +92,8 @@ void order_by_appearance(const Machine& machine, u32 slices, Groups& groups, i64
 
 void list_members(const Machine& machine, u32 slices, const i64* label, i64* order) {
   const Buffer<u64> records = sort_by_label(machine, slices, label);
-  const u64 mask = low_mask(bit_length(slices));
-  Ranges(machine, slices, 1).each_item([&](i64 i) {
-    order[i] = static_cast<i64>(records[i] & mask);
-  });
+  const SliceOfRecord slice_at(records.get(), slices);
+  Ranges(machine, slices, 1).each_item([&](i64 i) { order[i] = slice_at(i); });
 }
 
 }  // namespace flaggems_cpp::cpu

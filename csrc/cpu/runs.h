@@ -65,17 +65,6 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
   return groups;
 }
 
-// The same for sorted records, whose keys tell the groups apart.
-inline Groups group_records(const Machine& machine, const u64* records, u32 slices,
-                            const Wanted& wanted) {
-  const int bits = bit_length(slices);
-  return group_runs(
-      machine, slices, wanted,
-      [=, mask = low_mask(bits)](i64 i) { return static_cast<u32>(records[i] & mask); },
-      [=](i64 i) { return (records[i] ^ records[i - 1]) >> bits != 0; },
-      [=](i64 i) { return records[i] >> bits; });
-}
-
 // The same for groups that are marked by a byte per position, and have no keys.
 template <class SliceAt>
 Groups group_marked(const Machine& machine, const u8* starts, u32 slices, i64* label,

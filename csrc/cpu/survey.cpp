@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/row_hash.h"
+#include "cpu/radix_sort.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
@@ -120,6 +121,14 @@ void lay_out(int columns, i64 length, int budget, CodeOf code_of, KeyPlan& plan)
   }
 }
 
+int record_key_bits(const SliceView& view) {
+  return 64 - bit_length(view.count);
+}
+
+int widest_key_bits(const SliceView& view) {
+  return lesser(record_key_bits(view) + kMostExcessBits, 64);
+}
+
 void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
   lay_out(columns, length, budget, [&](int c) { return ColumnCode::of(ranges[c]); }, plan);
 }
@@ -156,7 +165,7 @@ void pack_batch(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count
 
 }  // namespace
 
-void sketch_plan(const SliceView& view, int budget, KeyPlan& plan) {
+void sketch_plan(const SliceView& view, KeyPlan& plan) {
   u32 sample[kSketchSlices];
   for (u32 k = 0; k < kSketchSlices; ++k) {
     sample[k] = view.source(sampled_slice(k, view.count));
@@ -164,13 +173,14 @@ void sketch_plan(const SliceView& view, int budget, KeyPlan& plan) {
   const int columns = static_cast<int>(lesser<i64>(view.length, kPlanColumns));
   ColumnRanges ranges;
   survey(view.select(sample, kSketchSlices), columns, 0, kSketchSlices, ranges);
-  plan_from(ranges, columns, view.length, budget, plan);
+  plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
 }
 
-void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPlan& plan) {
+void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan) {
+  const int budget = record_key_bits(view);
   const bool sketched = view.length > kFewColumns;
   if (sketched) {
-    sketch_plan(view, budget, plan);
+    sketch_plan(view, plan);
   }
   if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
     lay_out(
@@ -190,7 +200,10 @@ void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPla
       ranges[c].merge(other[c]);
     }
   }
-  plan_from(ranges, columns, view.length, budget, plan);
+  plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
+  if (!plan.complete) {
+    plan_from(ranges, columns, view.length, budget, plan);
+  }
 }
 
 void pack_keys(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count, u64* keys) {

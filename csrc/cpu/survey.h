@@ -7,9 +7,10 @@
 namespace flaggems_cpp::cpu {
 
 // Plans from a few slices. The true plan needs at least these bits and at most these columns.
-void sketch_plan(const SliceView& view, int budget, KeyPlan& plan);
+void sketch_plan(const SliceView& view, KeyPlan& plan);
 
-void make_plan(const Machine& machine, const SliceView& view, int budget, KeyPlan& plan);
+// The keys leave room for a slice number, or if complete lack at most kMostExcessBits for that.
+void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan);
 
 // Slices that pack_keys() takes at once: their keys and their leading columns stay in L1.
 inline constexpr i64 kPackBatch = 256;

@@ -40,7 +40,7 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
       return groups;
     }
   }
-  make_plan(machine, view, 64 - bit_length(view.count), plan);
+  make_plan(machine, view, plan);
   const bool decodes = plan.decodes(view) && request.sorted;
   const Wanted wanted{label, request.indices || !decodes, decodes};
   if (bitmap_pays(plan, view.count)) {
