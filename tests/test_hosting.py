@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from support import unique_dim
+from support import run_python, unique_dim
 
 import flaggems_cpp
 
@@ -22,17 +22,21 @@ class Voxels(torch.utils.data.Dataset):
         return torch.unique(points, dim=0), flaggems_cpp.info()["calls_served"]
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_data_loader_workers(method):
+def load(method):
     expected = [Voxels()[index][0] for index in range(4)]  # The parent's threads have now run.
     loader = torch.utils.data.DataLoader(
-        Voxels(), None, num_workers=2, multiprocessing_context=method, timeout=120
+        Voxels(), None, num_workers=2, multiprocessing_context=method, timeout=60
     )
     for index, (voxels, served) in enumerate(loader):
         assert len(voxels) == (10 + index) ** 3
         assert torch.equal(voxels, expected[index])
         assert served > 0
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_data_loader_workers(method):
+    """In a process of its own, since this one may hold a CUDA context, which no fork survives."""
+    run_python(__file__, method)
 
 
 def test_the_gil_is_released():
@@ -45,7 +49,7 @@ def test_the_gil_is_released():
 
     # With no forced switches, this thread can go on only when the other lets go of the GIL.
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(100)
+    sys.setswitchinterval(5)
     try:
         worker = threading.Thread(target=call)
         worker.start()
@@ -55,3 +59,7 @@ def test_the_gil_is_released():
     finally:
         sys.setswitchinterval(interval)
     assert overlapped
+
+
+if __name__ == "__main__":
+    load(sys.argv[1])
