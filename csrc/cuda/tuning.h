@@ -21,7 +21,7 @@ inline constexpr u32 kMaxBuckets = 8192;
 // A block keeps 20 bytes for each of this many keys when it compares all pairs.
 inline constexpr u32 kMostFewKeys = 4096;
 
-// One block compares all pairs of this many in three microseconds; a grid does as many pairs each.
+// No block compares more pairs than this many keys have, so that the work stays near a barrier's.
 inline constexpr u32 kFewKeysPerBlock = 360;
 
 // Enough slices to see a few repeats among several million groups.
@@ -38,7 +38,7 @@ struct Tuning {
   // Up to this many keys, comparing all pairs beats the four barriers of a partition.
   i64 few_keys = kMostFewKeys;
   // Keys that a block ranks at once, and the share of that which buckets aim at. Their sizes vary
-  // by a quarter, and one that overflows takes three times as long.
+  // by a quarter, and one that overflows is read and ranked in several pieces.
   i64 bucket_capacity = kBlockCapacity;
   i64 bucket_percent = 60;
   // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
