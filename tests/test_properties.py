@@ -42,12 +42,12 @@ def test_every_function_matches_the_oracle(device, path):
         differential.check_case(1000 * PATHS.index(path) + case, [device], 8000, path)
 
 
-@pytest.mark.parametrize("edge", [320, 4096, 7168, 1 << 17, 1 << 18])
+@pytest.mark.parametrize("edge", [320, 4096, 11264, 1 << 17, 1 << 18])
 @pytest.mark.parametrize(
     ("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")]
 )
 def test_sizes_around_the_thresholds(device, edge, dtype, pattern):
-    if EMULATED and edge > 7168:
+    if EMULATED and edge > 11264:
         pytest.skip("too slow on the emulator")
     whole = inputs.tensor(np.random.default_rng(edge), dtype, (edge + 1, 3), 0, pattern).to(device)
     for x in (whole[:-2], whole[:-1], whole):

@@ -1,7 +1,7 @@
 // Ranks up to kBlockCapacity keys with one block, and writes their groups.
 #pragma once
 
-#include "cuda/bin_rank.cuh"
+#include "cuda/trie.cuh"
 #include "cuda/work.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -9,8 +9,9 @@ namespace flaggems_cpp::cuda {
 // In a rank: no other key is equal.
 inline constexpr u32 kAlone = 1U << 31;
 
-// A range of keys that a block ranks at once.
+// Keys that a block ranks at once.
 struct Piece {
+  KeyRange range;  // It need not be tight.
   u32 count;
   u32 bucket_start;  // Entries for groups are placed from here.
   u32 keys_before;   // In the bucket's earlier pieces.
@@ -23,220 +24,259 @@ FGC_DEVICE u32 sample_position(u32 k, u32 samples, u32 count) {
   return scale_to(k * (kNone / samples), count) + scale_to(scramble(k), stride);
 }
 
-// Ranks a piece and writes the outputs. Thread t owns its keys t + k * kThreads.
+// Ranks the keys at the positions in BlockRankMemory::listed. With kWide, their range may exceed 32
+// bits. Every step starts with a barrier.
+template <bool kWide>
 class BlockRanker {
  public:
-  FGC_DEVICE explicit BlockRanker(u32 count)
+  FGC_DEVICE BlockRanker(const u64* keys, const Piece& piece)
       : memory_(stage_memory<BlockRankMemory>()),
-        count_(count),
-        owned_((count + kThreads - 1 - threadIdx.x) / kThreads) {}
-
-  // Key i of the piece is at position(i). With kListed, that can be asked only at the start.
-  template <bool kListed, class Position>
-  FGC_DEVICE u32 run(const RankInput& in, const RankOutputs& out, const Piece& piece,
-                     Position position) {
-    u32 listed[kItems] = {};
-    u64 keys[kItems] = {};
-    u32 tags[kItems] = {};
-    const int tag_bits = in.tag_bits;
-    const u64* const input = global(in.key);
-    const auto at = [&](u32 k) {
-      return kListed ? listed[k] : position(threadIdx.x + k * kThreads);
-    };
-    for_owned(owned_, [&](u32 k) {
-      listed[k] = kListed ? position(threadIdx.x + k * kThreads) : 0;
-      keys[k] = input[at(k)];
+        piece_(piece),
+        owned_(piece.count),
+        trie_(piece.count) {
+    const int bits = bit_length(piece.range.high - piece.range.low);
+    shift_ = kWide ? greater(bits - 32, 0) : 0;
+    owned_.each([&](u32 k) {
+      position_[k] = memory_.listed[Owned::item(k)];
+      if constexpr (kWide) {
+        const u64 key = global(keys)[position_[k]];
+        upper_[k] = static_cast<u32>(key >> 32);
+        lower_[k] = static_cast<u32>(key);
+      } else {
+        upper_[k] = static_cast<u32>(global(keys)[position_[k]]);
+      }
     });
-    const u64 sample =
-        threadIdx.x < kGaps ? input[position(threadIdx.x * count_ / kGaps)] >> tag_bits : 0;
-    if (const u32* separate = in.tag; separate != nullptr) {
-      for_owned(owned_, [&](u32 k) { tags[k] = global(separate)[at(k)]; });
-    } else if (tag_bits != 0) {
-      for_owned(owned_, [&](u32 k) {
-        tags[k] = static_cast<u32>(keys[k]) & ((1U << tag_bits) - 1);
-        keys[k] >>= tag_bits;
-      });
+    owned_.each([&](u32 k) {
+      if constexpr (kWide) {
+        const u64 offset = (u64{upper_[k]} << 32 | lower_[k]) - piece.range.low;
+        upper_[k] = static_cast<u32>(offset >> shift_);
+        lower_[k] = static_cast<u32>(offset);
+      } else {
+        upper_[k] -= static_cast<u32>(piece.range.low);
+      }
+    });
+    trie_.split(upper_, bits - shift_);
+    if (shift_ != 0) {
+      trie_.split_sparingly(lower_);
     }
-    if (threadIdx.x <= kBlockCapacity / 32) {
-      memory_.heads[threadIdx.x] = threadIdx.x == count_ / 32 ? 1U << (count_ % 32) : 0;
+  }
+
+  FGC_DEVICE u32 groups() const { return trie_.cells(); }
+
+  // Tells apart the slices that share a key by the columns that it leaves out. Tags must be slice
+  // numbers, and the keys are lost.
+  FGC_DEVICE void split_by_tails(const u32* tags) {
+    if (trie_.all_alone()) {
+      return;
     }
-    KeyRange range;
-    for_owned(owned_, [&](u32 k) { range.add(keys[k]); });
-    range = block_range(range);
-    if (range.high - range.low <= kNone) {
-      find_ranks<u32>(keys, sample, range);
-    } else {
-      find_ranks<u64>(keys, sample, range);
+    const SliceView& view = work().view;
+    count_members(nullptr);
+    u32 tied = 0;
+    owned_.each([&](u32 k) { tied |= (memory_.cells.size[trie_.cell(k)] > 1 ? 1U : 0U) << k; });
+    const int end = static_cast<int>(view.slice_bytes());
+    for (int byte = block_state().plan.exact * view.codec.width; byte < end && !trie_.all_alone();
+         byte += 4) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kItems; ++k) {
+        upper_[k] = (tied >> k & 1) != 0 ? global(tags)[position_[k]] : 0;
+      }
+      if (const u32* subset = view.subset; subset != nullptr) {
+        owned_.each([&](u32 k) { upper_[k] = global(subset)[upper_[k]]; });
+      }
+      with_width(view.codec.width, [&](auto zero) { read_tails<decltype(zero)>(tied, byte); });
+      trie_.split_sparingly(upper_);
     }
-    count_heads();
-    if (out.tag != nullptr) {
-      find_smallest_tags(tags);
+  }
+
+  // Writes each key's rank, and each group's tag and size.
+  FGC_DEVICE void write_ranks(const RankOutputs& out, const u32* tags) {
+    count_members(out.tag != nullptr ? tags : nullptr);
+    const bool dense = out.dense;
+    if (!dense) {
+      find_starts();
     }
+    const u32 before = dense ? piece_.groups_before : piece_.keys_before;
     if (u32* results = out.result; results != nullptr) {
-      const bool dense = out.dense;
-      for_owned(owned_, [&](u32 k) {
-        const u32 rank = ranks_[k] & ~kLeader;
-        global(results)[at(k)] =
-            (dense ? piece.groups_before + group_at(rank) : piece.keys_before + rank) |
-            (is_head(rank + 1) ? kAlone : 0);
+      owned_.each([&](u32 k) {
+        const u32 size = memory_.cells.size[trie_.cell(k)];
+        global(results)[position_[k]] =
+            (before + (dense ? trie_.cell(k) : size >> 16)) | ((size & 0xffff) == 1 ? kAlone : 0);
       });
     }
-    write_groups(out, piece);
-    const u32 groups = group_at(count_);
+    u32* const smallest = out.tag;
+    u32* const sizes = out.size;
+    FGC_NO_UNROLL
+    for (u32 group = threadIdx.x; group < groups(); group += kThreads) {
+      const u32 size = memory_.cells.size[group];
+      const u32 entry = piece_.bucket_start + before + (dense ? group : size >> 16);
+      if (smallest != nullptr) {
+        global(smallest)[entry] = memory_.cells.tag[group];
+      }
+      if (sizes != nullptr) {
+        global(sizes)[entry] = size & 0xffff;
+      }
+    }
+  }
+
+  // Writes each group's key, after write_ranks().
+  FGC_DEVICE void write_keys(u64* keys) {
     __syncthreads();
-    return groups;
+    owned_.each([&](u32 k) {
+      if ((leads_ >> k & 1) != 0) {
+        memory_.key[trie_.cell(k)] = key(k);
+      }
+    });
+    __syncthreads();
+    keys += piece_.bucket_start + piece_.groups_before;
+    FGC_NO_UNROLL
+    for (u32 group = threadIdx.x; group < groups(); group += kThreads) {
+      global(keys)[group] = memory_.key[group];
+    }
+  }
+
+  // Writes every (2^shift)-th key in sorted order.
+  FGC_DEVICE void write_quantiles(u64* quantiles, int shift) {
+    count_members(nullptr);
+    find_starts();
+    owned_.each([&](u32 k) {
+      if ((leads_ >> k & 1) != 0) {
+        const u32 size = memory_.cells.size[trie_.cell(k)];
+        const u32 start = piece_.bucket_start + piece_.keys_before + (size >> 16);
+        FGC_NO_UNROLL
+        for (u32 i = start >> shift; i < (start + (size & 0xffff)) >> shift; ++i) {
+          quantiles[i] = key(k);
+        }
+      }
+    });
   }
 
  private:
-  static constexpr u32 kLeader = 1U << 31;
+  FGC_DEVICE u64 key(u32 k) const {
+    return piece_.range.low + (kWide ? u64{upper_[k]} << shift_ | lower_[k] : upper_[k]);
+  }
 
-  // Leaves in ranks_ the number of smaller keys, and kLeader in one member of each group. That one
-  // puts the key at its rank.
-  template <class Key>
-  FGC_DEVICE void find_ranks(const u64 (&keys)[kItems], u64 sample, KeyRange range) {
-    Key offsets[kItems];
+  // Replaces the tied slices' numbers in upper_ by four bytes of their codes, from `byte` on.
+  template <class Raw>
+  FGC_DEVICE void read_tails(u32 tied, int byte) {
+    constexpr int kWidth = sizeof(Raw);
+    constexpr u32 kBatch = 4;
+    const SliceView& view = work().view;
+    bool nan = false;
     FGC_UNROLL
-    for (u32 k = 0; k < kItems; ++k) {
-      offsets[k] = static_cast<Key>(keys[k] - range.low);
-    }
-    BinRanker<Key>(count_, owned_)
-        .run(offsets, static_cast<Key>(sample - range.low),
-             static_cast<Key>(range.high - range.low), ranks_);
-    for_owned(owned_, [&](u32 k) {
-      const u32 bit = 1U << (ranks_[k] % 32);
-      if ((atomicOr(&memory_.heads[ranks_[k] / 32], bit) & bit) == 0) {
-        memory_.key[ranks_[k]] = range.low + offsets[k];
-        ranks_[k] |= kLeader;
+    for (u32 first = 0; first < kItems; first += kBatch) {
+      const auto each_tied = [&](auto f) {
+        FGC_UNROLL
+        for (u32 k = first; k < first + kBatch; ++k) {
+          if (k < kItems && (tied >> k & 1) != 0) {
+            f(k, k - first);
+          }
+        }
+      };
+      u32 words[kBatch] = {};
+      FGC_NO_UNROLL
+      for (int at = byte; at < byte + 4 && at / kWidth < view.length; at += kWidth) {
+        const char* column = view.data + at / kWidth * view.element_stride;
+        Word<Raw> raw[kBatch] = {};
+        each_tied([&](u32 k, u32 i) { raw[i] = load<Raw>(column + upper_[k] * view.slice_stride); });
+        each_tied([&](u32 /*k*/, u32 i) {
+          const u64 code = view.codec.encode<Raw>(raw[i]);
+          nan |= code == static_cast<Raw>(kMaxKey);
+          words[i] = static_cast<u32>(kWidth == 8 ? code >> (byte % 8 == 0 ? 32 : 0)
+                                                  : u64{words[i]} << (8 * kWidth % 64) | code);
+        });
       }
-    });
-    __syncthreads();
+      each_tied([&](u32 k, u32 i) { upper_[k] = words[i]; });
+    }
+    note_nan(nan && view.codec.kind == Kind::kFloat);
   }
 
-  FGC_DEVICE void count_heads() {
-    if (warp() == kWarps - 1) {
-      u32 sum = 0;
-      FGC_UNROLL
-      for (u32 k = 0; k < kItems; ++k) {
-        sum += __popc(memory_.heads[lane() * kItems + k]);
-      }
-      sum = warp_exclusive_sum(sum);
-      FGC_UNROLL
-      for (u32 k = 0; k < kItems; ++k) {
-        memory_.heads_before[lane() * kItems + k] = sum;
-        sum += __popc(memory_.heads[lane() * kItems + k]);
-      }
-      if (lane() == 31) {
-        memory_.heads_before[32 * kItems] = sum;
-      }
-    }
+  // Finds each cell's size, a member to lead it, and if there are `tags` its smallest.
+  FGC_DEVICE void count_members(const u32* tags) {
     __syncthreads();
-  }
-
-  FGC_DEVICE void find_smallest_tags(const u32 (&tags)[kItems]) {
-    for_owned(owned_, [&](u32 k) {
-      if ((ranks_[k] & kLeader) != 0) {
-        memory_.tag[ranks_[k] & ~kLeader] = tags[k];
-      }
-    });
-    __syncthreads();
-    for_owned(owned_, [&](u32 k) {
-      if ((ranks_[k] & kLeader) == 0) {
-        atomicMin(&memory_.tag[ranks_[k]], tags[k]);
-      }
-    });
-    __syncthreads();
-  }
-
-  // A thread owns ranks here, so that the stores coalesce.
-  FGC_DEVICE void write_groups(const RankOutputs& out, const Piece& piece) const {
-    const u32 first_rank = piece.bucket_start + piece.keys_before;
-    if (u64* splitters = out.splitter; splitters != nullptr) {
-      const int shift = out.splitter_shift;
-      for (u32 i = (first_rank >> shift) + threadIdx.x; i < (first_rank + count_) >> shift;
-           i += kThreads) {
-        splitters[i] = memory_.key[head_up_to(((i + 1) << shift) - 1 - first_rank)];
-      }
-      return;
-    }
-    u64* const keys = out.key;
-    u32* const tags = out.tag;
-    u32* const sizes = out.size;
-    const bool dense = out.dense;
     FGC_NO_UNROLL
-    for (u32 rank = threadIdx.x; rank < count_; rank += kThreads) {
-      if (!is_head(rank)) {
-        continue;
-      }
-      const u32 entry =
-          dense ? piece.bucket_start + piece.groups_before + group_at(rank) : first_rank + rank;
-      if (keys != nullptr) {
-        global(keys)[entry] = memory_.key[rank];
-      }
+    for (u32 group = threadIdx.x; group < groups(); group += kThreads) {
+      memory_.cells.size[group] = 0;
       if (tags != nullptr) {
-        global(tags)[entry] = memory_.tag[rank];
-      }
-      if (sizes != nullptr) {
-        global(sizes)[entry] = head_after(rank) - rank;
+        memory_.cells.tag[group] = kNone;
       }
     }
-  }
-
-  FGC_DEVICE bool is_head(u32 rank) const {
-    return (memory_.heads[rank / 32] >> (rank % 32) & 1) != 0;
-  }
-
-  FGC_DEVICE u32 group_at(u32 rank) const {
-    return memory_.heads_before[rank / 32] + count_below(memory_.heads[rank / 32], rank % 32);
-  }
-
-  FGC_DEVICE u32 head_after(u32 rank) const {
-    u32 word = rank / 32;
-    u32 bits = memory_.heads[word] & (~1U << (rank % 32));
-    while (bits == 0) {
-      bits = memory_.heads[++word];
+    __syncthreads();
+    if (tags != nullptr) {
+      Trie::Words own = {};
+      owned_.each([&](u32 k) { own[k] = global(tags)[position_[k]]; });
+      owned_.each([&](u32 k) { atomicMin(&memory_.cells.tag[trie_.cell(k)], own[k]); });
     }
-    return 32 * word + __ffs(static_cast<int>(bits)) - 1;
+    leads_ = 0;
+    owned_.each([&](u32 k) {
+      leads_ |= (atomicAdd(&memory_.cells.size[trie_.cell(k)], 1U) == 0 ? 1U : 0U) << k;
+    });
+    __syncthreads();
   }
 
-  FGC_DEVICE u32 head_up_to(u32 rank) const {
-    u32 word = rank / 32;
-    u32 bits = memory_.heads[word] & ~(~1U << (rank % 32));
-    while (bits == 0) {
-      bits = memory_.heads[--word];
-    }
-    return 32 * word + bit_length(bits) - 1;
+  // Puts the number of smaller keys above each cell's size.
+  FGC_DEVICE void find_starts() {
+    scan_in_place(memory_.cells.size, groups(),
+                  [](u32 before, u32 size) { return before << 16 | size; });
   }
 
   BlockRankMemory& memory_;
-  u32 count_;
-  u32 owned_;
-  u32 ranks_[kItems] = {};
+  const Piece& piece_;
+  Owned owned_;
+  Trie trie_;
+  int shift_;
+  u32 leads_ = 0;
+  Trie::Words position_ = {};
+  Trie::Words upper_ = {};  // The top 32 bits of each key's offset in the range.
+  Trie::Words lower_ = {};  // The lowest 32.
 };
 
-// Ranks the input keys from piece.bucket_start on. Returns the number of groups.
-FGC_STAGE u32 rank_run(Piece piece) {
-  return BlockRanker(piece.count).run<false>(work().input, work().task.out, piece, [&](u32 i) {
-    return piece.bucket_start + i;
-  });
+template <bool kWide, bool kTails>
+FGC_STAGE u32 rank_groups(Piece piece) {
+  const Lanes& lanes = work().lanes;
+  const RankOutputs& out = work().task.out;
+  BlockRanker<kWide> ranker(lanes.moved_key, piece);
+  if constexpr (kTails) {
+    ranker.split_by_tails(lanes.result);
+  }
+  ranker.write_ranks(out, lanes.result);
+  if (!kTails && out.key != nullptr) {
+    ranker.write_keys(out.key);
+  }
+  return ranker.groups();
 }
 
-// Ranks the keys at the positions in BlockRankMemory::listed.
-FGC_STAGE u32 rank_listed(Piece piece) {
-  const u32* listed = stage_memory<BlockRankMemory>().listed;
-  return BlockRanker(piece.count).run<true>(work().input, work().task.out, piece, [&](u32 i) {
-    return listed[i];
-  });
+// Writes every (2^shift)-th of the listed keys in sorted order.
+FGC_STAGE void rank_quantiles(const u64* keys, Piece piece, u64* quantiles, int shift) {
+  BlockRanker<true>(keys, piece).write_quantiles(quantiles, shift);
 }
 
-// Fills BlockRankMemory::splitter with the quantiles of `count` keys, from 2^shift samples each.
-FGC_STAGE void choose_local_splitters(const u64* keys, int tag_bits, u32 count, u32 splitters,
-                                      int shift) {
-  const u32 samples = splitters << shift;
-  RankOutputs out{};
-  out.splitter = stage_memory<BlockRankMemory>().splitter;
-  out.splitter_shift = shift;
-  BlockRanker(samples).run<false>({keys, nullptr, tag_bits}, out, {samples, 0, 0, 0},
-                                  [&](u32 k) { return sample_position(k, samples, count); });
+// Carries out the work's task on the listed keys of lanes.moved_key. Returns the number of groups,
+// unless the task is to find quantiles.
+FGC_DEVICE u32 rank_listed(const Piece& piece) {
+  const RankTask& task = work().task;
+  if (task.out.splitter != nullptr) {
+    rank_quantiles(work().lanes.moved_key, piece, task.out.splitter, task.out.splitter_shift);
+    return 0;
+  }
+  if (task.tails) {
+    return rank_groups<true, true>(piece);
+  }
+  return piece.range.high - piece.range.low > kNone ? rank_groups<true, false>(piece)
+                                                    : rank_groups<false, false>(piece);
+}
+
+// Estimates `wanted` quantiles of the keys at position(i), for i < count, from 2^shift samples each.
+template <class Position>
+FGC_DEVICE void sample_quantiles(const u64* keys, u32 count, Position position, KeyRange range,
+                                 u64* quantiles, u32 wanted, int shift) {
+  const u32 samples = wanted << shift;
+  __syncthreads();
+  FGC_NO_UNROLL
+  for (u32 k = threadIdx.x; k < samples; k += kThreads) {
+    stage_memory<BlockRankMemory>().listed[k] = position(sample_position(k, samples, count));
+  }
+  rank_quantiles(keys, {range, samples, 0, 0, 0}, quantiles, shift);
+  __syncthreads();
 }
 
 }  // namespace flaggems_cpp::cuda

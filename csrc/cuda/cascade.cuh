@@ -151,7 +151,7 @@ FGC_STAGE u32 rekey(u32 open) {
 // Ranks the listed slices, moves their labels on, and opens the ties that remain.
 FGC_STAGE u32 split_ties(u32 ranked, u32 round) {
   update([&](Work& w) {
-    w.task = {w.lanes.key, ranked, 64, {scramble(round) | 1}, {}};
+    w.task = {w.lanes.key, ranked, 64, w.lanes.size, {scramble(round) | 1}};
     w.task.out.result = w.lanes.result;
     w.task.out.tag = w.lanes.bucket_first;
   });

@@ -55,7 +55,7 @@ FGC_DEVICE void compare_all_pairs(u32 count, KeyAt key_at, Put put) {
   }
 }
 
-// Fills the control's chosen_splitter with quantiles of the task's keys, from 2^shift samples each.
+// Fills the control's splitters with quantiles of the task's keys, from 2^shift samples each.
 FGC_STAGE void choose_few_splitters(u32 splitters, int shift) {
   const u32 samples = splitters << shift;
   const u32 count = work().task.count;
@@ -64,7 +64,7 @@ FGC_STAGE void choose_few_splitters(u32 splitters, int shift) {
       samples, [&](u32 k) { return keys[sample_position(k, samples, count)]; },
       [&](u32 /*k*/, u64 key, u32 smaller, u32 not_larger) {
         for (u32 i = smaller >> shift; i < not_larger >> shift; ++i) {
-          control().chosen_splitter[i] = key;
+          control().splitter[i] = key;
         }
       });
   grid_barrier(Stage::kSample);

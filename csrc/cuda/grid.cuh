@@ -163,6 +163,39 @@ FGC_DEVICE u32 block_sum(u32 value) {
   return scan_warps(warp_sum(value)).total;
 }
 
+// The block must pass a barrier before it calls this again, or scans.
+FGC_DEVICE u32 block_or(u32 value) {
+  u32* values = block_state().warp_sums;
+  value = __reduce_or_sync(kAllLanes, value);
+  if (lane() == 0) {
+    values[warp()] = value;
+  }
+  __syncthreads();
+  return __reduce_or_sync(kAllLanes, values[lane()]);
+}
+
+// Replaces each value in shared memory by replace(sum of the earlier ones, itself), and returns the
+// total. A thread owns a run, whose odd length avoids bank conflicts.
+template <class Replace>
+FGC_DEVICE u32 scan_in_place(u32* values, u32 count, Replace replace) {
+  const u32 run = ceil_div(count, kThreads) | 1;
+  const u32 end = lesser((threadIdx.x + 1) * run, count);
+  u32 sum = 0;
+  FGC_NO_UNROLL
+  for (u32 i = threadIdx.x * run; i < end; ++i) {
+    sum += values[i];
+  }
+  Scan scan = block_scan(sum);
+  FGC_NO_UNROLL
+  for (u32 i = threadIdx.x * run; i < end; ++i) {
+    const u32 value = values[i];
+    values[i] = replace(scan.before, value);
+    scan.before += value;
+  }
+  __syncthreads();
+  return scan.total;
+}
+
 struct KeyRange {
   u64 low = kMaxKey;
   u64 high = 0;

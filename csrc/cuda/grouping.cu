@@ -23,10 +23,11 @@ FGC_DEVICE void begin(const Job& job) {
   }
   if (grid_thread() == 0) {
     job.control->ties_differ = 0;
+    job.control->ties_left = 0;
     job.control->table_full = 0;
     job.control->ranked = 0;
   }
-  grid_for(job.buckets, [&](u32 bucket) { job.control->bucket_size[bucket] = 0; });
+  grid_for(job.buckets, [&](u32 bucket) { job.control->uniform_tag[bucket] = kNone; });
   __syncthreads();
 }
 

@@ -27,6 +27,7 @@ struct Control {
   KeyPlan plan;
 
   u32 ties_differ;  // Some slice differs from the first with its key.
+  u32 ties_left;  // See RankTask::tails.
   u32 table_full;
   u32 ranked;  // Lengths of lists under construction.
   u32 open;
@@ -35,12 +36,13 @@ struct Control {
   ColumnRange ranges[kPlanColumns][kMaxBlocks];
   u32 census[kCensusSlices];
 
-  u32 bucket_size[kMaxBuckets];  // Zero between rankings.
-  u32 bucket_start[kMaxBuckets + 1];
+  u32 next_bucket;
+  u32 bucket_start[kMaxBuckets];
   u32 bucket_groups[kMaxBuckets];
-  u32 uniform_tag[kMaxBuckets];  // The smallest tag in a bucket of one key.
+  u32 uniform_tag[kMaxBuckets];  // The smallest tag in a bucket of one key; kNone between rankings.
+  alignas(16) u32 shortcut[kShortcuts];
   u64 splitter[kMaxBuckets];
-  u64 chosen_splitter[kMaxBuckets];
+  u64 fine_splitter[kMaxBuckets];  // From a sample that was itself partitioned.
 };
 
 // Hands out aligned arrays from a block of memory, or from null to measure them.
@@ -68,13 +70,13 @@ struct Lanes {
   u32* label;  // The grouping: a group per slice, and each group's first slice and size.
   u32* first;
   u32* size;
-  u64* moved_key;  // Keys, bucket by bucket; afterwards the key of each group.
+  u64* moved_key;  // Keys, in bucket order within tiles; afterwards the key of each group.
   u32* result;     // Their tags, then their ranks within the bucket.
-  u32* place;      // Each key's position within its bucket.
+  u32* place;      // Where each key went.
   u32* bucket_first;
   u32* bucket_size;
   u64* key;
-  u16* bucket;
+  u16* bucket;  // Where the buckets start in each tile; runs on by up to kMaxBuckets entries.
 
   // The arrays are adjacent and in this order, so that a stage can borrow a run of them.
   static FGC_INLINE Lanes carve(Arena& arena, u32 slices) {

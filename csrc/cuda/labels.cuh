@@ -5,12 +5,24 @@
 
 namespace flaggems_cpp::cuda {
 
-// Groups the slices by the keys in lanes.key. With `decodable`, the groups keep their keys. If the
-// plan is incomplete, lanes.bucket says afterwards whether a slice is known to be alone.
-FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
+// What equal keys say about their slices.
+enum class Keys : u8 {
+  kDecodable,  // They are equal, and the groups keep their keys.
+  kExact,      // They are equal.
+  kPrefix,     // They agree on the plan's exact columns.
+};
+
+// Groups the slices by the keys in lanes.key. Returns false if that leaves ties to compare. There
+// are labels then, and lanes.bucket says whether a slice is known to be alone.
+FGC_STAGE bool group_by_rank(int key_bits, Keys keys) {
+  const bool decodable = keys == Keys::kDecodable;
+  const Strategy strategy = keys == Keys::kPrefix ? Strategy::kCascade : Strategy::kPacked;
   update([&](Work& w) {
     const bool direct = w.view.count <= w.job.few_keys;
-    w.task = {w.lanes.key, w.view.count, key_bits, {}, {}};
+    const i64 tail = (w.view.length - block_state().plan.exact) * w.view.codec.width;
+    w.task = {w.lanes.key, w.view.count, key_bits, w.lanes.size};
+    w.task.tails = keys == Keys::kPrefix && !direct && tail <= w.job.tuning.tail_bytes &&
+                   w.job.tuning.forced() != Strategy::kCascade;
     w.task.out.dense = true;
     w.task.out.result = w.lanes.result;
     w.task.out.size = direct ? w.lanes.size : w.lanes.bucket_size;
@@ -23,10 +35,16 @@ FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
   });
   const u32 buckets = rank_keys();
   const RankReader ranks(buckets, true);
-  const LabelSink sink = work().sink;
-  sink.counted(Strategy::kPacked, ranks.groups());
+  const bool tied = keys == Keys::kPrefix && ranks.groups() != work().view.count &&
+                    (!work().task.tails || control().ties_left != 0);
+  LabelSink sink = work().sink;
+  if (tied) {
+    sink.label = work().lanes.label;
+  } else {
+    sink.counted(strategy, ranks.groups());
+  }
   if (sink.label != nullptr || sink.inverse != nullptr) {
-    u16* const alone = block_state().plan.complete ? nullptr : work().lanes.bucket;
+    u16* const alone = tied ? work().lanes.bucket : nullptr;
     ranks.for_each_key(work().view.count, [&](u32 slice, u32 rank) {
       sink.put(slice, rank & ~kAlone);
       if (alone != nullptr) {
@@ -58,7 +76,8 @@ FGC_STAGE void group_by_rank(int key_bits, bool decodable) {
           }
         });
   }
-  update([&](Work& w) { w.found(ranks.groups(), Strategy::kPacked, firsts, decodable); });
+  update([&](Work& w) { w.found(ranks.groups(), strategy, firsts, decodable); });
+  return !tied;
 }
 
 inline constexpr u32 kTallySlots = 4096;

@@ -1,196 +1,241 @@
 // Partitions keys into buckets between splitters, with the whole grid.
+//
+// Each tile of keys is put in bucket order where it is, so all reads and writes coalesce and no
+// block needs another's counts. A bucket is then a run of keys in every tile.
 #pragma once
 
-#include "cuda/bin_rank.cuh"
+#include "cuda/trie.cuh"
 #include "cuda/work.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// In lanes.bucket: the bucket holds one frequent key, so its members need not move.
+// lanes.place holds each key's position in its tile, above its bucket and this flag: the bucket
+// holds one frequent key, so its members need no ranking.
 inline constexpr u32 kUniform = 1U << 15;
 
-struct PartitionMemory {
-  union {
-    u64 tree[kMaxBuckets];
-    struct {
-      u32 start[kMaxBuckets];
-      u32 base[kMaxBuckets];
-    } offsets;
-  };
-  u32 counter[kMaxBuckets];
+union PartitionMemory {
+  struct {
+    alignas(16) u64 splitter[kMaxBuckets];
+    // For each of some equal parts of the splitters' range, the first and last bucket it touches.
+    alignas(16) u32 shortcut[kShortcuts];
+    uint4 counter[kMaxBuckets / 8];  // 16 bits for each bucket.
+  } search;
+  u64 key[kBlockCapacity];
+  struct {
+    u32 value[kBlockCapacity];
+    u32 per_bucket[kMaxBuckets];
+  } words;
 };
 
-// Scans one value per bucket into shared memory and returns the total.
-FGC_DEVICE u32 scan_buckets(const u32* values, u32 buckets, u32* sums) {
-  for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
-    sums[b] = global(values)[b];
+// Bucket b ends with splitter b. If the next splitter is the same, the otherwise empty bucket
+// between them takes that key.
+class BucketSearch {
+ public:
+  FGC_DEVICE BucketSearch() : memory_(stage_memory<PartitionMemory>()) {}
+
+  // Each block does this for itself, and keeps a copy for restore() if it has several tiles.
+  FGC_DEVICE void prepare() const {
+    const u32 last = work().partition.buckets - 1;
+    const u64* splitter = memory_.search.splitter;
+    __syncthreads();
+    load_splitters();
+    __syncthreads();
+    bool repeats = false;
+    FGC_NO_UNROLL
+    for (u32 b = threadIdx.x; b + 1 < last; b += kThreads) {
+      repeats = repeats || splitter[b] == splitter[b + 1];
+    }
+    repeats = __syncthreads_or(repeats ? 1 : 0) != 0;
+    if (threadIdx.x == 0) {
+      Work& w = writable_work();
+      const u32 parts = lesser(2U << bit_length(last), u32{kShortcuts});
+      w.partition.any_uniform = repeats;
+      w.partition.lowest = splitter[0];
+      w.partition.shift =
+          greater(bit_length(splitter[last - 1] - splitter[0]) - bit_length(parts - 1), 0);
+      w.partition.parts = parts;
+      w.task.tails = w.task.tails && !repeats;
+    }
+    __syncthreads();
+    const Partition shape = work().partition;
+    u16* const halves = reinterpret_cast<u16*>(memory_.search.shortcut);
+    FGC_NO_UNROLL
+    for (u32 part = threadIdx.x; part < shape.parts; part += kThreads) {
+      const u32 bucket = search(0, last, [&](u64 key) { return shape.part_of(key) < part; });
+      halves[2 * part] = static_cast<u16>(bucket);
+      halves[(2 * part - 1) & (2 * shape.parts - 1)] = static_cast<u16>(part > 0 ? bucket : last);
+    }
+    if (shape.tiles > gridDim.x) {
+      __syncthreads();
+      // All blocks store the same values.
+      copy_shortcuts(memory_.search.shortcut, control().shortcut);
+    }
   }
-  __syncthreads();
-  const u32 run = ceil_div(buckets, kThreads);
-  const u32 begin = lesser(threadIdx.x * run, buckets);
-  const u32 end = lesser(begin + run, buckets);
-  u32 sum = 0;
-  for (u32 b = begin; b < end; ++b) {
-    sum += sums[b];
+
+  FGC_DEVICE void restore() const {
+    copy_shortcuts(control().shortcut, memory_.search.shortcut);
+    load_splitters();
   }
-  Scan scan = block_scan(sum);
-  for (u32 b = begin; b < end; ++b) {
-    const u32 value = sums[b];
-    sums[b] = scan.before;
-    scan.before += value;
+
+  // The key's bucket, perhaps with kUniform.
+  FGC_DEVICE u32 find(const Partition& shape, u64 key) const {
+    const u32 ends = memory_.search.shortcut[shape.part_of(key)];
+    const u32 bucket = search(ends & 0xffff, ends >> 16, [&](u64 other) { return other < key; });
+    const bool uniform = shape.any_uniform && bucket + 2 < shape.buckets &&
+                         memory_.search.splitter[bucket + 1] == key;
+    return uniform ? (bucket + 1) | kUniform : bucket;
   }
-  __syncthreads();
-  return scan.total;
+
+ private:
+  // The first splitter in [begin, end) that is not below(), or `end`.
+  template <class Below>
+  FGC_DEVICE u32 search(u32 begin, u32 end, Below below) const {
+    FGC_NO_UNROLL
+    while (begin < end) {
+      const u32 middle = (begin + end) / 2;
+      if (below(memory_.search.splitter[middle])) {
+        begin = middle + 1;
+      } else {
+        end = middle;
+      }
+    }
+    return begin;
+  }
+
+  FGC_DEVICE void load_splitters() const {
+    const u64* splitters = global(work().partition.splitters);
+    map_strided(
+        threadIdx.x, kThreads, work().partition.buckets - 1, [&](u32 b) { return splitters[b]; },
+        [&](u32 b, u64 key) { memory_.search.splitter[b] = key; });
+  }
+
+  static FGC_DEVICE void copy_shortcuts(const u32* from, u32* to) {
+    static_assert(kShortcuts <= 4 * kThreads);
+    if (4 * threadIdx.x < work().partition.parts) {
+      reinterpret_cast<uint4*>(to)[threadIdx.x] = reinterpret_cast<const uint4*>(from)[threadIdx.x];
+    }
+  }
+
+  PartitionMemory& memory_;
+};
+
+// Turns the counters into the starts of the tile's runs, and stores those. A thread owns eight.
+FGC_DEVICE void start_runs(u32 tile) {
+  const Partition& shape = work().partition;
+  uint4& own = stage_memory<PartitionMemory>().search.counter[threadIdx.x];
+  const uint4 sizes = own;
+  const u32 both = sizes.x + sizes.y + sizes.z + sizes.w;
+  u32 start = block_scan((both >> 16) + (both & 0xffff)).before;
+  if (8 * threadIdx.x >= shape.buckets) {
+    return;
+  }
+  const auto starts = [&start](u32 pair) {
+    const u32 result = start | (start + (pair & 0xffff)) << 16;
+    start = (result >> 16) + (pair >> 16);
+    return result;
+  };
+  const uint4 found{starts(sizes.x), starts(sizes.y), starts(sizes.z), starts(sizes.w)};
+  own = found;
+  reinterpret_cast<uint4*>(global(work().lanes.bucket) + tile * shape.pitch())[threadIdx.x] = found;
 }
 
-// Stores buckets - 1 splitters as a search tree, and returns its depth.
-FGC_DEVICE int plant_tree(const u64* splitters, u32 buckets) {
-  auto& memory = stage_memory<PartitionMemory>();
-  const int depth = bit_length(buckets - 1);
-  for (u32 b = threadIdx.x; b + 1 < 1U << depth; b += kThreads) {
-    memory.tree[tree_node(b, depth)] = b + 1 < buckets ? splitters[b] : kMaxKey;
+// Moves a tile's tags to lanes.result, and notes the smallest in each uniform bucket.
+FGC_DEVICE void move_tags(u32 begin, const Owned& owned, const Trie::Words& place) {
+  auto& memory = stage_memory<PartitionMemory>().words;
+  const u32 uniform_buckets = work().partition.any_uniform ? work().partition.buckets : 0;
+  const TagCode code = work().task.code;
+  __syncthreads();
+  for (u32 b = threadIdx.x; b < uniform_buckets; b += kThreads) {
+    memory.per_bucket[b] = kNone;
   }
-  grid_for(buckets, [&](u32 b) {
-    control().splitter[b] = b + 1 < buckets ? splitters[b] : kMaxKey;
-    control().uniform_tag[b] = kNone;
+  __syncthreads();
+  owned.each([&](u32 k) {
+    const u32 tag = code.tag(begin + Owned::item(k));
+    memory.value[place[k] >> 16] = tag;
+    if ((place[k] & kUniform) != 0) {
+      atomicMin(&memory.per_bucket[place[k] % kMaxBuckets], tag);
+    }
   });
   __syncthreads();
-  for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
-    memory.counter[b] = 0;
+  u32* const tags = global(work().lanes.result) + begin;
+  owned.each([&](u32 k) { tags[Owned::item(k)] = memory.value[Owned::item(k)]; });
+  for (u32 b = threadIdx.x; b < uniform_buckets; b += kThreads) {
+    if (memory.per_bucket[b] != kNone) {
+      atomicMin(&control().uniform_tag[b], memory.per_bucket[b]);
+    }
   }
-  __syncthreads();
-  return depth;
 }
 
-// Gives each key a bucket and a place in it. Bucket b ends with splitter b; if the next splitter
-// is the same, the otherwise empty bucket between them takes that key. A block owns tiles of up to
-// kKeys keys per thread.
-template <u32 kKeys>
-FGC_STAGE void classify(u32 buckets, int depth) {
+// Moves a tile's keys to lanes.moved_key in bucket order. The search must be in shared memory, or
+// with `restore` have been there.
+FGC_STAGE void partition_tile(u32 tile, bool restore) {
   auto& memory = stage_memory<PartitionMemory>();
+  const Partition shape = work().partition;
   const u32 count = work().task.count;
-  const u32 tiles = ceil_div(ceil_div(count, kKeys * kThreads), gridDim.x) * gridDim.x;
-  const u32 tile = ceil_div(ceil_div(count, tiles), 32U) * 32;
-  for (u32 begin = blockIdx.x * tile; begin < count; begin += gridDim.x * tile) {
-    const u32 end = lesser(begin + tile, count);
-    const auto each = [&](auto f) {
-      FGC_UNROLL
-      for (u32 k = 0; k < kKeys; ++k) {
-        f(k, begin + k * kThreads + threadIdx.x);
-      }
-    };
-    const u64* keys = global(work().task.keys);
-    u64 key[kKeys];
-    u32 state[kKeys];
-    each([&](u32 k, u32 i) {
-      key[k] = keys[lesser(i, end - 1)];
-      state[k] = 1;
-    });
-    if (const u32 ahead = begin + gridDim.x * tile + 8 * threadIdx.x;
-        8 * threadIdx.x < tile && ahead < count) {
-      prefetch(keys + ahead);
-    }
-    FGC_NO_UNROLL
-    for (int level = 0; level < depth; ++level) {
-      each([&](u32 k, u32 /*i*/) {
-        state[k] = 2 * state[k] + (memory.tree[state[k]] < key[k] ? 1 : 0);
-      });
-    }
-    each([&](u32 k, u32 i) {
-      u32 bucket = state[k] - (1U << depth);
-      const bool uniform =
-          bucket + 2 < buckets && memory.tree[tree_node(bucket + 1, depth)] == key[k];
-      bucket += uniform ? 1 : 0;
-      if (i < end) {
-        state[k] = atomicAdd(&memory.counter[bucket], 1U) << 16 | bucket | (uniform ? kUniform : 0);
-      }
-    });
+  const u32 begin = tile * shape.tile_keys;
+  const Owned owned(lesser(shape.tile_keys, count - begin));
+  const u64* keys = global(work().task.keys) + begin;
+  u64 key[kItems] = {};
+  owned.each([&](u32 k) { key[k] = keys[Owned::item(k)]; });
+  const BucketSearch search;
+  if (restore) {
     __syncthreads();
+    search.restore();
+  }
+  if (const u32 ahead = gridDim.x * shape.tile_keys + 16 * threadIdx.x;
+      16 * threadIdx.x < shape.tile_keys && ahead < count - begin) {
+    prefetch(keys + ahead);
+    prefetch(keys + lesser(ahead + 8, count - begin - 1));
+  }
+  memory.search.counter[threadIdx.x] = uint4{0, 0, 0, 0};
+  __syncthreads();
 
-    // A thread owns buckets here, so that the atomics coalesce.
-    constexpr u32 kBatch = kKeys == 1 ? 1 : 4;
-    u32* const sizes = control().bucket_size;
-    for (u32 base = threadIdx.x; base < buckets; base += kBatch * kThreads) {
-      u32 before[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, b = base; k < kBatch; ++k, b += kThreads) {
-        const u32 added = b < buckets ? memory.counter[b] : 0;
-        before[k] = added != 0 ? atomicAdd(&sizes[b], added) : 0;
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        memory.counter[base + k * kThreads] = before[k];
-      }
-    }
-    __syncthreads();
-    u16* const bucket_of = global(work().lanes.bucket);
-    u32* const place_of = global(work().lanes.place);
-    each([&](u32 k, u32 i) {
-      if (i < end) {
-        bucket_of[i] = static_cast<u16>(state[k]);
-        place_of[i] = memory.counter[state[k] % kMaxBuckets] + (state[k] >> 16);
-      }
-    });
-    __syncthreads();
-    for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
-      memory.counter[b] = 0;
-    }
-    __syncthreads();
+  Trie::Words place = {};
+  u32* const pairs = reinterpret_cast<u32*>(memory.search.counter);
+  owned.each([&](u32 k) {
+    const u32 bucket = search.find(shape, key[k]);
+    const u32 half = 16 * (bucket % 2);
+    place[k] = atomicAdd(&pairs[bucket % kMaxBuckets / 2], 1U << half) >> half << 16 | bucket;
+  });
+  __syncthreads();
+  start_runs(tile);
+  __syncthreads();
+  u32* const places = global(work().lanes.place) + begin;
+  owned.each([&](u32 k) {
+    place[k] += u32{reinterpret_cast<const u16*>(pairs)[place[k] % kMaxBuckets]} << 16;
+    places[Owned::item(k)] = place[k];
+  });
+  __syncthreads();
+  owned.each([&](u32 k) { memory.key[place[k] >> 16] = key[k]; });
+  __syncthreads();
+  u64* const moved = global(work().lanes.moved_key) + begin;
+  owned.each([&](u32 k) { moved[Owned::item(k)] = memory.key[Owned::item(k)]; });
+  if (work().task.out.tag != nullptr) {
+    move_tags(begin, owned, place);
   }
 }
 
-// Moves each key to its place, and its tag to where the input will look for it.
-FGC_STAGE void scatter(u32 buckets) {
-  const RankTask& task = work().task;
-  const RankInput& moved = work().input;
-  auto& memory = stage_memory<PartitionMemory>();
-  u32* const start = memory.offsets.start;
-  for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
-    memory.counter[b] = kNone;
+// Partitions the task's keys by buckets - 1 splitters in global memory. A block owns every
+// gridDim.x-th tile. lanes.bucket gets a row for each, with the starts of its runs.
+FGC_STAGE void partition(const u64* splitters, u32 buckets) {
+  update([&](Work& w) {
+    Partition& shape = w.partition;
+    const u32 count = w.task.count;
+    const u32 waves = ceil_div(count, static_cast<u32>(w.job.tuning.bucket_capacity) * gridDim.x);
+    shape.splitters = splitters;
+    shape.buckets = buckets;
+    // A row is no longer than its tile, so that the rows fit the lane.
+    shape.tile_keys = ceil_div(greater(ceil_div(count, waves * gridDim.x), buckets), 32U) * 32;
+    shape.tiles = ceil_div(count, shape.tile_keys);
+  });
+  if (grid_thread() == 0) {
+    control().next_bucket = gridDim.x;
   }
-  scan_buckets(control().bucket_size, buckets, start);
-  grid_for(buckets + 1,
-           [&](u32 b) { control().bucket_start[b] = b < buckets ? start[b] : task.count; });
-
-  struct Item {
-    u64 key;
-    u32 bucket;
-    u32 place;
-  };
-  const Lanes own = work().lanes;
-  const u64* keys = global(task.keys);
-  const TagCode code = task.code;
-  constexpr u32 kAhead = 24;
-  const u32 total = task.count;
-  const int tag_bits = moved.tag_bits;
-  const bool separate_tags = moved.tag != nullptr;
-  grid_map(
-      task.count, [&](u32 i) { return Item{keys[i], global(own.bucket)[i], global(own.place)[i]}; },
-      [&](u32 i, const Item& item) {
-        if ((item.bucket & kUniform) != 0) {
-          atomicMin(&memory.counter[item.bucket - kUniform], code.tag(i));
-          return;
-        }
-        const u32 to = start[item.bucket] + item.place;
-        // A store that misses L2 and covers only part of a sector is slow, so fetch ahead.
-        if (to % 4 == 0 && to + kAhead < total) {
-          prefetch(own.moved_key + to + kAhead);
-          if (separate_tags && to % 8 == 0) {
-            prefetch(own.result + to + kAhead);
-          }
-        }
-        global(own.moved_key)[to] = tag_bits != 0 ? item.key << tag_bits | i : item.key;
-        if (separate_tags) {
-          global(own.result)[to] = code.tag(i);
-        }
-      });
-  __syncthreads();
-  for (u32 b = threadIdx.x; b < buckets; b += kThreads) {
-    if (memory.counter[b] != kNone) {
-      atomicMin(&control().uniform_tag[b], memory.counter[b]);
-    }
+  BucketSearch().prepare();
+  for (u32 tile = blockIdx.x; tile < work().partition.tiles; tile += gridDim.x) {
+    partition_tile(tile, tile != blockIdx.x);
   }
-  grid_barrier(Stage::kScatter);
+  grid_barrier(Stage::kPartition);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -31,7 +31,7 @@ FGC_STAGE void split_nan_groups() {
     w.sink = LabelSink::of(w.job, w.job.request.sorted, false);
     w.sink.settled = false;
   });
-  group_by_rank(2 * index_bits, false);
+  group_by_rank(2 * index_bits, Keys::kExact);
   update([&](Work& w) { w.groups.strategy = strategy; });
 }
 
@@ -96,7 +96,7 @@ FGC_STAGE void list_members() {
         [&](u32 slice, u32 group) { keys[slice] = u64{group} << index_bits | slice; });
     grid_barrier(Stage::kRekey);
     update([&](Work& w) {
-      w.task = {keys, count, 2 * index_bits, {}, {}};
+      w.task = {keys, count, 2 * index_bits, w.lanes.label};
       w.task.out.key = keys;
       w.groups.key = nullptr;
     });

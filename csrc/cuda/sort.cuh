@@ -21,19 +21,9 @@ FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
     group_by_bitmap(u64{1} << plan.bits, Strategy::kBitmap, decodable());
     return;
   }
-  if (!plan.complete) {
-    update([](Work& w) {
-      w.sink.label = w.lanes.label;
-      w.sink.settled = false;
-    });
-  }
   pack_keys(0);
-  group_by_rank(plan.bits, decodable());
-  if (plan.complete) {
-    return;
-  }
-  update([](Work& w) { w.groups.strategy = Strategy::kCascade; });
-  if (work().groups.count != work().view.count) {
+  const Keys exact = decodable() ? Keys::kDecodable : Keys::kExact;
+  if (!group_by_rank(plan.bits, plan.complete ? exact : Keys::kPrefix)) {
     grid_barrier(Stage::kLabel);
     cascade();
   }

@@ -10,13 +10,14 @@ inline constexpr u32 kThreads = 1024;
 inline constexpr u32 kWarps = kThreads / 32;
 inline constexpr u32 kMaxBlocks = 256;
 
-// Keys per thread while a block ranks in shared memory. Seven fit both 64 registers and the 99 KiB
+// Keys per thread while a block ranks in shared memory. Eleven fit both 64 registers and the 99 KiB
 // of shared memory that every GPU from sm_80 on offers.
-inline constexpr u32 kItems = 7;
+inline constexpr u32 kItems = 11;
 inline constexpr u32 kBlockCapacity = kItems * kThreads;
 
-// A splitter and a counter per bucket fill the same shared memory.
+// A splitter and a counter per bucket, and shortcuts into their search, fill the same shared memory.
 inline constexpr u32 kMaxBuckets = 8192;
+inline constexpr u32 kShortcuts = 4096;
 
 // A block keeps 20 bytes for each of this many keys when it compares all pairs.
 inline constexpr u32 kMostFewKeys = 4096;
@@ -41,6 +42,9 @@ struct Tuning {
   // by a quarter, and one that overflows is read and ranked in several pieces.
   i64 bucket_capacity = kBlockCapacity;
   i64 bucket_percent = 60;
+  // Up to this many bytes of a slice that its key leaves out are compared while it is ranked. Each
+  // four cost a scattered read, where the cascade reads 16 at a time but needs many passes.
+  i64 tail_bytes = 24;
   // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
   // clearing and scanning it costs less than sorting.
   i64 bitmap_bits = 27;
@@ -74,7 +78,8 @@ struct Tuning {
                                {"few_keys", &few_keys},
                                {"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
-                               {"bitmap_bits", &bitmap_bits},
+                               {"tail_bytes", &tail_bytes},
+{"bitmap_bits", &bitmap_bits},
                                {"bitmap_bits_per_slice", &bitmap_bits_per_slice},
                                {"hash_min_slices", &hash_min_slices},
                                {"hash_group_size", &hash_group_size},

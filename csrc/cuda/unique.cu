@@ -49,7 +49,7 @@ void lay_out_full(Arena& arena, Job& job) {
   job.sample = arena.take<u64>(u64{kSamplesPerBucket} * job.buckets);
   job.lanes = Lanes::carve(arena, slices);
   // The bitmap may run on past the lanes, and so may the padding of the lanes nested in them.
-  constexpr u64 kNestedPadding = 2048;
+  constexpr u64 kNestedPadding = 2048 + kMaxBuckets * sizeof(u16);
   const u64 bitmap = job.bitmap_bits < 0 ? 0 : (u64{1} << job.bitmap_bits) / 4;
   const u64 borrowed = arena.position() - reinterpret_cast<std::uintptr_t>(job.lanes.place);
   arena.take<char>(greater(bitmap, borrowed) - borrowed + kNestedPadding);

@@ -22,7 +22,7 @@ static_assert(0x9e3779b1U * 0x0e8b2f51U == 1);
 struct RankOutputs {
   bool dense;   // A rank counts the smaller groups; otherwise the smaller keys.
   u32* result;  // Each key's rank.
-  u64* key;
+  u64* key;  // Needs dense ranks, or keys that all differ.
   u32* tag;  // The smallest.
   u32* size;
   u64* splitter;  // Every (2^splitter_shift)-th key in sorted order.
@@ -41,19 +41,35 @@ struct RankOutputs {
   }
 };
 
-// Keys to be ranked, and where their tags are.
-struct RankInput {
-  const u64* key;
-  const u32* tag;  // If null, in the low `tag_bits` of the key.
-  int tag_bits;
-};
-
 struct RankTask {
   const u64* keys;
   u32 count;
   int key_bits;
-  TagCode code;
-  RankOutputs out;
+  u32* spare;  // An idle lane.
+  TagCode code{};
+  RankOutputs out{};
+  // Keys are slices', and ties are to be split by the columns that the plan leaves out. A ranking
+  // that cannot do so clears this, or sets the control's ties_left.
+  bool tails = false;
+};
+
+// How a task's keys are cut into tiles and buckets.
+struct Partition {
+  const u64* splitters;
+  u32 buckets;
+  u32 tiles;
+  u32 tile_keys;
+  u32 parts;  // Of 2^shift keys each, from the lowest splitter on.
+  u64 lowest;
+  int shift;
+  bool any_uniform;
+
+  // The length of a tile's row of run starts.
+  FGC_DEVICE u32 pitch() const { return ceil_div(buckets, 8U) * 8; }
+
+  FGC_DEVICE u32 part_of(u64 key) const {
+    return key < lowest ? 0 : static_cast<u32>(lesser<u64>((key - lowest) >> shift, parts - 1));
+  }
 };
 
 // Where a strategy puts the group of each slice, and what else it owes.
@@ -97,7 +113,7 @@ struct Work {
   Groups groups;  // What the last stage found.
   RankTask task;
   RankTask suspended;  // While a sample of its keys is ranked.
-  RankInput input;
+  Partition partition;
 
   // Records a grouping that lies in the usual lanes.
   FGC_DEVICE void found(u32 count, Strategy strategy, bool firsts, bool keys) {
