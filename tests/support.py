@@ -35,16 +35,19 @@ _SHARED = {
     "lean": {"strategy": "lean"},
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
+_LARGE_BLOCKS = {"small_block_slices": 0, "guess_min_slices": 1}
+_SMALL_BUCKETS = {"blocks": 3, "few_keys": 40, "bucket_capacity": 64, "guess_slices": 8}
 _SCALES = {
-    "cpu": [{}, {"task_work": 8}, {"task_work": 200, "vectors": 0}],
+    "cpu": [{}, {"task_work": 8}, {"task_work": 200, "vectors": 0}, {"task_work": 1000}],
     "cuda": [
         {},
-        {"one_block_slices": 0, "few_keys": 0, "eager_output_slices": 0},
-        {"blocks": 3, "few_keys": 40, "bucket_capacity": 64, "staging_bytes": 1024},
+        {"one_block_slices": 0, "few_keys": 0, "eager_output_slices": 0, "guess_min_slices": 1},
+        _LARGE_BLOCKS | _SMALL_BUCKETS | {"staging_bytes": 1024},
+        _LARGE_BLOCKS,
     ],
 }
 PATHS = list(_SHARED)
-SCALES = range(3)
+SCALES = range(4)
 
 
 def _emulated():

@@ -102,6 +102,26 @@ struct alignas(16) ColumnCode {
         (low_mask(end) & ~low_mask(split + gap)) | (low_mask(split) & ~low_mask(start));
     return {range.low & ~kept, field(split + gap, end), field(start, split)};
   }
+
+  // Given the code for a sample of integers, one that is likely to hold the whole column. A range
+  // that starts near zero is taken to start there. Any other grows by three quarters, which covers
+  // the tails of a normal distribution.
+  FGC_INLINE ColumnCode widened(const ColumnRange& sample, const Codec& codec) const {
+    if (upper.bits == 0 || lower.bits != 0) {
+      return *this;
+    }
+    const u64 zero = codec.decode(0);
+    const u64 constant = sample.low & low_mask(upper.from);
+    if (sample.low >= zero && bit_length(sample.high - zero) == upper.from + upper.bits) {
+      return {zero + constant, upper, {}};
+    }
+    const u64 top = low_mask(8 * codec.width);
+    const u64 span = sample.high - sample.low;
+    const int end = bit_length(span + lesser(span - span / 4, top - span));
+    const u64 margin = lesser((low_mask(end) - span) / 2, sample.low);
+    const u64 start = lesser(sample.low - margin, top - low_mask(end)) & ~low_mask(upper.from);
+    return {start + constant, {upper.from, static_cast<u8>(end - upper.from), 0}, {}};
+  }
 };
 
 // Keys order as their slices do. Equal keys mean equal slices only if the plan is complete.

@@ -3,7 +3,7 @@
 
 #include "cuda/compare.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Uses lanes.first, lanes.size for the offsets if it is set, and a byte per slice at lanes.bucket.
 FGC_STAGE void group_adjacent() {
@@ -36,4 +36,4 @@ FGC_STAGE void group_adjacent() {
   update([&](Work& w) { w.groups = {groups, strategy, first, nullptr, offsets, nullptr}; });
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -3,9 +3,9 @@
 
 #include "cuda/labels.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
-inline constexpr u32 kRecentKeys = 16384;
+inline constexpr u32 kRecentKeys = 16 * kThreads;
 
 struct RecentKeys {
   alignas(16) u32 key[kRecentKeys];
@@ -117,4 +117,4 @@ FGC_STAGE void group_by_bitmap(u64 key_space, Strategy strategy, bool decodable)
   update([&](Work& w) { w.found(groups, strategy, first != nullptr, decodable); });
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

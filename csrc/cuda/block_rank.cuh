@@ -4,60 +4,53 @@
 #include "cuda/trie.cuh"
 #include "cuda/work.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // In a rank: no other key is equal.
 inline constexpr u32 kAlone = 1U << 31;
 
-// Keys that a block ranks at once.
-struct Piece {
-  KeyRange range;  // It need not be tight.
-  u32 count;
-  u32 bucket_start;  // Entries for groups are placed from here.
-  u32 keys_before;   // In the bucket's earlier pieces.
-  u32 groups_before;
+// Spreads `samples` positions evenly, with jitter, over [0, count).
+class Sampler {
+ public:
+  FGC_DEVICE Sampler(u32 samples, u32 count)
+      : count_(count), step_(kNone / samples), stride_(scale_to(step_, count)) {}
+
+  FGC_DEVICE u32 position(u32 k) const {
+    return scale_to(k * step_, count_) + scale_to(scramble(k), stride_);
+  }
+
+ private:
+  u32 count_;
+  u32 step_;
+  u32 stride_;
 };
 
-// The k-th of `samples` positions spread evenly, with jitter, over [0, count).
-FGC_DEVICE u32 sample_position(u32 k, u32 samples, u32 count) {
-  const u32 stride = count / samples;
-  return scale_to(k * (kNone / samples), count) + scale_to(scramble(k), stride);
-}
-
-// Ranks the keys at the positions in BlockRankMemory::listed. With kWide, their range may exceed 32
-// bits. Every step starts with a barrier.
-template <bool kWide>
+// Ranks the work's piece, whose keys are at the positions in BlockRankMemory::listed. Every step
+// starts with a barrier.
+//
+// Registers hold 32 bits of each key at a time; wider keys are read again.
 class BlockRanker {
  public:
-  FGC_DEVICE BlockRanker(const u64* keys, const Piece& piece)
+  FGC_DEVICE explicit BlockRanker(const u64* keys)
       : memory_(stage_memory<BlockRankMemory>()),
-        piece_(piece),
-        owned_(piece.count),
-        trie_(piece.count) {
-    const int bits = bit_length(piece.range.high - piece.range.low);
-    shift_ = kWide ? greater(bits - 32, 0) : 0;
-    owned_.each([&](u32 k) {
-      position_[k] = memory_.listed[Owned::item(k)];
-      if constexpr (kWide) {
-        const u64 key = global(keys)[position_[k]];
-        upper_[k] = static_cast<u32>(key >> 32);
-        lower_[k] = static_cast<u32>(key);
-      } else {
-        upper_[k] = static_cast<u32>(global(keys)[position_[k]]);
-      }
-    });
-    owned_.each([&](u32 k) {
-      if constexpr (kWide) {
-        const u64 offset = (u64{upper_[k]} << 32 | lower_[k]) - piece.range.low;
-        upper_[k] = static_cast<u32>(offset >> shift_);
-        lower_[k] = static_cast<u32>(offset);
-      } else {
-        upper_[k] -= static_cast<u32>(piece.range.low);
-      }
-    });
-    trie_.split(upper_, bits - shift_);
-    if (shift_ != 0) {
-      trie_.split_sparingly(lower_);
+        piece_(work().bucket.piece),
+        owned_(piece_.count),
+        trie_(piece_.count) {
+    owned_.fill(position_, [&](u32 k) { return memory_.listed[Owned::item(k)]; });
+    const u64 low = piece_.range.low;
+    const int shift = greater(key_bits() - 32, 0);
+    u64 whole[kItems];
+    owned_.fill(whole, [&](u32 k) { return global(keys)[position_[k]]; });
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      word_[k] = static_cast<u32>((whole[k] - low) >> shift);
+    }
+    trie_.split(word_, key_bits() - shift);
+    if (key_bits() > 32 && !trie_.all_alone()) {
+      const u32* halves = global(reinterpret_cast<const u32*>(keys));
+      const u32 base = static_cast<u32>(piece_.range.low);
+      owned_.fill(word_, [&](u32 k) { return halves[2 * u64{position_[k]}] - base; });
+      trie_.split_sparingly(word_);
     }
   }
 
@@ -69,22 +62,35 @@ class BlockRanker {
     if (trie_.all_alone()) {
       return;
     }
-    const SliceView& view = work().view;
     count_members(nullptr);
     u32 tied = 0;
     owned_.each([&](u32 k) { tied |= (memory_.cells.size[trie_.cell(k)] > 1 ? 1U : 0U) << k; });
-    const int end = static_cast<int>(view.slice_bytes());
-    for (int byte = block_state().plan.exact * view.codec.width; byte < end && !trie_.all_alone();
-         byte += 4) {
+    const Scan slots = block_scan(__popc(tied));
+    // Calls f(k, the place of a tied key in a list of them all).
+    const auto each_tied = [&](auto f) {
+      u32* slot = memory_.listed + slots.before;
       FGC_UNROLL
       for (u32 k = 0; k < kItems; ++k) {
-        upper_[k] = (tied >> k & 1) != 0 ? global(tags)[position_[k]] : 0;
+        if ((tied >> k & 1) != 0) {
+          f(k, *slot++);
+        }
       }
-      if (const u32* subset = view.subset; subset != nullptr) {
-        owned_.each([&](u32 k) { upper_[k] = global(subset)[upper_[k]]; });
+    };
+    const SliceView& view = work().view;
+    for (int byte = block_state().plan.exact * view.codec.width;
+         byte < view.slice_bytes() && !trie_.all_alone(); byte += 4) {
+      __syncthreads();
+      each_tied([&](u32 k, u32& slot) { slot = position_[k]; });
+      __syncthreads();
+      with_width(view.codec.width,
+                 [&](auto zero) { read_tails<decltype(zero)>(tags, slots.total, byte); });
+      __syncthreads();
+      FGC_UNROLL
+      for (u32& word : word_) {
+        word = 0;
       }
-      with_width(view.codec.width, [&](auto zero) { read_tails<decltype(zero)>(tied, byte); });
-      trie_.split_sparingly(upper_);
+      each_tied([&](u32 k, u32 slot) { word_[k] = slot; });
+      trie_.split_sparingly(word_);
     }
   }
 
@@ -119,73 +125,84 @@ class BlockRanker {
   }
 
   // Writes each group's key, after write_ranks().
-  FGC_DEVICE void write_keys(u64* keys) {
+  FGC_DEVICE void write_keys(const u64* keys, u64* out) {
     __syncthreads();
-    owned_.each([&](u32 k) {
-      if ((leads_ >> k & 1) != 0) {
-        memory_.key[trie_.cell(k)] = key(k);
-      }
-    });
+    each_leader(keys, [&](u32 k, u64 key) { memory_.key[trie_.cell(k)] = key; });
     __syncthreads();
-    keys += piece_.bucket_start + piece_.groups_before;
+    out += piece_.bucket_start + piece_.groups_before;
     FGC_NO_UNROLL
     for (u32 group = threadIdx.x; group < groups(); group += kThreads) {
-      global(keys)[group] = memory_.key[group];
+      global(out)[group] = memory_.key[group];
     }
   }
 
   // Writes every (2^shift)-th key in sorted order.
-  FGC_DEVICE void write_quantiles(u64* quantiles, int shift) {
+  FGC_DEVICE void write_quantiles(const u64* keys, u64* quantiles, int shift) {
     count_members(nullptr);
     find_starts();
-    owned_.each([&](u32 k) {
-      if ((leads_ >> k & 1) != 0) {
-        const u32 size = memory_.cells.size[trie_.cell(k)];
-        const u32 start = piece_.bucket_start + piece_.keys_before + (size >> 16);
-        FGC_NO_UNROLL
-        for (u32 i = start >> shift; i < (start + (size & 0xffff)) >> shift; ++i) {
-          quantiles[i] = key(k);
-        }
+    each_leader(keys, [&](u32 k, u64 key) {
+      const u32 size = memory_.cells.size[trie_.cell(k)];
+      const u32 start = piece_.bucket_start + piece_.keys_before + (size >> 16);
+      FGC_NO_UNROLL
+      for (u32 i = start >> shift; i < (start + (size & 0xffff)) >> shift; ++i) {
+        quantiles[i] = key;
       }
     });
   }
 
  private:
-  FGC_DEVICE u64 key(u32 k) const {
-    return piece_.range.low + (kWide ? u64{upper_[k]} << shift_ | lower_[k] : upper_[k]);
+  FGC_DEVICE int key_bits() const { return bit_length(piece_.range.high - piece_.range.low); }
+
+  // Calls f(k, its key) for one member of each cell.
+  template <class F>
+  FGC_DEVICE void each_leader(const u64* keys, F f) const {
+    const auto leads = [&](u32 k) { return (leads_ >> k & 1) != 0; };
+    u64 whole[kItems];
+    if (key_bits() > 32) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kItems; ++k) {
+        whole[k] = leads(k) ? global(keys)[position_[k]] : 0;
+      }
+    } else {
+      const u64 low = piece_.range.low;
+      FGC_UNROLL
+      for (u32 k = 0; k < kItems; ++k) {
+        whole[k] = low + word_[k];
+      }
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      if (leads(k)) {
+        f(k, whole[k]);
+      }
+    }
   }
 
-  // Replaces the tied slices' numbers in upper_ by four bytes of their codes, from `byte` on.
+  // Replaces each listed position by four bytes of its slice's codes, from `byte` on.
   template <class Raw>
-  FGC_DEVICE void read_tails(u32 tied, int byte) {
+  FGC_DEVICE void read_tails(const u32* tags, u32 count, int byte) const {
     constexpr int kWidth = sizeof(Raw);
-    constexpr u32 kBatch = 4;
+    constexpr int kCodes = kWidth < 4 ? 4 / kWidth : 1;
     const SliceView& view = work().view;
+    const int last = static_cast<int>(view.length) - 1;
     bool nan = false;
-    FGC_UNROLL
-    for (u32 first = 0; first < kItems; first += kBatch) {
-      const auto each_tied = [&](auto f) {
-        FGC_UNROLL
-        for (u32 k = first; k < first + kBatch; ++k) {
-          if (k < kItems && (tied >> k & 1) != 0) {
-            f(k, k - first);
-          }
-        }
-      };
-      u32 words[kBatch] = {};
-      FGC_NO_UNROLL
-      for (int at = byte; at < byte + 4 && at / kWidth < view.length; at += kWidth) {
-        const char* column = view.data + at / kWidth * view.element_stride;
-        Word<Raw> raw[kBatch] = {};
-        each_tied([&](u32 k, u32 i) { raw[i] = load<Raw>(column + upper_[k] * view.slice_stride); });
-        each_tied([&](u32 /*k*/, u32 i) {
-          const u64 code = view.codec.encode<Raw>(raw[i]);
-          nan |= code == static_cast<Raw>(kMaxKey);
-          words[i] = static_cast<u32>(kWidth == 8 ? code >> (byte % 8 == 0 ? 32 : 0)
-                                                  : u64{words[i]} << (8 * kWidth % 64) | code);
-        });
+    const auto tail_at = [&](u32 i) {
+      const char* slice = view.slice(global(tags)[memory_.listed[i]]);
+      u64 codes = 0;
+      FGC_UNROLL
+      for (int c = 0; c < kCodes; ++c) {
+        const u64 code = view.code<Raw>(slice, lesser(byte / kWidth + c, last));
+        nan |= code == static_cast<Raw>(kMaxKey);
+        codes = codes << (8 * kWidth % 64) | code;
       }
-      each_tied([&](u32 k, u32 i) { upper_[k] = words[i]; });
+      return static_cast<u32>(kWidth == 8 && byte % 8 == 0 ? codes >> 32 : codes);
+    };
+    FGC_NO_UNROLL
+    for (u32 i = threadIdx.x; i < count; i += 2 * kThreads) {
+      const u32 other = i + kThreads < count ? i + kThreads : i;
+      const uint2 words{tail_at(i), tail_at(other)};
+      memory_.listed[i] = words.x;
+      memory_.listed[other] = words.y;
     }
     note_nan(nan && view.codec.kind == Kind::kFloat);
   }
@@ -202,8 +219,8 @@ class BlockRanker {
     }
     __syncthreads();
     if (tags != nullptr) {
-      Trie::Words own = {};
-      owned_.each([&](u32 k) { own[k] = global(tags)[position_[k]]; });
+      Trie::Words own;
+      owned_.fill(own, [&](u32 k) { return global(tags)[position_[k]]; });
       owned_.each([&](u32 k) { atomicMin(&memory_.cells.tag[trie_.cell(k)], own[k]); });
     }
     leads_ = 0;
@@ -215,7 +232,7 @@ class BlockRanker {
 
   // Puts the number of smaller keys above each cell's size.
   FGC_DEVICE void find_starts() {
-    scan_in_place(memory_.cells.size, groups(),
+    scan_in_place(memory_.cells.size, groups(), [](u32 size) { return size; },
                   [](u32 before, u32 size) { return before << 16 | size; });
   }
 
@@ -223,60 +240,38 @@ class BlockRanker {
   const Piece& piece_;
   Owned owned_;
   Trie trie_;
-  int shift_;
   u32 leads_ = 0;
-  Trie::Words position_ = {};
-  Trie::Words upper_ = {};  // The top 32 bits of each key's offset in the range.
-  Trie::Words lower_ = {};  // The lowest 32.
+  Trie::Words position_;
+  Trie::Words word_;  // Of a narrow key, its offset in the range.
 };
 
-template <bool kWide, bool kTails>
-FGC_STAGE u32 rank_groups(Piece piece) {
+template <bool kTails>
+FGC_STAGE void rank_groups() {
   const Lanes& lanes = work().lanes;
   const RankOutputs& out = work().task.out;
-  BlockRanker<kWide> ranker(lanes.moved_key, piece);
+  BlockRanker ranker(lanes.moved_key);
   if constexpr (kTails) {
     ranker.split_by_tails(lanes.result);
   }
   ranker.write_ranks(out, lanes.result);
   if (!kTails && out.key != nullptr) {
-    ranker.write_keys(out.key);
+    ranker.write_keys(lanes.moved_key, out.key);
   }
-  return ranker.groups();
+  update([&](Work& w) { w.bucket.piece.groups_before += ranker.groups(); });
 }
 
 // Writes every (2^shift)-th of the listed keys in sorted order.
-FGC_STAGE void rank_quantiles(const u64* keys, Piece piece, u64* quantiles, int shift) {
-  BlockRanker<true>(keys, piece).write_quantiles(quantiles, shift);
+FGC_STAGE void rank_quantiles(const u64* keys, u64* quantiles, int shift) {
+  BlockRanker(keys).write_quantiles(keys, quantiles, shift);
 }
 
-// Carries out the work's task on the listed keys of lanes.moved_key. Returns the number of groups,
-// unless the task is to find quantiles.
-FGC_DEVICE u32 rank_listed(const Piece& piece) {
-  const RankTask& task = work().task;
-  if (task.out.splitter != nullptr) {
-    rank_quantiles(work().lanes.moved_key, piece, task.out.splitter, task.out.splitter_shift);
-    return 0;
+// Carries out the work's task on its piece, and adds the groups to those before the next.
+FGC_DEVICE void rank_listed() {
+  if (work().task.tails) {
+    rank_groups<true>();
+  } else {
+    rank_groups<false>();
   }
-  if (task.tails) {
-    return rank_groups<true, true>(piece);
-  }
-  return piece.range.high - piece.range.low > kNone ? rank_groups<true, false>(piece)
-                                                    : rank_groups<false, false>(piece);
 }
 
-// Estimates `wanted` quantiles of the keys at position(i), for i < count, from 2^shift samples each.
-template <class Position>
-FGC_DEVICE void sample_quantiles(const u64* keys, u32 count, Position position, KeyRange range,
-                                 u64* quantiles, u32 wanted, int shift) {
-  const u32 samples = wanted << shift;
-  __syncthreads();
-  FGC_NO_UNROLL
-  for (u32 k = threadIdx.x; k < samples; k += kThreads) {
-    stage_memory<BlockRankMemory>().listed[k] = position(sample_position(k, samples, count));
-  }
-  rank_quantiles(keys, {range, samples, 0, 0, 0}, quantiles, shift);
-  __syncthreads();
-}
-
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

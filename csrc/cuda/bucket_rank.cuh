@@ -3,85 +3,109 @@
 
 #include "cuda/block_rank.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
-// Lists the positions of a bucket's keys, as far as there is `room`, in any order. Returns the
-// bucket as a piece without a range. A lane owns the run in one tile.
+// Calls list(i, position) for the keys of the work's bucket, as far as there is `room`, in any order.
+// Adds them to its count, and the smaller keys to its start. A lane owns the run in one tile.
 template <class List>
-FGC_DEVICE Piece list_bucket(u32 bucket, u32 room, List list) {
+FGC_DEVICE void list_runs(u32 room, List list) {
   constexpr u32 kShortRun = 12;
-  constexpr u32 kBatch = 3;
   const Partition& shape = work().partition;
+  Bucket& bucket = writable_work().bucket;
   const u32 tiles = shape.tiles;
   const u32 tile_keys = shape.tile_keys;
-  const u16* starts = global(work().lanes.bucket) + bucket;
-  const bool last = bucket + 1 == shape.buckets;
-  u32& counter = block_state().counter;
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    counter = 0;
-  }
-  __syncthreads();
-  u32 smaller = 0;
-  for (u32 base = warp(); base < tiles; base += kBatch * kThreads) {
-    u32 begin[kBatch] = {};
-    u32 end[kBatch] = {};
-    FGC_UNROLL
-    for (u32 k = 0, tile = base + kWarps * lane(); k < kBatch; ++k, tile += kThreads) {
-      if (tile < tiles) {
-        begin[k] = starts[tile * shape.pitch()];
-        end[k] = last ? lesser(tile_keys, work().task.count - tile * tile_keys)
-                      : starts[tile * shape.pitch() + 1];
-      }
+  const auto run_in = [&](u32 tile) {
+    if (tile >= tiles) {
+      return uint2{0, 0};
     }
-    FGC_UNROLL
-    for (u32 k = 0, tile = base + kWarps * lane(); k < kBatch; ++k, tile += kThreads) {
-      if (base + k * kThreads >= tiles) {
-        break;
-      }
-      smaller += begin[k];
-      const u32 from = tile * tile_keys + begin[k];
-      u32 length = end[k] - begin[k];
-      const u32 to = warp_reserve(&counter, warp_sum(length)) + warp_exclusive_sum(length);
-      length = to + length <= room ? length : 0;
-      for (u32 waiting = warp_ballot(length > kShortRun); waiting != 0; waiting &= waiting - 1) {
-        const int owner = __ffs(static_cast<int>(waiting)) - 1;
-        const u32 its_from = __shfl_sync(kAllLanes, from, owner);
-        const u32 its_to = __shfl_sync(kAllLanes, to, owner);
-        const u32 its_length = __shfl_sync(kAllLanes, length, owner);
-        for (u32 i = lane(); i < its_length; i += 32) {
-          list(its_to + i, its_from + i);
+    const u16* start = global(work().lanes.bucket) + tile * shape.pitch() + bucket.number;
+    const bool last = bucket.number + 1 == shape.buckets();
+    return uint2{start[0], last ? lesser(tile_keys, work().task.count - tile * tile_keys) : start[1]};
+  };
+  // A warp lists long runs one by one, so those are spread over all warps.
+  const bool spread = 3 * tile_keys > 2 * kShortRun * shape.buckets();
+  const u32 first = spread ? warp() : 32 * warp();
+  const u32 offset = spread ? kWarps * lane() : lane();
+  uint2 next = run_in(first + offset);
+  FGC_NO_UNROLL
+  for (u32 base = first; base < tiles; base += kThreads) {
+    const uint2 run = next;
+    next = run_in(base + offset + kThreads);
+    const u32 from = (base + offset) * tile_keys + run.x;
+    u32 length = run.y - run.x;
+    warp_reserve(&bucket.piece.bucket_start, warp_sum(run.x));
+    const u32 to = warp_reserve(&bucket.count, warp_sum(length)) + warp_exclusive_sum(length);
+    length = to + length <= room ? length : 0;
+    for (u32 waiting = warp_ballot(length > kShortRun); waiting != 0; waiting &= waiting - 1) {
+      const int owner = __ffs(static_cast<int>(waiting)) - 1;
+      const u32 its_from = __shfl_sync(kAllLanes, from, owner);
+      const u32 its_to = __shfl_sync(kAllLanes, to, owner);
+      const u32 its_length = __shfl_sync(kAllLanes, length, owner);
+      u32 i = lane();
+      FGC_NO_UNROLL
+      for (; i + 224 < its_length; i += 256) {
+        FGC_UNROLL
+        for (u32 step = 0; step < 256; step += 32) {
+          list(its_to + i + step, its_from + i + step);
         }
       }
       FGC_NO_UNROLL
-      for (u32 i = 0; i < length && length <= kShortRun; ++i) {
-        list(to + i, from + i);
+      for (; i < its_length; i += 32) {
+        list(its_to + i, its_from + i);
       }
     }
+    length = length <= kShortRun ? length : 0;
+    FGC_NO_UNROLL
+    for (u32 i = 0; i < length; ++i) {
+      list(to + i, from + i);
+    }
   }
-  smaller = block_sum(smaller);
-  return {{}, counter, smaller, 0, 0};
+}
+
+// Makes the whole of a new bucket the piece, and lists it if it fits.
+FGC_STAGE void list_bucket() {
+  const u32 number = work().bucket.number;
+  KeyRange range;
+  if (threadIdx.x == 0) {
+    const bool last = number + 1 == work().partition.buckets();
+    range = {number > 0 ? control().splitter[number - 1] : 0,
+             last ? low_mask(work().task.key_bits) : control().splitter[number]};
+  }
+  list_runs(kBlockCapacity,
+            [](u32 i, u32 position) { stage_memory<BlockRankMemory>().listed[i] = position; });
+  update([&](Work& w) {
+    w.bucket.piece.range = range;
+    w.bucket.piece.count = w.bucket.count;
+  });
+}
+
+FGC_DEVICE bool is_uniform_bucket() {
+  const Bucket& bucket = work().bucket;
+  return bucket.number > 0 && bucket.number + 1 < work().partition.buckets() &&
+         bucket.piece.range.low == bucket.piece.range.high;
 }
 
 // Writes the entry of a piece whose keys are all equal.
-FGC_DEVICE void write_uniform_piece(const Piece& piece, u32 tag) {
+FGC_DEVICE void write_uniform_piece(u32 tag) {
+  const Piece& piece = work().bucket.piece;
   const RankOutputs& out = work().task.out;
   const u32 sorted = piece.bucket_start + piece.keys_before;
-  if (out.splitter != nullptr) {
-    const u32 end = (sorted + piece.count) >> out.splitter_shift;
-    for (u32 i = (sorted >> out.splitter_shift) + threadIdx.x; i < end; i += kThreads) {
-      out.splitter[i] = piece.range.high;
-    }
-  }
-  if (threadIdx.x == 0) {
+  update([&](Work& w) {
     const u32 entry = out.dense ? piece.bucket_start + piece.groups_before : sorted;
     out.write_entry(entry, piece.range.high, tag, piece.count);
-  }
+    ++w.bucket.piece.groups_before;
+  });
 }
 
-// Of the keys at `count` positions, counts those in a range, finds their own range, and lists as
-// many as fit.
-FGC_DEVICE void collect(const u32* positions, u32 count, KeyRange wanted, Piece& piece) {
+// Where an oversize bucket's positions are kept.
+FGC_DEVICE u32* spare_positions() {
+  return global(work().task.spare) + work().bucket.piece.bucket_start;
+}
+
+// Makes the bucket's keys in a range the piece, and lists as many as fit.
+FGC_STAGE void collect(KeyRange wanted) {
+  const u32* positions = spare_positions();
+  const u32 count = work().bucket.count;
   constexpr u32 kBatch = 4;
   u32* listed = stage_memory<BlockRankMemory>().listed;
   u32& counter = block_state().counter;
@@ -116,17 +140,21 @@ FGC_DEVICE void collect(const u32* positions, u32 count, KeyRange wanted, Piece&
       }
     }
   }
-  piece.range = block_range(range);
-  piece.count = counter;
+  range = block_range(range);
+  update([&](Work& w) {
+    w.bucket.piece.range = range;
+    w.bucket.piece.count = counter;
+  });
 }
 
-// Ranks the copies of the piece's one key, however many there are, among those at `positions`.
-FGC_DEVICE void rank_copies(const u32* positions, u32 count, const Piece& piece) {
+// Ranks the copies of the piece's one key, however many there are.
+FGC_STAGE void rank_copies() {
   const RankTask& task = work().task;
   const Lanes& lanes = work().lanes;
+  const Piece& piece = work().bucket.piece;
   KeyRange tags;
-  for (u32 i = threadIdx.x; i < count; i += kThreads) {
-    const u32 at = positions[i];
+  for (u32 i = threadIdx.x; i < work().bucket.count; i += kThreads) {
+    const u32 at = spare_positions()[i];
     if (lanes.moved_key[at] == piece.range.low) {
       tags.add(task.out.tag != nullptr ? lanes.result[at] : 0);
       if (task.out.result != nullptr) {
@@ -134,77 +162,65 @@ FGC_DEVICE void rank_copies(const u32* positions, u32 count, const Piece& piece)
       }
     }
   }
-  __syncthreads();
-  write_uniform_piece(piece, static_cast<u32>(block_range(tags).low));
+  write_uniform_piece(static_cast<u32>(block_range(tags).low));
   if (task.tails && threadIdx.x == 0) {
     control().ties_left = 1;
   }
 }
 
-// Walks up the key range of a bucket that exceeds `capacity`. Quantiles of a sample suggest where
-// each piece ends; if it is still too large, halving its range must get there.
-FGC_STAGE u32 rank_in_pieces(u32 bucket, Piece piece, u32 capacity) {
-  const u32 count = piece.count;
-  u32* const positions = global(work().task.spare) + piece.bucket_start;
-  list_bucket(bucket, count, [&](u32 i, u32 position) { positions[i] = position; });
-  u64* const guides = stage_memory<BlockRankMemory>().guide;
-  sample_quantiles(
-      work().lanes.moved_key, count, [&](u32 i) { return positions[i]; }, piece.range, guides,
-      kGuides, 2);
-  const u32 step = kGuides / lesser(ceil_div(count, capacity * 7 / 8), u32{kGuides}) + 1;
-
-  u32 guide = step - 1;
-  for (u64 low = 0; piece.keys_before < count; piece.keys_before += piece.count) {
-    while (guide < kGuides && guides[guide] < low) {
-      guide += step;
-    }
-    u64 high = guide < kGuides ? guides[guide] : kMaxKey;
-    while (true) {
-      collect(positions, count, {low, high}, piece);
-      if (piece.count <= capacity || piece.range.low == piece.range.high) {
-        break;
-      }
-      high = piece.range.low + (piece.range.high - piece.range.low) / 2;
-    }
-    if (piece.count > capacity) {
-      rank_copies(positions, count, piece);
-      ++piece.groups_before;
-    } else if (piece.count > 0) {
-      piece.groups_before += rank_listed(piece);
-    }
-    low = high + 1;
+// Lists an oversize bucket in global memory, and leaves kGuides of its quantiles in shared memory.
+FGC_STAGE void survey_bucket() {
+  constexpr int kShift = 2;
+  auto& memory = stage_memory<BlockRankMemory>();
+  const u32 count = work().bucket.count;
+  u32* const positions = spare_positions();
+  update([](Work& w) { w.bucket.count = w.bucket.piece.bucket_start = 0; });
+  list_runs(count, [&](u32 i, u32 position) { positions[i] = position; });
+  __syncthreads();
+  const u32 start = work().bucket.piece.bucket_start;
+  const Sampler sampler(kGuides << kShift, count);
+  for (u32 k = threadIdx.x; k < kGuides << kShift; k += kThreads) {
+    memory.listed[k] = positions[sampler.position(k)];
   }
-  return piece.groups_before;
+  update([](Work& w) { w.bucket.piece = {w.bucket.piece.range, kGuides << kShift, 0, 0, 0}; });
+  rank_quantiles(work().lanes.moved_key, memory.guide, kShift);
+  update([&](Work& w) { w.bucket.piece = {{0, 0}, 0, start, 0, 0}; });
 }
 
-FGC_STAGE void rank_bucket(u32 bucket) {
-  const Partition& shape = work().partition;
+// Lists the next piece of an oversize bucket. The quantiles suggest where it ends; if it is still
+// too large, halving its range must get there, or to a single key.
+FGC_STAGE void choose_piece() {
+  const Piece& piece = work().bucket.piece;
+  const u64* guides = stage_memory<BlockRankMemory>().guide;
   const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
-  const u64* splitters = global(shape.splitters);
-  const bool inner = bucket > 0 && bucket + 1 < shape.buckets;
-  const KeyRange range{
-      bucket > 0 ? splitters[bucket - 1] : 0,
-      bucket + 1 < shape.buckets ? splitters[bucket] : low_mask(work().task.key_bits)};
-  Piece whole = list_bucket(bucket, capacity, [](u32 i, u32 position) {
-    stage_memory<BlockRankMemory>().listed[i] = position;
-  });
-  whole.range = range;
-  if (threadIdx.x == 0) {
-    control().bucket_start[bucket] = whole.bucket_start;
+  const u32 pieces = ceil_div(work().bucket.count, capacity * 7 / 8);
+  const u32 step = kGuides / lesser(pieces, u32{kGuides}) + 1;
+  KeyRange wanted{piece.keys_before == 0 ? 0 : piece.range.high + 1, 0};
+  u32 guide = step - 1;
+  while (guide < kGuides && guides[guide] < wanted.low) {
+    guide += step;
   }
-  u32 groups = 0;
-  if (whole.count > 0 && inner && range.low == range.high) {
-    write_uniform_piece(whole, threadIdx.x == 0 ? control().uniform_tag[bucket] : 0);
-    groups = 1;
-  } else if (whole.count > capacity) {
-    groups = rank_in_pieces(bucket, whole, capacity);
-  } else if (whole.count > 0) {
-    groups = rank_listed(whole);
-  }
-  if (threadIdx.x == 0) {
-    control().bucket_groups[bucket] = groups;
-    control().uniform_tag[bucket] = kNone;
+  wanted.high = guide < kGuides ? guides[guide] : kMaxKey;
+  collect(wanted);
+  while (piece.count > capacity && piece.range.low != piece.range.high) {
+    collect({piece.range.low, piece.range.low + (piece.range.high - piece.range.low) / 2});
   }
 }
 
-}  // namespace flaggems_cpp::cuda
+// Walks up the key range of a bucket that exceeds the capacity. No piece is empty, since each ends
+// with a quantile, which is a key, or takes all that are left.
+FGC_DEVICE void rank_in_pieces() {
+  const Bucket& bucket = work().bucket;
+  survey_bucket();
+  while (bucket.piece.keys_before < bucket.count) {
+    choose_piece();
+    if (bucket.piece.count > work().job.tuning.bucket_capacity) {
+      rank_copies();
+    } else {
+      rank_listed();
+    }
+    update([](Work& w) { w.bucket.piece.keys_before += w.bucket.piece.count; });
+  }
+}
+
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

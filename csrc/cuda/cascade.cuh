@@ -11,7 +11,7 @@
 #include "cuda/compare.cuh"
 #include "cuda/warp_list.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // In the label of a pivot: some member differs. In that of a retired slice: the rest is its pivot.
 inline constexpr u32 kFlagged = 1U << 31;
@@ -223,7 +223,7 @@ FGC_STAGE void close_gaps() {
 
 // Refines a grouping by incomplete keys, with labels. If the slices that share a key are all equal,
 // as they usually are, that grouping stands.
-FGC_DEVICE void cascade() {
+FGC_STAGE void cascade() {
   compare_with_pivots(work().view.count, true);
   if (control().ties_differ == 0) {
     return;
@@ -240,4 +240,4 @@ FGC_DEVICE void cascade() {
   close_gaps();
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -4,7 +4,7 @@
 #include "cuda/team.cuh"
 #include "cuda/work.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 struct SlicePair {
   u32 slice;
@@ -175,4 +175,4 @@ struct DifferenceFlags {
   }
 };
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

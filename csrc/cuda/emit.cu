@@ -161,6 +161,9 @@ struct GatherTask {
 template <class Unit>
 __global__ void __launch_bounds__(kGatherThreads)
     gather_kernel(const __grid_constant__ GatherTask task) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
   const Groups groups = task.emit.control->groups;
   if (groups.count < task.emit.fewest_groups) {
     return;
@@ -310,7 +313,7 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   const GatherTask gather{task, blocks_for(capacity, 4)};
   const u32 blocks = gather.index_blocks + blocks_for(capacity * units, 24);
   with_grain(grain, [&](auto unit) {
-    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads}, gather);
+    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, false, true}, gather);
   });
 }
 

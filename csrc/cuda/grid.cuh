@@ -5,15 +5,16 @@
 #include <cooperative_groups.h>
 
 #include "core/key_plan.h"
+#include "cuda/block_shape.cuh"
 #include "cuda/stage.h"
-#include "cuda/tuning.h"
 #include "cuda/warp.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // The part of shared memory that outlives a stage.
 struct BlockState {
   KeyPlan plan;
+  bool guessed;  // The plan is complete if all slices fit it, which packing has to check.
   u64 warp_values[2][kWarps];
   u32 warp_sums[kWarps];
   u32 counter;
@@ -83,6 +84,11 @@ FGC_STAGE void grid_barrier(Stage ended) {
   record(ended);
 }
 
+// True if any block set its flag before the last barrier.
+FGC_DEVICE bool any_block(const u32* flags) {
+  return __syncthreads_or(threadIdx.x < gridDim.x && flags[threadIdx.x] != 0) != 0;
+}
+
 // Sends the host a non-zero word, unless one has gone already.
 FGC_DEVICE void report(u64 word) {
   BlockState& state = block_state();
@@ -113,21 +119,21 @@ FGC_DEVICE void grid_for_warps(u32 count, F f) {
 template <class Fetch, class Use>
 FGC_DEVICE void map_strided(u32 first, u32 step, u32 count, Fetch fetch, Use use) {
   constexpr u32 kBatch = 4;
-  u32 i = first;
-  for (; i + (kBatch - 1) * step < count; i += kBatch * step) {
-    decltype(fetch(i)) values[kBatch];
-    FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
-      values[k] = fetch(i + k * step);
-    }
-    FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
-      use(i + k * step, values[k]);
-    }
-  }
   FGC_NO_UNROLL
-  for (; i < count; i += step) {
-    use(i, fetch(i));
+  for (u32 i = first; i < count; i += kBatch * step) {
+    decltype(fetch(i)) values[kBatch] = {};
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (k == 0 || i + k * step < count) {
+        values[k] = fetch(i + k * step);
+      }
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (k == 0 || i + k * step < count) {
+        use(i + k * step, values[k]);
+      }
+    }
   }
 }
 
@@ -148,7 +154,7 @@ FGC_DEVICE Scan scan_warps(u32 warp_total) {
     sums[warp()] = warp_total;
   }
   __syncthreads();
-  const u32 sum = sums[lane()];
+  const u32 sum = lane() < kWarps ? sums[lane()] : 0;
   const Scan scan{warp_sum(lane() < warp() ? sum : 0), warp_sum(sum)};
   __syncthreads();
   return scan;
@@ -171,26 +177,26 @@ FGC_DEVICE u32 block_or(u32 value) {
     values[warp()] = value;
   }
   __syncthreads();
-  return __reduce_or_sync(kAllLanes, values[lane()]);
+  return __reduce_or_sync(kAllLanes, values[lane() % kWarps]);
 }
 
-// Replaces each value in shared memory by replace(sum of the earlier ones, itself), and returns the
-// total. A thread owns a run, whose odd length avoids bank conflicts.
-template <class Replace>
-FGC_DEVICE u32 scan_in_place(u32* values, u32 count, Replace replace) {
+// Replaces each value in shared memory by replace(sum of the earlier weights, itself), and
+// returns the total. A thread owns a run, whose odd length avoids bank conflicts.
+template <class Weight, class Replace>
+FGC_DEVICE u32 scan_in_place(u32* values, u32 count, Weight weight, Replace replace) {
   const u32 run = ceil_div(count, kThreads) | 1;
   const u32 end = lesser((threadIdx.x + 1) * run, count);
   u32 sum = 0;
   FGC_NO_UNROLL
   for (u32 i = threadIdx.x * run; i < end; ++i) {
-    sum += values[i];
+    sum += weight(values[i]);
   }
   Scan scan = block_scan(sum);
   FGC_NO_UNROLL
   for (u32 i = threadIdx.x * run; i < end; ++i) {
     const u32 value = values[i];
     values[i] = replace(scan.before, value);
-    scan.before += value;
+    scan.before += weight(value);
   }
   __syncthreads();
   return scan.total;
@@ -215,7 +221,7 @@ FGC_DEVICE KeyRange block_range(KeyRange own) {
     values[1][warp()] = own.high;
   }
   __syncthreads();
-  return {warp_min(values[0][lane()]), warp_max(values[1][lane()])};
+  return {warp_min(values[0][lane() % kWarps]), warp_max(values[1][lane() % kWarps])};
 }
 
 // Calls put(i, sum of the earlier values, value(i)) and returns the total. A warp owns a run of
@@ -265,4 +271,4 @@ FGC_DEVICE u32 grid_scan(u32* block_sums, u32 count, Value value, Put put) {
   return warp_sum(blocks.total);
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

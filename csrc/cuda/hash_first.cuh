@@ -4,7 +4,7 @@
 #include "cuda/hash_table.cuh"
 #include "cuda/sort.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 struct CensusMemory {
   u32 slot[2 * kCensusSlices];
@@ -265,4 +265,4 @@ FGC_STAGE bool group_by_hash(u32 slots) {
   return true;
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

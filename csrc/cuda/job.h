@@ -32,6 +32,7 @@ struct Control {
   u32 ranked;  // Lengths of lists under construction.
   u32 open;
   u32 nan_seen[kMaxBlocks];
+  u32 misfit[kMaxBlocks];  // Some slice lies outside a guessed plan.
   u32 block_sums[kMaxBlocks];
   ColumnRange ranges[kPlanColumns][kMaxBlocks];
   u32 census[kCensusSlices];
@@ -40,9 +41,9 @@ struct Control {
   u32 bucket_start[kMaxBuckets];
   u32 bucket_groups[kMaxBuckets];
   u32 uniform_tag[kMaxBuckets];  // The smallest tag in a bucket of one key; kNone between rankings.
-  alignas(16) u32 shortcut[kShortcuts];
+  alignas(16) u32 shortcut[kShortcutsPerThread * kLargeBlockThreads];
   u64 splitter[kMaxBuckets];
-  u64 fine_splitter[kMaxBuckets];  // From a sample that was itself partitioned.
+  u64 slab_end[kMaxBlocks];
 };
 
 // Hands out aligned arrays from a block of memory, or from null to measure them.
@@ -112,18 +113,46 @@ FGC_INLINE u64 report_word(Strategy strategy, u32 groups) {
   return static_cast<u64>(strategy) << 32 | groups;
 }
 
-// The most buckets that a ranking of `keys` keys uses.
-FGC_INLINE u32 bucket_count(const Tuning& tuning, u32 keys, u32 blocks) {
-  constexpr u32 kSmallestBucket = 128;
-  const u32 wanted =
-      ceil_div(keys, static_cast<u32>(tuning.bucket_capacity * tuning.bucket_percent / 100));
-  const u32 whole_waves = ceil_div(wanted, blocks) * blocks;
-  return bounded(lesser(whole_waves, greater(wanted, keys / kSmallestBucket)), 2U, kMaxBuckets);
-}
+// The buckets of a partition, and the sample from which their splitters come.
+struct Sampling {
+  u32 buckets;
+  int shift;  // Each bucket has 2^shift samples.
 
-inline constexpr u32 kSamplesPerBucket = 16;
+  FGC_INLINE u32 samples() const { return buckets << shift; }
 
-// Returns false if the grid is too large.
-bool launch_grouping(const Device& device, u32 blocks, const Job& job);
+  // Enough buckets to fill `percent` of the capacity, in whole waves of blocks.
+  static FGC_INLINE u32 bucket_count(const Tuning& tuning, u32 keys, u32 blocks, u32 percent) {
+    constexpr u32 kSmallestBucket = 128;
+    const u32 wanted = ceil_div(keys, static_cast<u32>(tuning.bucket_capacity) * percent / 100);
+    const u32 whole_waves = ceil_div(wanted, blocks) * blocks;
+    return greater(lesser(whole_waves, greater(wanted, keys / kSmallestBucket)), 2U);
+  }
+
+  // More samples even the buckets out, so that they can be fuller and the last wave ends together.
+  static FGC_INLINE Sampling of(const Tuning& tuning, u32 keys, u32 blocks, u32 most_buckets) {
+    const u32 percent = static_cast<u32>(tuning.bucket_percent);
+    const u32 plain = lesser(bucket_count(tuning, keys, blocks, percent), most_buckets);
+    if (plain <= blocks) {
+      return {plain, keys > plain * static_cast<u32>(tuning.bucket_capacity) / 3 ? 4 : 3};
+    }
+    FGC_NO_UNROLL
+    for (int extra = 2; extra > 0; --extra) {
+      const Sampling finer{bucket_count(tuning, keys, blocks, percent + 8 * extra), 4 + extra};
+      if (finer.buckets <= plain && finer.samples() <= kAffordableSamples) {
+        return finer;
+      }
+    }
+    return {plain, 4};
+  }
+
+  // The most samples that any choice of up to `buckets` buckets takes.
+  static FGC_INLINE u32 most_samples(u32 buckets) {
+    return bounded(u32{kAffordableSamples}, buckets << 4, buckets << 6);
+  }
+};
+
+// Both return false if the grid is too large.
+bool launch_large_blocks(const Device& device, u32 blocks, const Job& job);
+bool launch_small_blocks(const Device& device, u32 blocks, const Job& job);
 
 }  // namespace flaggems_cpp::cuda

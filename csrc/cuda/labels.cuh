@@ -3,7 +3,7 @@
 
 #include "cuda/rank.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // What equal keys say about their slices.
 enum class Keys : u8 {
@@ -80,7 +80,7 @@ FGC_STAGE bool group_by_rank(int key_bits, Keys keys) {
   return !tied;
 }
 
-inline constexpr u32 kTallySlots = 4096;
+inline constexpr u32 kTallySlots = 4 * kThreads;
 
 struct TallyMemory {
   u32 group[kTallySlots];
@@ -159,4 +159,4 @@ FGC_DEVICE void tally(u32* size, u32* first, GroupOf group_of) {
   }
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -27,6 +27,7 @@ struct LaunchShape {
   u32 threads;
   u32 shared_bytes = 0;
   bool cooperative = false;
+  bool follows = false;
 };
 
 // Returns false if the grid is cooperative and too large, as it can be for a process that owns only
@@ -54,6 +55,13 @@ bool launch(const Device& device, const LaunchShape& shape, const Argument& argu
   config.stream = device.stream;
   config.attrs = &cooperative;
   config.numAttrs = shape.cooperative && shape.blocks > 1 ? 1 : 0;
+#ifdef __CUDACC__
+  if (shape.follows) {
+    cooperative.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    cooperative.val.programmaticStreamSerializationAllowed = 1;
+    config.numAttrs = 1;
+  }
+#endif
   const cudaError_t status = cudaLaunchKernelEx(&config, kKernel, argument);
   if (status == cudaErrorCooperativeLaunchTooLarge) {
     static_cast<void>(cudaGetLastError());

@@ -7,18 +7,20 @@
 #include "cuda/trie.cuh"
 #include "cuda/work.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // lanes.place holds each key's position in its tile, above its bucket and this flag: the bucket
 // holds one frequent key, so its members need no ranking.
 inline constexpr u32 kUniform = 1U << 15;
+
+inline constexpr u32 kShortcuts = kShortcutsPerThread * kThreads;
 
 union PartitionMemory {
   struct {
     alignas(16) u64 splitter[kMaxBuckets];
     // For each of some equal parts of the splitters' range, the first and last bucket it touches.
     alignas(16) u32 shortcut[kShortcuts];
-    uint4 counter[kMaxBuckets / 8];  // 16 bits for each bucket.
+    uint4 counter[kThreads];  // 16 bits for each bucket.
   } search;
   u64 key[kBlockCapacity];
   struct {
@@ -35,7 +37,7 @@ class BucketSearch {
 
   // Each block does this for itself, and keeps a copy for restore() if it has several tiles.
   FGC_DEVICE void prepare() const {
-    const u32 last = work().partition.buckets - 1;
+    const u32 last = work().partition.buckets() - 1;
     const u64* splitter = memory_.search.splitter;
     __syncthreads();
     load_splitters();
@@ -81,7 +83,7 @@ class BucketSearch {
   FGC_DEVICE u32 find(const Partition& shape, u64 key) const {
     const u32 ends = memory_.search.shortcut[shape.part_of(key)];
     const u32 bucket = search(ends & 0xffff, ends >> 16, [&](u64 other) { return other < key; });
-    const bool uniform = shape.any_uniform && bucket + 2 < shape.buckets &&
+    const bool uniform = shape.any_uniform && bucket + 2 < shape.buckets() &&
                          memory_.search.splitter[bucket + 1] == key;
     return uniform ? (bucket + 1) | kUniform : bucket;
   }
@@ -103,14 +105,14 @@ class BucketSearch {
   }
 
   FGC_DEVICE void load_splitters() const {
-    const u64* splitters = global(work().partition.splitters);
+    const u64* splitters = control().splitter;
     map_strided(
-        threadIdx.x, kThreads, work().partition.buckets - 1, [&](u32 b) { return splitters[b]; },
+        threadIdx.x, kThreads, work().partition.buckets() - 1, [&](u32 b) { return splitters[b]; },
         [&](u32 b, u64 key) { memory_.search.splitter[b] = key; });
   }
 
   static FGC_DEVICE void copy_shortcuts(const u32* from, u32* to) {
-    static_assert(kShortcuts <= 4 * kThreads);
+    static_assert(kShortcutsPerThread == 4);
     if (4 * threadIdx.x < work().partition.parts) {
       reinterpret_cast<uint4*>(to)[threadIdx.x] = reinterpret_cast<const uint4*>(from)[threadIdx.x];
     }
@@ -122,11 +124,12 @@ class BucketSearch {
 // Turns the counters into the starts of the tile's runs, and stores those. A thread owns eight.
 FGC_DEVICE void start_runs(u32 tile) {
   const Partition& shape = work().partition;
+  static_assert(kBucketsPerThread == 8);
   uint4& own = stage_memory<PartitionMemory>().search.counter[threadIdx.x];
   const uint4 sizes = own;
   const u32 both = sizes.x + sizes.y + sizes.z + sizes.w;
   u32 start = block_scan((both >> 16) + (both & 0xffff)).before;
-  if (8 * threadIdx.x >= shape.buckets) {
+  if (8 * threadIdx.x >= shape.buckets()) {
     return;
   }
   const auto starts = [&start](u32 pair) {
@@ -142,7 +145,7 @@ FGC_DEVICE void start_runs(u32 tile) {
 // Moves a tile's tags to lanes.result, and notes the smallest in each uniform bucket.
 FGC_DEVICE void move_tags(u32 begin, const Owned& owned, const Trie::Words& place) {
   auto& memory = stage_memory<PartitionMemory>().words;
-  const u32 uniform_buckets = work().partition.any_uniform ? work().partition.buckets : 0;
+  const u32 uniform_buckets = work().partition.any_uniform ? work().partition.buckets() : 0;
   const TagCode code = work().task.code;
   __syncthreads();
   for (u32 b = threadIdx.x; b < uniform_buckets; b += kThreads) {
@@ -175,8 +178,8 @@ FGC_STAGE void partition_tile(u32 tile, bool restore) {
   const u32 begin = tile * shape.tile_keys;
   const Owned owned(lesser(shape.tile_keys, count - begin));
   const u64* keys = global(work().task.keys) + begin;
-  u64 key[kItems] = {};
-  owned.each([&](u32 k) { key[k] = keys[Owned::item(k)]; });
+  u64 key[kItems];
+  owned.fill(key, [&](u32 k) { return keys[Owned::item(k)]; });
   const BucketSearch search;
   if (restore) {
     __syncthreads();
@@ -215,17 +218,16 @@ FGC_STAGE void partition_tile(u32 tile, bool restore) {
   }
 }
 
-// Partitions the task's keys by buckets - 1 splitters in global memory. A block owns every
+// Partitions the task's keys by the control's splitters. A block owns every
 // gridDim.x-th tile. lanes.bucket gets a row for each, with the starts of its runs.
-FGC_STAGE void partition(const u64* splitters, u32 buckets) {
+FGC_STAGE void partition() {
   update([&](Work& w) {
     Partition& shape = w.partition;
     const u32 count = w.task.count;
     const u32 waves = ceil_div(count, static_cast<u32>(w.job.tuning.bucket_capacity) * gridDim.x);
-    shape.splitters = splitters;
-    shape.buckets = buckets;
+    w.bucket = {blockIdx.x};
     // A row is no longer than its tile, so that the rows fit the lane.
-    shape.tile_keys = ceil_div(greater(ceil_div(count, waves * gridDim.x), buckets), 32U) * 32;
+    shape.tile_keys = ceil_div(greater(ceil_div(count, waves * gridDim.x), shape.buckets()), 32U) * 32;
     shape.tiles = ceil_div(count, shape.tile_keys);
   });
   if (grid_thread() == 0) {
@@ -238,4 +240,4 @@ FGC_STAGE void partition(const u64* splitters, u32 buckets) {
   grid_barrier(Stage::kPartition);
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -5,70 +5,34 @@
 #pragma once
 
 #include "cuda/bucket_rank.cuh"
-#include "cuda/few_rank.cuh"
 #include "cuda/partition.cuh"
+#include "cuda/splitters.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Buckets vary in size, so a block takes the next one whenever it is free.
-FGC_STAGE void partition_and_rank(const u64* splitters, u32 buckets) {
-  partition(splitters, buckets);
-  for (u32 bucket = blockIdx.x; bucket < buckets; bucket = block_state().counter) {
-    rank_bucket(bucket);
-    if (buckets <= gridDim.x) {
-      break;
+FGC_STAGE void partition_and_rank() {
+  choose_splitters();
+  partition();
+  while (work().bucket.number < work().partition.buckets()) {
+    list_bucket();
+    const Bucket& bucket = work().bucket;
+    if (bucket.count > 0 && is_uniform_bucket()) {
+      write_uniform_piece(threadIdx.x == 0 ? control().uniform_tag[bucket.number] : 0);
+    } else if (bucket.count > work().job.tuning.bucket_capacity) {
+      rank_in_pieces();
+    } else if (bucket.count > 0) {
+      rank_listed();
     }
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      block_state().counter = atomicAdd(&control().next_bucket, 1U);
-    }
-    __syncthreads();
+    update([](Work& w) {
+      const u32 number = w.bucket.number;
+      control().bucket_groups[number] = w.bucket.piece.groups_before;
+      control().uniform_tag[number] = kNone;
+      control().bucket_start[number] = w.bucket.piece.bucket_start;
+      w.bucket = {w.partition.buckets() > gridDim.x ? atomicAdd(&control().next_bucket, 1U) : kNone};
+    });
   }
   grid_barrier(Stage::kRank);
-}
-
-// Chooses splitters from a sample that the grid or each block can rank at once. Returns null if
-// that would be too small.
-FGC_STAGE const u64* choose_splitters(u32 buckets) {
-  const RankTask& task = work().task;
-  const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
-  // Buckets far below the capacity can afford to vary more.
-  const int shift = task.count / buckets > capacity / 3 ? 4 : 3;
-  if (2 * (buckets << shift) <= work().job.few_keys + work().job.few_keys / 8) {
-    choose_few_splitters(buckets, shift);
-    return control().splitter;
-  }
-  if (buckets << shift <= capacity) {
-    // All blocks store the same values.
-    sample_quantiles(
-        task.keys, task.count, [](u32 i) { return i; }, {0, low_mask(task.key_bits)},
-        control().splitter, buckets, shift);
-    record(Stage::kSample);
-    return control().splitter;
-  }
-  return nullptr;
-}
-
-// Chooses splitters from a sample that needs a partition of its own.
-FGC_STAGE const u64* choose_many_splitters(u32 buckets) {
-  const u32 count = work().task.count;
-  const u32 samples = kSamplesPerBucket * buckets;
-  u64* const sample = global(work().job.sample);
-  grid_for(samples,
-           [&](u32 k) { sample[k] = work().task.keys[sample_position(k, samples, count)]; });
-  update([&](Work& w) {
-    w.suspended = w.task;
-    w.task = {sample, samples, w.task.key_bits, w.task.spare};
-    w.task.out.splitter = control().fine_splitter;
-    w.task.out.splitter_shift = bit_length(kSamplesPerBucket) - 1;
-  });
-  grid_barrier(Stage::kSample);
-  const Tuning& limits = work().job.tuning;
-  const u32 coarse = lesser(bucket_count(limits, samples, gridDim.x),
-                            static_cast<u32>(limits.bucket_capacity / 16));
-  partition_and_rank(choose_splitters(coarse), coarse);
-  update([](Work& w) { w.task = w.suspended; });
-  return control().fine_splitter;
 }
 
 // Carries out the work's task and returns the number of buckets, from whose starts dense ranks
@@ -79,10 +43,8 @@ FGC_DEVICE u32 rank_keys() {
     rank_few();
     return 0;
   }
-  const u32 buckets = bucket_count(work().job.tuning, work().task.count, gridDim.x);
-  const u64* splitters = choose_splitters(buckets);
-  partition_and_rank(splitters != nullptr ? splitters : choose_many_splitters(buckets), buckets);
-  return buckets;
+  partition_and_rank();
+  return work().partition.buckets();
 }
 
 // Reads what rank_keys() left.
@@ -101,7 +63,7 @@ class RankReader {
       base[b] = values[b];
     }
     __syncthreads();
-    groups_ = dense ? scan_in_place(base, buckets, [](u32 before, u32 /*own*/) { return before; }) : 0;
+    groups_ = dense ? scan_in_place(base, buckets, [](u32 own) { return own; }, [](u32 before, u32 /*own*/) { return before; }) : 0;
   }
 
   // Given dense ranks.
@@ -119,12 +81,10 @@ class RankReader {
     const u32 tile_keys = work().partition.tile_keys;
     for (u32 begin = blockIdx.x * tile_keys; begin < count; begin += gridDim.x * tile_keys) {
       const Owned owned(lesser(tile_keys, count - begin));
-      Trie::Words place = {};
-      Trie::Words rank = {};
-      owned.each([&](u32 k) {
-        place[k] = places[begin + Owned::item(k)];
-        rank[k] = result[begin + Owned::item(k)];
-      });
+      Trie::Words place;
+      Trie::Words rank;
+      owned.fill(place, [&](u32 k) { return places[begin + Owned::item(k)]; });
+      owned.fill(rank, [&](u32 k) { return result[begin + Owned::item(k)]; });
       __syncthreads();
       owned.each([&](u32 k) { memory_.words.value[Owned::item(k)] = rank[k]; });
       __syncthreads();
@@ -156,4 +116,4 @@ class RankReader {
   u32 groups_;
 };
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -5,11 +5,7 @@
 #include "cuda/bitmap.cuh"
 #include "cuda/compare.cuh"
 
-namespace flaggems_cpp::cuda {
-
-FGC_DEVICE bool any_nan_seen() {
-  return __syncthreads_or(threadIdx.x < gridDim.x && control().nan_seen[threadIdx.x] != 0) != 0;
-}
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Gives each slice that holds a NaN a group of its own; tied ones keep their input order.
 FGC_STAGE void split_nan_groups() {
@@ -117,4 +113,4 @@ FGC_STAGE void list_members() {
   update([&](Work& w) { w.groups.offsets = offsets; });
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

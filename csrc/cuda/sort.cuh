@@ -6,22 +6,31 @@
 #include "cuda/pack.cuh"
 #include "cuda/survey.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Keys of up to `bitmap_bits` bits go to the bitmap. See make_plan() for `sketched`.
 FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   make_plan(sketched);
   const KeyPlan& plan = block_state().plan;
   const auto decodable = [&] { return plan.decodes(work().view); };
-  if (plan.complete && plan.bits <= bitmap_bits) {
-    Bitmap(work().lanes.place, u64{1} << plan.bits).clear();
-    Bitmap::forget_recent();
-    grid_barrier(Stage::kClear);
-    pack_keys(u64{1} << plan.bits);
-    group_by_bitmap(u64{1} << plan.bits, Strategy::kBitmap, decodable());
+  const auto bitmap_keys = [&] {
+    return plan.complete && plan.bits <= bitmap_bits ? 1U << plan.bits : 0;
+  };
+  while (true) {
+    if (bitmap_keys() != 0) {
+      Bitmap(work().lanes.place, bitmap_keys()).clear();
+      Bitmap::forget_recent();
+      grid_barrier(Stage::kClear);
+    }
+    if (pack_keys(bitmap_keys())) {
+      break;
+    }
+    survey_plan(static_cast<u32>(work().view.length));
+  }
+  if (bitmap_keys() != 0) {
+    group_by_bitmap(bitmap_keys(), Strategy::kBitmap, decodable());
     return;
   }
-  pack_keys(0);
   const Keys exact = decodable() ? Keys::kDecodable : Keys::kExact;
   if (!group_by_rank(plan.bits, plan.complete ? exact : Keys::kPrefix)) {
     grid_barrier(Stage::kLabel);
@@ -29,4 +38,4 @@ FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   }
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

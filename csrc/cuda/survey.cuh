@@ -4,7 +4,7 @@
 #include "core/row_hash.h"
 #include "cuda/work.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Elements that a thread has in flight.
 inline constexpr u32 kSurveyBatch = 8;
@@ -74,21 +74,44 @@ FGC_DEVICE void survey_block(const SliceView& view, u32 columns, u32 slices, u32
   __syncthreads();
 }
 
-// Lays out the key from the surveyed ranges, or if `raw` from whole codes. A lane of the first warp
-// owns a column in each half of the plan.
-FGC_STAGE void lay_out_plan(u32 columns, bool raw) {
+// Where a plan's columns get their codes.
+enum class Ranges : u8 {
+  kNone,     // Whole codes need none.
+  kAsFound,  // From a survey.
+  kWidened,  // Likewise, but widened to a guess if that costs neither completeness nor the bitmap.
+};
+
+// The first warp's part of lay_out_plan() for kWidened. Returns whether it changed the lane's code.
+FGC_DEVICE bool try_guess(ColumnCode& code, u32 columns) {
+  const Job& job = work().job;
+  const ColumnCode guess =
+      lane() < columns ? code.widened(stage_memory<SurveyMemory>().column[lane()], job.view.codec)
+                       : code;
+  const int tight = static_cast<int>(warp_sum(code.bits()));
+  const int wide = static_cast<int>(warp_sum(guess.bits()));
+  // Up to eight bits per slice, the bitmap's size hardly matters.
+  const int roomy = greater(tight, bit_length(8 * u64{job.view.count}));
+  const bool worth = wide <= (tight <= job.bitmap_bits ? lesser(roomy, job.bitmap_bits) : 64);
+  code = worth ? guess : code;
+  return worth;
+}
+
+// Lays out the key. A lane of the first warp owns a column in each half of the plan.
+FGC_STAGE void lay_out_plan(u32 columns, Ranges ranges) {
   KeyPlan& plan = block_state().plan;
   __syncthreads();
   if (warp() == 0) {
+    bool guessed = false;
     u32 total = 0;
     int exact = 0;
     u32 before[2] = {};
     for (u32 c = lane(); c - lane() < columns; c += 32) {
       ColumnCode code{};
       if (c < columns) {
-        code = raw ? ColumnCode::whole(work().view.codec.width)
+        code = ranges == Ranges::kNone ? ColumnCode::whole(work().view.codec.width)
                    : ColumnCode::of(stage_memory<SurveyMemory>().column[c]);
       }
+      guessed = ranges == Ranges::kWidened && try_guess(code, columns);
       plan.column[c] = code;
       const u32 start = total + warp_exclusive_sum(code.bits());
       (c < 32 ? before[0] : before[1]) = start;
@@ -103,7 +126,8 @@ FGC_STAGE void lay_out_plan(u32 columns, bool raw) {
       used += __popc(warp_ballot(left > 0));
     }
     if (lane() == 0) {
-      plan.columns = used;
+      block_state().guessed = guessed;
+      plan.columns = guessed ? static_cast<int>(columns) : used;
       plan.exact = exact;
       plan.bits = bits;
       plan.complete = exact == work().view.length;
@@ -112,20 +136,33 @@ FGC_STAGE void lay_out_plan(u32 columns, bool raw) {
   __syncthreads();
 }
 
-// Plans from a few slices. The true plan needs at least these bits and at most these columns.
+// True if a guess at the plan can spare a pass over the slices.
+FGC_DEVICE bool may_guess() {
+  const SliceView& view = work().view;
+  return view.count >= work().job.tuning.guess_min_slices && view.length <= kFewColumns &&
+         view.codec.decodable() && view.subset == nullptr;
+}
+
+// Plans from a sample. Unless that gives a guess, the true plan needs at least these bits and at
+// most these columns.
 FGC_STAGE void sketch_plan() {
   const SliceView& view = work().view;
   const u32 columns = static_cast<u32>(lesser<i64>(view.length, kPlanColumns));
-  survey_block(view, columns, kSketchSlices, 0, 1,
+  const bool guess = may_guess();
+  const u32 slices = guess ? static_cast<u32>(work().job.tuning.guess_slices) : kSketchSlices;
+  survey_block(view, columns, slices, 0, 1,
                [&](u32 k) { return view.source(sampled_slice(k, view.count)); });
-  lay_out_plan(columns, false);
+  lay_out_plan(columns, guess ? Ranges::kWidened : Ranges::kAsFound);
 }
 
 FGC_STAGE void survey_plan(u32 columns) {
   const SliceView& view = work().view;
   auto& memory = stage_memory<SurveyMemory>();
-  const u32 blocks = lesser(gridDim.x, ceil_div(view.count, kSurveyBatch * (kThreads / columns)));
   // If one block is enough, each does the work for itself and none waits for another.
+  const u32 blocks =
+      u64{view.count} * columns <= kLoneSurveyElements
+          ? 1
+          : lesser(gridDim.x, ceil_div(view.count, kSurveyBatch * (kThreads / columns)));
   const u32 block = blocks == 1 ? 0 : blockIdx.x;
   if (block < blocks && view.subset == nullptr) {
     survey_block(view, columns, view.count, block, blocks, [](u32 i) { return i; });
@@ -152,7 +189,7 @@ FGC_STAGE void survey_plan(u32 columns) {
   }
   note_nan(view.codec.kind == Kind::kFloat && threadIdx.x < columns &&
            memory.column[threadIdx.x].high == low_mask(8 * view.codec.width));
-  lay_out_plan(columns, false);
+  lay_out_plan(columns, Ranges::kAsFound);
 }
 
 // Makes the plan. With `sketched`, the plan that is there came from sketch_plan() on this view.
@@ -166,16 +203,20 @@ FGC_DEVICE void make_plan(bool sketched) {
       (limits.forced() == Strategy::kAuto && view.count <= limits.few_keys &&
        (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
   // A survey of a subset reads at random, which makes even a short one worth avoiding.
-  if (!raw && !sketched && (view.length > kFewColumns || view.subset != nullptr)) {
+  // Floats seldom pack, which a sketch shows sooner.
+  const bool many_floats = view.codec.kind == Kind::kFloat && view.slice_bytes() > 8 &&
+                           u64{view.count} * view.length > kLoneSurveyElements;
+  if (!raw && !sketched &&
+      (view.length > kFewColumns || view.subset != nullptr || many_floats || may_guess())) {
     sketch_plan();
     sketched = true;
   }
   raw = raw || (sketched && plan.gains_little(view));
   if (raw) {
-    lay_out_plan(prefix_columns(view), true);
-  } else {
+    lay_out_plan(prefix_columns(view), Ranges::kNone);
+  } else if (!sketched || !block_state().guessed) {
     survey_plan(sketched ? plan.reach() : static_cast<u32>(view.length));
   }
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

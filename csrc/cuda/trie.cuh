@@ -7,7 +7,7 @@
 
 #include "cuda/grid.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Groups of four words that a thread scans. An odd number avoids bank conflicts.
 inline constexpr u32 kTrieQuads = 3;
@@ -26,7 +26,7 @@ struct BlockRankMemory {
     u64 key[kBlockCapacity];
     u32 listed[kBlockCapacity];  // A caller's positions, which are read before anything is written.
   };
-  u64 guide[kGuides];  // Left alone, for callers.
+  u64 guide[kGuides];  // These outlast a ranking.
 };
 
 // Thread t of a block owns items t + k * kThreads.
@@ -43,6 +43,15 @@ class Owned {
         break;
       }
       f(k);
+    }
+  }
+
+  // Sets array[k] to f(k), and the rest to zero. Having no branches, it keeps all loads in flight.
+  template <class T, class F>
+  FGC_DEVICE void fill(T (&array)[kItems], F f) const {
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      array[k] = k < count_ ? f(k) : 0;
     }
   }
 
@@ -153,4 +162,4 @@ class Trie {
   Words cell_ = {};
 };
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

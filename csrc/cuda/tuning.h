@@ -5,25 +5,33 @@
 
 namespace flaggems_cpp::cuda {
 
-// One block of the grouping kernel fills a multiprocessor, which keeps grid barriers cheap.
-inline constexpr u32 kThreads = 1024;
-inline constexpr u32 kWarps = kThreads / 32;
+// One block of the grouping kernel runs on each multiprocessor, which keeps grid barriers cheap.
+// Large blocks hide the latency of memory. Small ones get through the steps between the loops
+// sooner, since every warp has to run those.
+inline constexpr u32 kLargeBlockThreads = 1024;
+inline constexpr u32 kSmallBlockThreads = 256;
 inline constexpr u32 kMaxBlocks = 256;
 
 // Keys per thread while a block ranks in shared memory. Eleven fit both 64 registers and the 99 KiB
 // of shared memory that every GPU from sm_80 on offers.
 inline constexpr u32 kItems = 11;
-inline constexpr u32 kBlockCapacity = kItems * kThreads;
 
 // A splitter and a counter per bucket, and shortcuts into their search, fill the same shared memory.
-inline constexpr u32 kMaxBuckets = 8192;
-inline constexpr u32 kShortcuts = 4096;
+inline constexpr u32 kBucketsPerThread = 8;
+inline constexpr u32 kShortcutsPerThread = 4;
+inline constexpr u32 kMaxBuckets = kBucketsPerThread * kLargeBlockThreads;
 
-// A block keeps 20 bytes for each of this many keys when it compares all pairs.
+// Every block reads the whole sample of splitters, so it grows past this only to give each bucket 16.
+inline constexpr u32 kAffordableSamples = 20 << 10;
+
+// A block keeps 16 bytes for each of this many keys when it compares all pairs.
 inline constexpr u32 kMostFewKeys = 4096;
 
 // No block compares more pairs than this many keys have, so that the work stays near a barrier's.
 inline constexpr u32 kFewKeysPerBlock = 360;
+
+// A block surveys this many elements sooner than the grid can merge its results.
+inline constexpr u32 kLoneSurveyElements = 8192;
 
 // Enough slices to see a few repeats among several million groups.
 inline constexpr u32 kCensusSlices = 8192;
@@ -33,15 +41,22 @@ struct Tuning {
   i64 strategy = 0;
   // If positive, the size of the grid.
   i64 blocks = 0;
+  // Up to these sizes small blocks are faster.
+  i64 small_block_slices = 1 << 17;
+  i64 small_block_bytes = 4 << 20;
   // Up to these sizes a single block beats a grid and its barriers.
-  i64 one_block_slices = 320;
+  i64 one_block_slices = kSmallBlockThreads;
   i64 one_block_bytes = 256 << 10;
   // Up to this many keys, comparing all pairs beats the four barriers of a partition.
   i64 few_keys = kMostFewKeys;
-  // Keys that a block ranks at once, and the share of that which buckets aim at. Their sizes vary
-  // by a quarter, and one that overflows is read and ranked in several pieces.
-  i64 bucket_capacity = kBlockCapacity;
+  // Keys that a block ranks at once, and the share of that which buckets aim at. With 16 samples
+  // each their sizes vary by a quarter, and one that overflows is read and ranked in pieces.
+  i64 bucket_capacity = i64{kItems} * kLargeBlockThreads;
   i64 bucket_percent = 60;
+  // From this many short integer slices on, the plan is guessed from a sample of guess_slices and
+  // checked while packing. That spares the survey, and a wrong guess costs a second packing.
+  i64 guess_min_slices = 1024;
+  i64 guess_slices = 512;
   // Up to this many bytes of a slice that its key leaves out are compared while it is ranked. Each
   // four cost a scattered read, where the cascade reads 16 at a time but needs many passes.
   i64 tail_bytes = 24;
@@ -73,12 +88,16 @@ struct Tuning {
   i64* find(std::string_view name) {
     return find_setting(name, {{"strategy", &strategy},
                                {"blocks", &blocks},
-                               {"one_block_slices", &one_block_slices},
+                               {"small_block_slices", &small_block_slices},
+{"small_block_bytes", &small_block_bytes},
+{"one_block_slices", &one_block_slices},
                                {"one_block_bytes", &one_block_bytes},
                                {"few_keys", &few_keys},
                                {"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
-                               {"tail_bytes", &tail_bytes},
+                               {"guess_min_slices", &guess_min_slices},
+{"guess_slices", &guess_slices},
+{"tail_bytes", &tail_bytes},
 {"bitmap_bits", &bitmap_bits},
                                {"bitmap_bits_per_slice", &bitmap_bits_per_slice},
                                {"hash_min_slices", &hash_min_slices},

@@ -46,7 +46,7 @@ Buffer<char> allocate(Context& context, LayOut lay_out) {
 void lay_out_full(Arena& arena, Job& job) {
   const u32 slices = job.view.count;
   job.control = arena.take<Control>(1);
-  job.sample = arena.take<u64>(u64{kSamplesPerBucket} * job.buckets);
+  job.sample = arena.take<u64>(Sampling::most_samples(job.buckets));
   job.lanes = Lanes::carve(arena, slices);
   // The bitmap may run on past the lanes, and so may the padding of the lanes nested in them.
   constexpr u64 kNestedPadding = 2048 + kMaxBuckets * sizeof(u16);
@@ -86,14 +86,19 @@ Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) 
   job.lanes.bucket = flags.get();
   job.bitmap_bits = choose_bitmap_bits(device, view.count);
   job.table_slots = device.l2_bytes / sizeof(u32);
+  const bool small = view.count <= tuning.small_block_slices &&
+                     view.slice_bytes() <= tuning.small_block_bytes / view.count;
+  const u32 threads = small ? kSmallBlockThreads : kLargeBlockThreads;
+  job.tuning.bucket_capacity = lesser(tuning.bucket_capacity, i64{kItems} * threads);
   for (u32 blocks = choose_blocks(device, view);; blocks /= 2) {
-    job.few_keys = static_cast<u32>(
-        lesser(tuning.few_keys, static_cast<i64>(kFewKeysPerBlock * std::sqrt(blocks))));
-    job.buckets = bucket_count(tuning, view.count, blocks);
+    const u32 few_keys = static_cast<u32>(kFewKeysPerBlock * std::sqrt(blocks));
+    job.few_keys = lesser(static_cast<u32>(tuning.few_keys), lesser(few_keys, blocks * threads));
+    job.buckets = lesser(Sampling::bucket_count(job.tuning, view.count, blocks, tuning.bucket_percent),
+                         kBucketsPerThread * threads);
     Buffer<char> scratch = allocate(context, [&](Arena& arena) {
       job.adjacent ? lay_out_adjacent(arena, job) : lay_out_full(arena, job);
     });
-    if (launch_grouping(device, blocks, job)) {
+    if ((small ? launch_small_blocks : launch_large_blocks)(device, blocks, job)) {
       return scratch;
     }
   }

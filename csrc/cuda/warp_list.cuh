@@ -4,7 +4,7 @@
 
 #include "cuda/grid.cuh"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 struct ListEntry {
   u32 a;
@@ -55,4 +55,4 @@ class WarpList {
   u32 queued_ = 0;
 };
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

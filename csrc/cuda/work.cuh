@@ -7,7 +7,7 @@
 #include "cuda/grid.cuh"
 #include "cuda/job.h"
 
-namespace flaggems_cpp::cuda {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // An invertible scrambling of item numbers: the smallest tag of a group is then a random member.
 struct TagCode {
@@ -25,8 +25,6 @@ struct RankOutputs {
   u64* key;  // Needs dense ranks, or keys that all differ.
   u32* tag;  // The smallest.
   u32* size;
-  u64* splitter;  // Every (2^splitter_shift)-th key in sorted order.
-  int splitter_shift;
 
   FGC_DEVICE void write_entry(u32 entry, u64 its_key, u32 its_tag, u32 its_size) const {
     if (key != nullptr) {
@@ -55,8 +53,7 @@ struct RankTask {
 
 // How a task's keys are cut into tiles and buckets.
 struct Partition {
-  const u64* splitters;
-  u32 buckets;
+  Sampling sampling;
   u32 tiles;
   u32 tile_keys;
   u32 parts;  // Of 2^shift keys each, from the lowest splitter on.
@@ -64,12 +61,30 @@ struct Partition {
   int shift;
   bool any_uniform;
 
+  FGC_DEVICE u32 buckets() const { return sampling.buckets; }
+
   // The length of a tile's row of run starts.
-  FGC_DEVICE u32 pitch() const { return ceil_div(buckets, 8U) * 8; }
+  FGC_DEVICE u32 pitch() const { return ceil_div(buckets(), 8U) * 8; }
 
   FGC_DEVICE u32 part_of(u64 key) const {
     return key < lowest ? 0 : static_cast<u32>(lesser<u64>((key - lowest) >> shift, parts - 1));
   }
+};
+
+// Keys that a block ranks at once.
+struct Piece {
+  KeyRange range;  // It need not be tight.
+  u32 count;
+  u32 bucket_start;  // Entries for groups are placed from here.
+  u32 keys_before;   // In the bucket's earlier pieces.
+  u32 groups_before;
+};
+
+// The bucket that a block is ranking.
+struct Bucket {
+  u32 number;
+  u32 count = 0;
+  Piece piece{};
 };
 
 // Where a strategy puts the group of each slice, and what else it owes.
@@ -112,8 +127,8 @@ struct Work {
   LabelSink sink;
   Groups groups;  // What the last stage found.
   RankTask task;
-  RankTask suspended;  // While a sample of its keys is ranked.
   Partition partition;
+  Bucket bucket;  // Unlike the rest, it differs from block to block.
 
   // Records a grouping that lies in the usual lanes.
   FGC_DEVICE void found(u32 count, Strategy strategy, bool firsts, bool keys) {
@@ -154,4 +169,4 @@ FGC_DEVICE void note_nan(bool seen) {
   }
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

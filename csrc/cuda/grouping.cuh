@@ -1,15 +1,17 @@
 // The grouping kernel: one cooperative launch that chooses a strategy on the device and runs it.
+#pragma once
+
 #include "cuda/adjacent.cuh"
 #include "cuda/hash_first.cuh"
 #include "cuda/launch.cuh"
 #include "cuda/refine.cuh"
 
-namespace flaggems_cpp::cuda {
-namespace {
+namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // What this resets in global memory is not read before the first barrier.
 FGC_DEVICE void begin(const Job& job) {
   start_grid(reinterpret_cast<u64*>(job.tuning.timeline), job.mailbox);  // NOLINT(*-no-int-to-ptr)
+  static_assert(sizeof(Job) / sizeof(u32) < kThreads);
   if (threadIdx.x < sizeof(Job) / sizeof(u32)) {
     memcpy(reinterpret_cast<u32*>(&writable_work().job) + threadIdx.x,
            reinterpret_cast<const u32*>(&job) + threadIdx.x, sizeof(u32));
@@ -20,6 +22,7 @@ FGC_DEVICE void begin(const Job& job) {
     w.lanes = job.lanes;
     w.sink = LabelSink::of(job, job.request.sorted, job.may_split());
     job.control->nan_seen[blockIdx.x] = 0;
+    job.control->misfit[blockIdx.x] = 0;
   }
   if (grid_thread() == 0) {
     job.control->ties_differ = 0;
@@ -61,7 +64,7 @@ FGC_DEVICE void publish(const Job& job) {
   }
 }
 
-__global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_constant__ Job job) {
+static __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_constant__ Job job) {
   begin(job);
   if (job.adjacent) {
     group_adjacent();
@@ -70,7 +73,7 @@ __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_cons
   }
   const Groups& groups = work().groups;
   // Every stage that notes a NaN ends with a barrier.
-  const bool split = job.may_split() && groups.count != job.view.count && any_nan_seen();
+  const bool split = job.may_split() && groups.count != job.view.count && any_block(control().nan_seen);
   if (split) {
     grid_barrier(Stage::kLabel);
     split_nan_groups();
@@ -90,10 +93,8 @@ __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_cons
   record(Stage::kEnd);
 }
 
-}  // namespace
-
-bool launch_grouping(const Device& device, u32 blocks, const Job& job) {
+static bool launch_grouping(const Device& device, u32 blocks, const Job& job) {
   return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, true}, job);
 }
 
-}  // namespace flaggems_cpp::cuda
+}  // namespace flaggems_cpp::cuda::inline FGC_SHAPE
