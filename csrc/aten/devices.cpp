@@ -19,9 +19,17 @@ cpu::Device cpu_device() {
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 namespace {
 
-u32 attribute(c10::Device device, cudaDeviceAttr which) {
-  int value = 0;
-  C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, which, device.index()));
+template <cudaDeviceAttr kWhich>
+u32 attribute(c10::Device device) {
+  static std::array<std::atomic<int>, cuda::kRememberedDevices> known{};
+  const bool remembered = device.index() < cuda::kRememberedDevices;
+  int value = remembered ? known[device.index()].load() : 0;
+  if (value == 0) {
+    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, kWhich, device.index()));
+    if (remembered) {
+      known[device.index()] = value;
+    }
+  }
   return value;
 }
 
@@ -29,7 +37,7 @@ u32 attribute(c10::Device device, cudaDeviceAttr which) {
 
 bool is_supported(c10::Device device) {
   return device.is_cpu() ||
-         attribute(device, cudaDevAttrComputeCapabilityMajor) >= cuda::kMinimumArchitecture;
+         attribute<cudaDevAttrComputeCapabilityMajor>(device) >= cuda::kMinimumArchitecture;
 }
 
 cuda::Device cuda_device(c10::Device device, const char* waiter) {
@@ -45,9 +53,9 @@ cuda::Device cuda_device(c10::Device device, const char* waiter) {
     }
   }
   return {device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream(),
-          attribute(device, cudaDevAttrMultiProcessorCount),
-          attribute(device, cudaDevAttrMaxSharedMemoryPerBlockOptin),
-          attribute(device, cudaDevAttrL2CacheSize)};
+          attribute<cudaDevAttrMultiProcessorCount>(device),
+          attribute<cudaDevAttrMaxSharedMemoryPerBlockOptin>(device),
+          attribute<cudaDevAttrL2CacheSize>(device)};
 }
 #else
 bool is_supported(c10::Device device) {

@@ -9,6 +9,9 @@ namespace flaggems_cpp::cuda {
 
 inline constexpr int kMinimumArchitecture = 8;
 
+// Facts that are slow to ask for are kept for this many devices.
+inline constexpr int kRememberedDevices = 64;
+
 struct Device {
   int index;
   cudaStream_t stream;

@@ -100,7 +100,7 @@ FGC_STAGE void group_by_bitmap(u64 key_space, Strategy strategy, bool decodable)
   u32* const size = global(lanes.size);
   u32* const first = sink.firsts || !decodable ? lanes.first : nullptr;
   const u32 groups = bitmap.number();
-  sink.counted(strategy, groups);
+  counted(strategy, groups);
   grid_for(groups, [&](u32 group) {
     size[group] = 0;
     if (first != nullptr) {

@@ -30,10 +30,10 @@ FGC_DEVICE void write_indices(const EmitTask& task, const Groups& groups, u32 bl
       },
       [&](u32 group, uint2 entry) {
         if (out.indices != nullptr) {
-          out.indices[group] = entry.x;
+          store_output(out.indices + group, entry.x);
         }
         if (out.counts != nullptr) {
-          out.counts[group] = entry.y;
+          store_output(out.counts + group, entry.y);
         }
       });
   if (out.offsets != nullptr) {
@@ -120,7 +120,7 @@ FGC_DEVICE void copy_values(const EmitTask& task, const Groups& groups, u32 bloc
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
       if (threadIdx.x + k * kGatherThreads < size) {
-        values[tile + threadIdx.x + k * kGatherThreads] = units[k];
+        store_output(values + tile + threadIdx.x + k * kGatherThreads, units[k]);
       }
     }
   }
@@ -146,7 +146,7 @@ FGC_DEVICE void decode_values(const EmitTask& task, const Groups& groups, u32 bl
   map_strided(
       first, blocks * rows, real, [&](u32 group) { return __ldg(groups.key + group); },
       [&](u32 group, u64 key) {
-        values[u64{group} * inner] = static_cast<Raw>(code.unpack(key)) ^ flip;
+        store_output(values + u64{group} * inner, static_cast<Raw>(code.unpack(key)) ^ flip);
       });
   for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
     values[group * inner] = padding<Raw>(task.request.fill, 0);
@@ -161,9 +161,7 @@ struct GatherTask {
 template <class Unit>
 __global__ void __launch_bounds__(kGatherThreads)
     gather_kernel(const __grid_constant__ GatherTask task) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  await_previous_kernel();
   const Groups groups = task.emit.control->groups;
   if (groups.count < task.emit.fewest_groups) {
     return;
@@ -199,7 +197,7 @@ FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u3
       const u32 i = lesser(base + k * kThreads, rows * units - 1);
       const u32 row = i / units;
       const u32 offset = (i - row * units) * sizeof(Unit);
-      loaded[k] = load<Unit>(from + row * stride + offset);
+      loaded[k] = load_once<Unit>(from + row * stride + offset);
       to[k] = row * pitch + offset;
     }
     FGC_UNROLL
@@ -216,6 +214,7 @@ FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u3
 template <class Raw>
 __global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant__ ColumnTask task) {
   constexpr u32 kPicks = 8;
+  await_previous_kernel();
   const Groups groups = task.emit.control->groups;
   if (groups.count < task.emit.fewest_groups) {
     return;
@@ -258,7 +257,7 @@ __global__ void __launch_bounds__(kThreads) column_kernel(const __grid_constant_
         FGC_UNROLL
         for (u32 k = 0; k < kPicks; ++k) {
           if (base + u64{k} * kThreads < extent) {
-            to[u64{k} * kThreads] = picked[k];
+            store_output(to + u64{k} * kThreads, picked[k]);
           }
         }
       }
@@ -288,7 +287,7 @@ bool gather_columns(const Device& device, const EmitTask& task) {
       alignment_of(reinterpret_cast<std::uintptr_t>(view.data) | view.element_stride | row_bytes)};
   const u32 blocks = static_cast<u32>(lesser<i64>(ceil_div<i64>(view.length, band), 1 << 20));
   with_width(view.codec.width, [&](auto zero) {
-    launch<column_kernel<decltype(zero)>>(device, {blocks, kThreads, band * pitch}, columns);
+    launch<column_kernel<decltype(zero)>>(device, {blocks, kThreads, band * pitch, Launch::kFollowing}, columns);
   });
   return true;
 }
@@ -313,7 +312,7 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   const GatherTask gather{task, blocks_for(capacity, 4)};
   const u32 blocks = gather.index_blocks + blocks_for(capacity * units, 24);
   with_grain(grain, [&](auto unit) {
-    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, false, true}, gather);
+    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, Launch::kFollowing}, gather);
   });
 }
 

@@ -6,8 +6,8 @@
 
 #include "core/key_plan.h"
 #include "cuda/block_shape.cuh"
+#include "cuda/cache.cuh"
 #include "cuda/stage.h"
-#include "cuda/warp.cuh"
 
 namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 

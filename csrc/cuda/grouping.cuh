@@ -72,8 +72,7 @@ static __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __gr
     find_groups(job);
   }
   const Groups& groups = work().groups;
-  // Every stage that notes a NaN ends with a barrier.
-  const bool split = job.may_split() && groups.count != job.view.count && any_block(control().nan_seen);
+  const bool split = nans_may_split(groups.count);
   if (split) {
     grid_barrier(Stage::kLabel);
     split_nan_groups();
@@ -94,7 +93,7 @@ static __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __gr
 }
 
 static bool launch_grouping(const Device& device, u32 blocks, const Job& job) {
-  return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, true}, job);
+  return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, Launch::kCooperative}, job);
 }
 
 }  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

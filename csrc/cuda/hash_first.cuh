@@ -135,7 +135,7 @@ FGC_STAGE void insert_short_slices(u32 slots) {
   const HashTable table = place_table(slots, arena);
   const Folder folder(view.codec);
   const auto read = [&](u32 i) {
-    return view.chunk<Unit>(view.data + lesser(i, view.count - 1) * view.slice_stride, 0);
+    return chunk_once<Unit>(view, view.data + lesser(i, view.count - 1) * view.slice_stride, 0);
   };
   bool nan = false;
   u32 i = 32 * spread_warp() + lane();
@@ -184,7 +184,7 @@ FGC_STAGE void select_representatives(u32 slots) {
           slot_of[before] = slot;
         }
       });
-  work().sink.counted(Strategy::kHash, groups);
+  counted(Strategy::kHash, groups);
   update([&](Work& w) {
     w.view = w.view.select(representatives, groups);
     w.lanes = Lanes::carve(arena, groups);
@@ -234,7 +234,7 @@ FGC_STAGE u32 number_by_appearance(u32 slots) {
   each_entry([&](u32 /*slot*/, u32 slice) { bitmap.mark(slice); });
   grid_barrier(Stage::kMark);
   const u32 groups = bitmap.number();
-  work().sink.counted(Strategy::kHash, groups);
+  counted(Strategy::kHash, groups);
   grid_barrier(Stage::kScan);
   bitmap.list(first);
   each_entry([&](u32 slot, u32 slice) { table.slots[slot] = bitmap.rank(slice); });

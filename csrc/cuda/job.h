@@ -137,7 +137,7 @@ struct Sampling {
     }
     FGC_NO_UNROLL
     for (int extra = 2; extra > 0; --extra) {
-      const Sampling finer{bucket_count(tuning, keys, blocks, percent + 8 * extra), 4 + extra};
+      const Sampling finer{bucket_count(tuning, keys, blocks, percent + 3 * extra * extra), 4 + extra};
       if (finer.buckets <= plain && finer.samples() <= kAffordableSamples) {
         return finer;
       }

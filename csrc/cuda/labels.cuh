@@ -41,7 +41,7 @@ FGC_STAGE bool group_by_rank(int key_bits, Keys keys) {
   if (tied) {
     sink.label = work().lanes.label;
   } else {
-    sink.counted(strategy, ranks.groups());
+    counted(strategy, ranks.groups());
   }
   if (sink.label != nullptr || sink.inverse != nullptr) {
     u16* const alone = tied ? work().lanes.bucket : nullptr;

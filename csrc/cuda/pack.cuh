@@ -101,7 +101,7 @@ struct Packer {
     Chunk chunk[kRows];
     FGC_UNROLL
     for (u32 k = 0; k < kRows; ++k) {
-      chunk[k] = load<Chunk>(view.data + index * kChunkBytes + slices[k] * view.slice_stride);
+      chunk[k] = load_once<Chunk>(view.data + index * kChunkBytes + slices[k] * view.slice_stride);
     }
     for (int e = 0; e < kElements && first + e < columns; ++e) {
       W element[kRows];

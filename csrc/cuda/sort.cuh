@@ -8,6 +8,21 @@
 
 namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
+// The grouping where a survey found nothing that varies. Every key would be zero.
+FGC_STAGE void group_as_one() {
+  const LabelSink sink = work().sink;
+  grid_barrier(Stage::kSurvey);
+  counted(Strategy::kBitmap, 1);
+  grid_for(work().view.count, [&](u32 slice) { sink.put(slice, 0); });
+  update([](Work& w) {
+    if (blockIdx.x == 0) {
+      w.lanes.first[0] = 0;
+      w.lanes.size[0] = w.view.count;
+    }
+    w.found(1, Strategy::kBitmap, true, false);
+  });
+}
+
 // Keys of up to `bitmap_bits` bits go to the bitmap. See make_plan() for `sketched`.
 FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   make_plan(sketched);
@@ -16,6 +31,10 @@ FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   const auto bitmap_keys = [&] {
     return plan.complete && plan.bits <= bitmap_bits ? 1U << plan.bits : 0;
   };
+  if (bitmap_keys() == 1 && !block_state().guessed) {
+    group_as_one();
+    return;
+  }
   while (true) {
     if (bitmap_keys() != 0) {
       Bitmap(work().lanes.place, bitmap_keys()).clear();

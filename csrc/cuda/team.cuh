@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/row_hash.h"
-#include "cuda/warp.cuh"
+#include "cuda/cache.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -93,12 +93,12 @@ class Team {
       const i64 at = begin + member();
       if (active && at < end) {
         const i64 second = at + size();
-        const Chunk a0 = a_view.chunk<Unit>(a, at);
+        const Chunk a0 = chunk_once<Unit>(a_view, a, at);
         const Chunk b0 = b_view.chunk<Unit>(b, at);
         Chunk a1 = a0;
         Chunk b1 = b0;
         if (second < end) {
-          a1 = a_view.chunk<Unit>(a, second);
+          a1 = chunk_once<Unit>(a_view, a, second);
           b1 = b_view.chunk<Unit>(b, second);
         }
         nan = nan || (kNan && (has_nan(folder_, a0) || has_nan(folder_, a1)));
@@ -134,7 +134,7 @@ class Team {
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
         const i64 offset = (begin + lesser(32 * k + lane(), last)) * kChunkBytes;
-        own[k] = load<Chunk>(a + offset);
+        own[k] = load_once<Chunk>(a + offset);
         other[k] = load<Chunk>(b + offset);
       }
       if (kNan && folder_.kind() == Kind::kFloat) {

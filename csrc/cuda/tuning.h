@@ -22,7 +22,7 @@ inline constexpr u32 kShortcutsPerThread = 4;
 inline constexpr u32 kMaxBuckets = kBucketsPerThread * kLargeBlockThreads;
 
 // Every block reads the whole sample of splitters, so it grows past this only to give each bucket 16.
-inline constexpr u32 kAffordableSamples = 20 << 10;
+inline constexpr u32 kAffordableSamples = 24 << 10;
 
 // A block keeps 16 bytes for each of this many keys when it compares all pairs.
 inline constexpr u32 kMostFewKeys = 4096;

@@ -120,7 +120,7 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
   job.request = request;
   job.tuning = tuning;
   job.mailbox = request.padded() ? nullptr : mailbox.emplace(device.stream).address();
-  const Buffer<char> scratch = group(context, device, job, lean);
+  Buffer<char> scratch = group(context, device, job, lean);
   const auto write_outputs = [&](i64 capacity, u32 fewest_groups) {
     emit(device, {view, request, job.control, context.allocate_outputs(capacity), fewest_groups},
          capacity);
@@ -138,6 +138,9 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
       view.slice_bytes() <= tuning.eager_output_bytes / view.count) {
     fewest_groups = fewest_groups_to_keep(view);
     write_outputs(view.count, fewest_groups);
+    if (fewest_groups == 0) {
+      scratch = {};  // Now, while the host has nothing else to do.
+    }
   }
   const u64 word = mailbox->wait();
   const u32 groups = static_cast<u32>(word);

@@ -78,12 +78,6 @@ FGC_DEVICE T* global(T* pointer) {
   return pointer;
 }
 
-FGC_DEVICE void prefetch([[maybe_unused]] const void* address) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
-#endif
-}
-
 // The block's dynamic shared memory.
 FGC_DEVICE char* shared_memory() {
   extern __shared__ uint4 dynamic_shared[];

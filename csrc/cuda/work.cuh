@@ -93,14 +93,14 @@ struct LabelSink {
   i64* inverse;  // Likewise.
   u32 limit;     // The inverse of later groups is -1.
   bool firsts;   // Each group's first slice is needed, even if its key decodes.
-  bool settled;  // No later stage changes the number of groups.
+  bool settled;  // No later stage changes the number of groups, unless they hold NaNs.
 
   // For a stage that numbers the groups in the order requested, or not.
   static FGC_DEVICE LabelSink of(const Job& job, bool in_order, bool may_split) {
     const Request& request = job.request;
     const bool followed = !in_order || request.order != nullptr;
     return {followed || may_split ? job.lanes.label : nullptr, in_order ? request.inverse : nullptr,
-            request.group_limit(), followed || request.indices, !may_split};
+            request.group_limit(), followed || request.indices, true};
   }
 
   FGC_DEVICE void put(u32 slice, u32 group) const {
@@ -108,14 +108,7 @@ struct LabelSink {
       global(label)[slice] = group;
     }
     if (inverse != nullptr) {
-      global(inverse)[slice] = group < limit ? i64{group} : -1;
-    }
-  }
-
-  // Lets the host allocate the outputs while the labels are being written.
-  FGC_DEVICE void counted(Strategy strategy, u32 groups) const {
-    if (settled) {
-      report(report_word(strategy, groups));
+      store_output(global(inverse) + slice, group < limit ? i64{group} : -1);
     }
   }
 };
@@ -166,6 +159,20 @@ FGC_DEVICE Control& control() {
 FGC_DEVICE void note_nan(bool seen) {
   if (seen) {
     control().nan_seen[blockIdx.x] = 1;
+  }
+}
+
+// True if some of the job's `groups` groups may have to be split. Every stage that notes a NaN ends
+// with a barrier.
+FGC_DEVICE bool nans_may_split(u32 groups) {
+  const Job& job = work().job;
+  return job.may_split() && groups != job.view.count && any_block(control().nan_seen);
+}
+
+// Lets the host allocate the outputs while the labels are being written.
+FGC_DEVICE void counted(Strategy strategy, u32 groups) {
+  if (blockIdx.x == 0 && work().sink.settled && !nans_may_split(groups)) {
+    report(report_word(strategy, groups));
   }
 }
 

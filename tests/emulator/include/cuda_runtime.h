@@ -141,11 +141,13 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
 
 inline constexpr int cudaFuncAttributeMaxDynamicSharedMemorySize = 0;
 inline constexpr int cudaLaunchAttributeCooperative = 0;
+inline constexpr int cudaLaunchAttributeProgrammaticStreamSerialization = 1;
 
 struct cudaLaunchAttribute {
   int id;
   struct {
     int cooperative;
+    int programmaticStreamSerializationAllowed;
   } val;
 };
 
@@ -157,6 +159,16 @@ struct cudaLaunchConfig_t {
   cudaLaunchAttribute* attrs;
   unsigned numAttrs;
 };
+
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel /*kernel*/) {
+  attributes->ptxVersion = 80;
+  return cudaSuccess;
+}
 
 template <class Kernel>
 cudaError_t cudaFuncSetAttribute(Kernel /*kernel*/, int /*attribute*/, int /*value*/) {
