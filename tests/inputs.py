@@ -113,7 +113,7 @@ def random_shape(rng, most_slices, most_elements):
     """A shape and a dim. Counts lie around powers of two and the back ends' thresholds too."""
     count = int(most_slices ** rng.random() ** 0.6)
     if rng.random() < 0.25:
-        edges = [32, 192, 256, 512, 1024, 2560, 4096, 11264, 16384, 1 << 17]
+        edges = [32, 192, 256, 512, 1024, 2560, 2816, 4096, 11264, 16384, 1 << 17]
         count = min(int(rng.choice(edges) + rng.integers(-1, 2)), most_slices)
     length = int(rng.choice([1, 2, 3, 4, 5, 8, 9, 16, 33, 64, 65, 130, 700, 5000]))
     length = max(1, min(length, most_elements // count))

@@ -42,7 +42,7 @@ def test_every_function_matches_the_oracle(device, path):
         differential.check_case(1000 * PATHS.index(path) + case, [device], 8000, path)
 
 
-@pytest.mark.parametrize("edge", [320, 4096, 11264, 1 << 17, 1 << 18])
+@pytest.mark.parametrize("edge", [256, 1024, 2730, 4096, 11264, 1 << 17, 1 << 18])
 @pytest.mark.parametrize(
     ("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")]
 )
@@ -52,6 +52,44 @@ def test_sizes_around_the_thresholds(device, edge, dtype, pattern):
     whole = inputs.tensor(np.random.default_rng(edge), dtype, (edge + 1, 3), 0, pattern).to(device)
     for x in (whole[:-2], whole[:-1], whole):
         oracle.assert_groups(x, 0, oracle.numpy_grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("path", ["auto", "packed"])
+def test_one_slice_outside_the_range_of_all_others(device, dtype, path):
+    """A plan made from a sample misses it, in a varying column or a constant one."""
+    limits = torch.iinfo(dtype)
+    for low, column, outlier in [
+        (0, 0, limits.max),
+        (0, 1, 1),  # Between the others, in a bit that they share.
+        (0, 2, 6),
+        (40, 1, limits.min),
+        (limits.min, 0, limits.max),  # Just below the others, if arithmetic wraps.
+        (limits.max - 20, 1, limits.min),
+    ]:
+        x = (2 * torch.randint(11, (5000, 3)) + low).to(dtype)
+        x[:, 2] = 7
+        x[3333, column] = outlier
+        x = x.to(device)
+        with forced(device, path):
+            results = flaggems_cpp.unique_all(x, 0)
+        oracle.assert_groups(x, 0, oracle.numpy_grouping(x, 0), *results)
+
+
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("crowd", [0, 100, 2000])
+def test_short_slices_that_differ_only_after_their_keys(device, scale, dtype, crowd):
+    """Most ties are small, and `crowd` slices form a large one."""
+    rng = np.random.default_rng(crowd)
+    head = inputs.tensor(rng, dtype, (1500, 16 // dtype.itemsize), 0, "random")
+    picks = torch.randint(len(head), (5000,))
+    picks[torch.randperm(5000)[:crowd]] = 0
+    tail = inputs.tensor(rng, dtype, (3, 3 if dtype.itemsize < 8 else 1), 0, "random", 0.3)
+    x = torch.cat([head[picks], tail[torch.randint(3, (5000,))]], 1).to(device)
+    with forced(device, "packed", scale):
+        results = flaggems_cpp.unique_all(x, 0)
+    oracle.assert_groups(x, 0, oracle.grouping(x, 0), *results)
 
 
 @pytest.mark.parametrize("scale", SCALES)

@@ -192,7 +192,7 @@ FGC_STAGE void survey_bucket() {
 FGC_STAGE void choose_piece() {
   const Piece& piece = work().bucket.piece;
   const u64* guides = stage_memory<BlockRankMemory>().guide;
-  const u32 capacity = static_cast<u32>(work().job.tuning.bucket_capacity);
+  const u32 capacity = work().job.capacity();
   const u32 pieces = ceil_div(work().bucket.count, capacity * 7 / 8);
   const u32 step = kGuides / lesser(pieces, u32{kGuides}) + 1;
   KeyRange wanted{piece.keys_before == 0 ? 0 : piece.range.high + 1, 0};
@@ -214,7 +214,7 @@ FGC_DEVICE void rank_in_pieces() {
   survey_bucket();
   while (bucket.piece.keys_before < bucket.count) {
     choose_piece();
-    if (bucket.piece.count > work().job.tuning.bucket_capacity) {
+    if (bucket.piece.count > work().job.capacity()) {
       rank_copies();
     } else {
       rank_listed();

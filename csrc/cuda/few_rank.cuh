@@ -1,73 +1,59 @@
-// Ranks up to kMostFewKeys keys by comparing all pairs, spread over the grid. That is more work
-// than sorting but takes less time: it is a few instructions long and needs one barrier.
+// Ranks a few keys, or a few short slices, with one grid barrier.
 #pragma once
 
+#include "cuda/all_pairs.cuh"
 #include "cuda/block_rank.cuh"
 
 namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
-struct FewRankMemory {
-  alignas(16) u64 key[kMostFewKeys];
-  u32 smaller[kThreads];  // For each of the block's keys.
-  u32 not_larger[kThreads];
-  u32 size[kMostFewKeys];  // For the group at each rank; later below its number.
-  u32 tag[kMostFewKeys];
+union FewRankMemory {
+  AllPairsMemory pairs;
+  struct {
+    u32 size[kMostFewKeys];  // For the group at each rank; later below its number.
+    u32 tag[kMostFewKeys];
+  } groups;
 };
+// The groups are cleared while the counts are still being read.
+static_assert(sizeof(FewRankMemory::groups) <= sizeof(AllPairsMemory::word));
 
-// Copies key_at(i) to shared memory, and calls put(i, its key, smaller keys, keys not larger) for
-// this block's share. The last count needs kTies. A thread owns a key, and a part of the
-// others.
-template <bool kTies, class KeyAt, class Put>
-FGC_DEVICE void compare_all_pairs(u32 count, KeyAt key_at, Put put) {
-  auto& memory = stage_memory<FewRankMemory>();
-  constexpr u32 kBatch = 8;
-  const int shift = bit_length((count - 1) / gridDim.x | 3);  // The block has 2^shift keys.
-  const u32 first = blockIdx.x << shift;
-  const u32 padded = ceil_div(count, kBatch) * kBatch;
-  if (first >= count) {
+// Leaves in lanes.place the number of keys that are smaller than each.
+FGC_DEVICE void count_smaller() {
+  const RankTask& task = work().task;
+  const AllPairs pairs(task.count);
+  const auto put = [](u32 i, u64 /*key*/, u32 smaller, u32 /*not_larger*/) {
+    global(work().lanes.place)[i] = smaller;
+  };
+  if (!pairs.has_share()) {
     return;
   }
-  map_strided(
-      threadIdx.x, kThreads, padded, [&](u32 i) { return i < count ? key_at(i) : kMaxKey; },
-      [&](u32 i, u64 key) { memory.key[i] = key; });
-  memory.smaller[threadIdx.x] = 0;
-  memory.not_larger[threadIdx.x] = 0;
-  __syncthreads();
-  const u32 own = threadIdx.x & ((1U << shift) - 1);
-  const u64 key = memory.key[lesser(first + own, count - 1)];
-  u32 smaller = 0;
-  u32 not_larger = 0;
-  FGC_NO_UNROLL
-  for (u32 other = kBatch * (threadIdx.x >> shift); other < padded;
-       other += kBatch * (kThreads >> shift)) {
-    FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
-      smaller += memory.key[other + k] < key ? 1 : 0;
-      not_larger += memory.key[other + k] <= key ? 1 : 0;
-    }
+  if (const u64* keys = task.keys; keys != nullptr) {
+    pairs.load_keys([&](u32 i) { return global(keys)[i]; });
+    pairs.rank<1, false>(put);
+    return;
   }
-  atomicAdd(&memory.smaller[own], smaller);
-  if (kTies) {
-    atomicAdd(&memory.not_larger[own], not_larger);
-  }
-  __syncthreads();
-  if (threadIdx.x == own && first + own < count) {
-    put(first + own, key, memory.smaller[own], lesser(memory.not_larger[own], count));
+  const u32 words = ceil_div(static_cast<u32>(task.key_bits), 64U);
+  with_width(work().view.codec.width, [&](auto zero) { pairs.load_slices<decltype(zero)>(words); });
+  if (words == 1) {
+    pairs.rank<1, false>(put);
+  } else if (words == 2) {
+    pairs.rank<2, false>(put);
+  } else if (words == 3) {
+    pairs.rank<3, false>(put);
+  } else {
+    pairs.rank<kMostKeyWords, false>(put);
   }
 }
 
 // Carries out the work's task, and leaves the number of groups in the block's counter if the ranks
 // are dense. Each block finds all groups for itself; grid thread i then writes for key i.
 FGC_STAGE void rank_few() {
-  auto& memory = stage_memory<FewRankMemory>();
+  auto& memory = stage_memory<FewRankMemory>().groups;
   const RankTask& task = work().task;
   const u32 count = task.count;
-  u32* const ranks = global(work().lanes.place);
+  const u32* ranks = global(work().lanes.place);
   const u32 own = grid_thread();
-  const u64 key = own < count ? global(task.keys)[own] : 0;
-  compare_all_pairs<false>(
-      count, [&](u32 i) { return global(task.keys)[i]; },
-      [&](u32 i, u64 /*key*/, u32 smaller, u32 /*not_larger*/) { ranks[i] = smaller; });
+  const u64 key = own < count && task.out.key != nullptr ? global(task.keys)[own] : 0;
+  count_smaller();
   for (u32 rank = threadIdx.x; rank < count; rank += kThreads) {
     memory.size[rank] = 0;
     memory.tag[rank] = kNone;

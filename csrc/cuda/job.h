@@ -102,6 +102,9 @@ struct Job {
   bool adjacent;    // Equal slices are adjacent in the view.
   u64* mailbox;
 
+  // The keys that a block ranks at once.
+  FGC_INLINE u32 capacity() const { return static_cast<u32>(tuning.bucket_capacity); }
+
   // True if groups found with all NaNs as one value may have to be split.
   FGC_INLINE bool may_split() const {
     return view.codec.kind == Kind::kFloat && !request.equal_nan && !adjacent;

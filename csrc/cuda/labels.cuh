@@ -9,6 +9,7 @@ namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 enum class Keys : u8 {
   kDecodable,  // They are equal, and the groups keep their keys.
   kExact,      // They are equal.
+  kSlices,     // There are none, since the slices are few and short enough to serve.
   kPrefix,     // They agree on the plan's exact columns.
 };
 
@@ -20,7 +21,7 @@ FGC_STAGE bool group_by_rank(int key_bits, Keys keys) {
   update([&](Work& w) {
     const bool direct = w.view.count <= w.job.few_keys;
     const i64 tail = (w.view.length - block_state().plan.exact) * w.view.codec.width;
-    w.task = {w.lanes.key, w.view.count, key_bits, w.lanes.size};
+    w.task = {keys == Keys::kSlices ? nullptr : w.lanes.key, w.view.count, key_bits, w.lanes.size};
     w.task.tails = keys == Keys::kPrefix && !direct && tail <= w.job.tuning.tail_bytes &&
                    w.job.tuning.forced() != Strategy::kCascade;
     w.task.out.dense = true;

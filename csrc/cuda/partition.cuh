@@ -224,7 +224,7 @@ FGC_STAGE void partition() {
   update([&](Work& w) {
     Partition& shape = w.partition;
     const u32 count = w.task.count;
-    const u32 waves = ceil_div(count, static_cast<u32>(w.job.tuning.bucket_capacity) * gridDim.x);
+    const u32 waves = ceil_div(count, w.job.capacity() * gridDim.x);
     w.bucket = {blockIdx.x};
     // A row is no longer than its tile, so that the rows fit the lane.
     shape.tile_keys = ceil_div(greater(ceil_div(count, waves * gridDim.x), shape.buckets()), 32U) * 32;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/bucket_rank.cuh"
+#include "cuda/few_rank.cuh"
 #include "cuda/partition.cuh"
 #include "cuda/splitters.cuh"
 
@@ -19,7 +20,7 @@ FGC_STAGE void partition_and_rank() {
     const Bucket& bucket = work().bucket;
     if (bucket.count > 0 && is_uniform_bucket()) {
       write_uniform_piece(threadIdx.x == 0 ? control().uniform_tag[bucket.number] : 0);
-    } else if (bucket.count > work().job.tuning.bucket_capacity) {
+    } else if (bucket.count > work().job.capacity()) {
       rank_in_pieces();
     } else if (bucket.count > 0) {
       rank_listed();

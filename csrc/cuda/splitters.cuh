@@ -4,16 +4,21 @@
 // quantiles of a small one, and a block ranks each slab.
 #pragma once
 
-#include "cuda/few_rank.cuh"
+#include "cuda/all_pairs.cuh"
+#include "cuda/block_rank.cuh"
 
 namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
 // Fills `quantiles` from 2^shift samples each. The grid must pass a barrier before it reads them.
 FGC_STAGE void find_few_quantiles(u64* quantiles, u32 wanted, int shift) {
+  const AllPairs pairs(wanted << shift);
+  if (!pairs.has_share()) {
+    return;
+  }
   const Sampler sampler(wanted << shift, work().task.count);
   const u64* keys = global(work().task.keys);
-  compare_all_pairs<true>(
-      wanted << shift, [&](u32 k) { return keys[sampler.position(k)]; },
+  pairs.load_keys([&](u32 k) { return keys[sampler.position(k)]; });
+  pairs.rank<1, true>(
       [&](u32 /*k*/, u64 key, u32 smaller, u32 not_larger) {
         FGC_NO_UNROLL
         for (u32 i = smaller >> shift; i < not_larger >> shift; ++i) {
@@ -35,6 +40,7 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
     return;
   }
   Piece& piece = writable_work().bucket.piece;
+  const u32 capacity = work().job.capacity();
   u32 below = 0;
   u32 within = 0;
   map_strided(
@@ -44,14 +50,14 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
         if (key - begin <= end - begin) {
           ++within;
           if (const u32 slot = key < end ? atomicAdd(&piece.count, 1U) : kNone;
-              slot < kBlockCapacity) {
+              slot < capacity) {
             stage_memory<BlockRankMemory>().listed[slot] = k;
           }
         }
       });
   below = block_sum(below);
   within = block_sum(within);
-  const u32 listed = lesser(piece.count, u32{kBlockCapacity});
+  const u32 listed = lesser(piece.count, capacity);
   for (u32 i = ((below + listed) >> shift) + threadIdx.x; i < (below + within) >> shift;
        i += kThreads) {
     control().splitter[i] = end;
@@ -61,7 +67,7 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
 
 FGC_STAGE void find_many_splitters(u32 samples, int shift) {
   constexpr int kSlabShift = 3;
-  const u32 slabs = bounded(4 * samples / kBlockCapacity, gridDim.x,
+  const u32 slabs = bounded(4 * samples / work().job.capacity(), gridDim.x,
                             lesser(grid_threads() >> kSlabShift, u32{kMaxBlocks}));
   const Sampler sampler(samples, work().task.count);
   grid_for(samples, [&](u32 k) { work().job.sample[k] = work().task.keys[sampler.position(k)]; });

@@ -160,7 +160,7 @@ FGC_STAGE void survey_plan(u32 columns) {
   auto& memory = stage_memory<SurveyMemory>();
   // If one block is enough, each does the work for itself and none waits for another.
   const u32 blocks =
-      u64{view.count} * columns <= kLoneSurveyElements
+      u64{view.count} * columns <= kFewElements
           ? 1
           : lesser(gridDim.x, ceil_div(view.count, kSurveyBatch * (kThreads / columns)));
   const u32 block = blocks == 1 ? 0 : blockIdx.x;
@@ -205,7 +205,7 @@ FGC_DEVICE void make_plan(bool sketched) {
   // A survey of a subset reads at random, which makes even a short one worth avoiding.
   // Floats seldom pack, which a sketch shows sooner.
   const bool many_floats = view.codec.kind == Kind::kFloat && view.slice_bytes() > 8 &&
-                           u64{view.count} * view.length > kLoneSurveyElements;
+                           u64{view.count} * view.length > kFewElements;
   if (!raw && !sketched &&
       (view.length > kFewColumns || view.subset != nullptr || many_floats || may_guess())) {
     sketch_plan();

@@ -24,14 +24,17 @@ inline constexpr u32 kMaxBuckets = kBucketsPerThread * kLargeBlockThreads;
 // Every block reads the whole sample of splitters, so it grows past this only to give each bucket 16.
 inline constexpr u32 kAffordableSamples = 24 << 10;
 
-// A block keeps 16 bytes for each of this many keys when it compares all pairs.
+// Every block loads all the keys when it compares all pairs, and no more than this many.
 inline constexpr u32 kMostFewKeys = 4096;
 
 // No block compares more pairs than this many keys have, so that the work stays near a barrier's.
 inline constexpr u32 kFewKeysPerBlock = 360;
 
-// A block surveys this many elements sooner than the grid can merge its results.
-inline constexpr u32 kLoneSurveyElements = 8192;
+// Each block reads this many elements for itself sooner than the grid can share them out.
+inline constexpr u32 kFewElements = 8192;
+
+// Keys of up to this many 64-bit words are compared in registers.
+inline constexpr u32 kMostKeyWords = 4;
 
 // Enough slices to see a few repeats among several million groups.
 inline constexpr u32 kCensusSlices = 8192;
@@ -49,6 +52,8 @@ struct Tuning {
   i64 one_block_bytes = 256 << 10;
   // Up to this many keys, comparing all pairs beats the four barriers of a partition.
   i64 few_keys = kMostFewKeys;
+  // Few slices of up to this length are compared as they are, without a survey and packing.
+  i64 few_slice_bytes = i64{8} * kMostKeyWords;
   // Keys that a block ranks at once, and the share of that which buckets aim at. With 16 samples
   // each their sizes vary by a quarter, and one that overflows is read and ranked in pieces.
   i64 bucket_capacity = i64{kItems} * kLargeBlockThreads;
@@ -93,7 +98,8 @@ struct Tuning {
 {"one_block_slices", &one_block_slices},
                                {"one_block_bytes", &one_block_bytes},
                                {"few_keys", &few_keys},
-                               {"bucket_percent", &bucket_percent},
+                               {"few_slice_bytes", &few_slice_bytes},
+{"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
                                {"guess_min_slices", &guess_min_slices},
 {"guess_slices", &guess_slices},

@@ -40,7 +40,7 @@ struct RankOutputs {
 };
 
 struct RankTask {
-  const u64* keys;
+  const u64* keys;  // If null, a few slices are their own keys.
   u32 count;
   int key_bits;
   u32* spare;  // An idle lane.
