@@ -133,6 +133,6 @@ FGC_INLINE void with_codec(const Codec& codec, F f) {
 }
 
 // How far ahead loops fetch what they will touch at random.
-inline constexpr i64 kPrefetchDistance = 16;
+inline constexpr i64 kPrefetchDistance = 32;
 
 }  // namespace flaggems_cpp::cpu

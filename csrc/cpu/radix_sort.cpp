@@ -171,6 +171,11 @@ std::vector<u32> partition(const Ranges& parts, const u64* words, const Digit di
   return starts;
 }
 
+// Enough bits to leave parts that fit a core's cache, and many of them for each thread.
+int parallel_digit_bits(i64 count) {
+  return greater(bit_length(count) - 11, 6);
+}
+
 void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result, i64 count,
                    int index_bits);
 
@@ -219,7 +224,7 @@ void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result
     return;
   }
 
-  const Digit digit = keys.top(greater(bit_length(count) - 11, 6));
+  const Digit digit = keys.top(parallel_digit_bits(count));
   sort_parts(machine, partition(parts, records, digit, Move{spare}), spare, records, result,
              index_bits);
 }
@@ -233,11 +238,16 @@ void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, i
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
                                 int index_bits, int excess) {
   static_assert(kMostExcessBits <= kDigitBits);
-  std::vector<u32> starts = partition(
-      Ranges(machine, count, 2), keys, {0, 64 - index_bits, 1U << excess},
+  const int bits = bounded(parallel_digit_bits(count), excess, kDigitBits);
+  const std::vector<u32> starts = partition(
+      Ranges(machine, count, 2), keys, {0, 64 - index_bits + excess - bits, 1U << bits},
       [=](i64 slice, u64 key, u32 position) { records[position] = key << index_bits | slice; });
   sort_parts(machine, starts, records, keys, records, index_bits);
-  return starts;
+  std::vector<u32> coarse;
+  for (std::size_t i = 0; i < starts.size(); i += 1U << (bits - excess)) {
+    coarse.push_back(starts[i]);
+  }
+  return coarse;
 }
 
 }  // namespace flaggems_cpp::cpu

@@ -25,9 +25,9 @@ void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, i
 // The bits by which a key may be too wide for a record.
 inline constexpr int kMostExcessBits = 11;
 
-// Sorts keys that are `excess` bits too wide, by first partitioning on those bits, which the
-// records then leave out. Overwrites the keys. Returns where each value of those bits starts, and
-// the end.
+// Sorts keys that are `excess` bits too wide, by first partitioning on at least those bits,
+// which the records then leave out. Overwrites the keys. Returns where each value of those bits
+// starts, and the end.
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
                                 int index_bits, int excess);
 

@@ -6,7 +6,8 @@
 namespace flaggems_cpp::cpu {
 
 // slice_at(i) is the slice at position i, starts(i) says whether a group starts at i > 0, and
-// key_at(i) is its key. A group's first slice must come first.
+// key_at(i) is its key; each task has a copy of that, and calls it with rising i. A group's first
+// slice must come first.
 template <class SliceAt, class Starts, class KeyAt>
 Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, SliceAt slice_at,
                   Starts starts, KeyAt key_at) {
@@ -50,6 +51,7 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
   }
   machine.for_tasks(parts.tasks(),
                     [&, first = groups.first.get(), key = groups.key.get()](i64 task) {
+                      KeyAt own_key_at = key_at;
                       const u32 last = before[task + 1];
                       for (u32 group = before[task]; group < last; ++group) {
                         const u32 at = start[group];
@@ -58,7 +60,7 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
                           first[group] = slice_at(at);
                         }
                         if (key != nullptr) {
-                          key[group] = key_at(at);
+                          key[group] = own_key_at(at);
                         }
                       }
                     });

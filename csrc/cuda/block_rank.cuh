@@ -232,8 +232,9 @@ class BlockRanker {
 
   // Puts the number of smaller keys above each cell's size.
   FGC_DEVICE void find_starts() {
-    scan_in_place(memory_.cells.size, groups(), [](u32 size) { return size; },
-                  [](u32 before, u32 size) { return before << 16 | size; });
+    scan_in_place(
+        memory_.cells.size, groups(), [](u32 size) { return size; },
+        [](u32 before, u32 size) { return before << 16 | size; });
   }
 
   BlockRankMemory& memory_;

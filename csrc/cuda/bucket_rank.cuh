@@ -5,8 +5,9 @@
 
 namespace flaggems_cpp::cuda::inline FGC_SHAPE {
 
-// Calls list(i, position) for the keys of the work's bucket, as far as there is `room`, in any order.
-// Adds them to its count, and the smaller keys to its start. A lane owns the run in one tile.
+// Calls list(i, position) for the keys of the work's bucket, as far as there is `room`, in any
+// order. Adds them to its count, and the smaller keys to its start. A lane owns the run in one
+// tile.
 template <class List>
 FGC_DEVICE void list_runs(u32 room, List list) {
   constexpr u32 kShortRun = 12;
@@ -20,7 +21,8 @@ FGC_DEVICE void list_runs(u32 room, List list) {
     }
     const u16* start = global(work().lanes.bucket) + tile * shape.pitch() + bucket.number;
     const bool last = bucket.number + 1 == shape.buckets();
-    return uint2{start[0], last ? lesser(tile_keys, work().task.count - tile * tile_keys) : start[1]};
+    return uint2{start[0],
+                 last ? lesser(tile_keys, work().task.count - tile * tile_keys) : start[1]};
   };
   // A warp lists long runs one by one, so those are spread over all warps.
   const bool spread = 3 * tile_keys > 2 * kShortRun * shape.buckets();

@@ -287,7 +287,8 @@ bool gather_columns(const Device& device, const EmitTask& task) {
       alignment_of(reinterpret_cast<std::uintptr_t>(view.data) | view.element_stride | row_bytes)};
   const u32 blocks = static_cast<u32>(lesser<i64>(ceil_div<i64>(view.length, band), 1 << 20));
   with_width(view.codec.width, [&](auto zero) {
-    launch<column_kernel<decltype(zero)>>(device, {blocks, kThreads, band * pitch, Launch::kFollowing}, columns);
+    launch<column_kernel<decltype(zero)>>(
+        device, {blocks, kThreads, band * pitch, Launch::kFollowing}, columns);
   });
   return true;
 }
@@ -312,7 +313,8 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   const GatherTask gather{task, blocks_for(capacity, 4)};
   const u32 blocks = gather.index_blocks + blocks_for(capacity * units, 24);
   with_grain(grain, [&](auto unit) {
-    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, Launch::kFollowing}, gather);
+    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, Launch::kFollowing},
+                                          gather);
   });
 }
 

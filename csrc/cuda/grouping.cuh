@@ -64,7 +64,8 @@ FGC_DEVICE void publish(const Job& job) {
   }
 }
 
-static __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __grid_constant__ Job job) {
+static __global__ void __launch_bounds__(kThreads, 1)
+    grouping_kernel(const __grid_constant__ Job job) {
   begin(job);
   if (job.adjacent) {
     group_adjacent();
@@ -93,7 +94,8 @@ static __global__ void __launch_bounds__(kThreads, 1) grouping_kernel(const __gr
 }
 
 static bool launch_grouping(const Device& device, u32 blocks, const Job& job) {
-  return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, Launch::kCooperative}, job);
+  return launch<grouping_kernel>(device, {blocks, kThreads, kSharedBytes, Launch::kCooperative},
+                                 job);
 }
 
 }  // namespace flaggems_cpp::cuda::inline FGC_SHAPE

@@ -27,7 +27,7 @@ struct Control {
   KeyPlan plan;
 
   u32 ties_differ;  // Some slice differs from the first with its key.
-  u32 ties_left;  // See RankTask::tails.
+  u32 ties_left;    // See RankTask::tails.
   u32 table_full;
   u32 ranked;  // Lengths of lists under construction.
   u32 open;
@@ -140,7 +140,8 @@ struct Sampling {
     }
     FGC_NO_UNROLL
     for (int extra = 2; extra > 0; --extra) {
-      const Sampling finer{bucket_count(tuning, keys, blocks, percent + 3 * extra * extra), 4 + extra};
+      const Sampling finer{bucket_count(tuning, keys, blocks, percent + 3 * extra * extra),
+                           4 + extra};
       if (finer.buckets <= plain && finer.samples() <= kAffordableSamples) {
         return finer;
       }

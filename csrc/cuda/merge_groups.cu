@@ -81,7 +81,8 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
   Mailbox mailbox(device.stream);
   const MergeTask task{
       pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
-  while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), Launch::kCooperative}, task)) {
+  while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), Launch::kCooperative},
+                               task)) {
     blocks /= 2;
   }
   mailbox.expect();

@@ -184,16 +184,19 @@ FGC_DEVICE bool pack_keys(u32 bitmap_keys) {
   const u32 bytes = greater(block_state().plan.columns * view.codec.width, 1);
   const int shift = view.grain == kChunkBytes ? bit_length((bytes - 1) / kChunkBytes) : 0;
   if (static_cast<int>(threadIdx.x) < block_state().plan.columns) {
-    stage_memory<PackMemory>().column[threadIdx.x].set(block_state().plan.column[threadIdx.x], view.codec);
+    stage_memory<PackMemory>().column[threadIdx.x].set(block_state().plan.column[threadIdx.x],
+                                                       view.codec);
   }
   __syncthreads();
   with_width(view.codec.width, [&](auto zero) {
     using Raw = decltype(zero);
     const bool few = view.count <= grid_threads() >> shift;
     if (view.grain == kChunkBytes) {
-      few ? pack_keys_of<Raw, 1, true>(bitmap_keys, shift) : pack_keys_of<Raw, 4, true>(bitmap_keys, shift);
+      few ? pack_keys_of<Raw, 1, true>(bitmap_keys, shift)
+          : pack_keys_of<Raw, 4, true>(bitmap_keys, shift);
     } else {
-      few ? pack_keys_of<Raw, 1, false>(bitmap_keys, 0) : pack_keys_of<Raw, 4, false>(bitmap_keys, 0);
+      few ? pack_keys_of<Raw, 1, false>(bitmap_keys, 0)
+          : pack_keys_of<Raw, 4, false>(bitmap_keys, 0);
     }
   });
   grid_barrier(Stage::kPack);

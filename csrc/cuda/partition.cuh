@@ -227,7 +227,8 @@ FGC_STAGE void partition() {
     const u32 waves = ceil_div(count, w.job.capacity() * gridDim.x);
     w.bucket = {blockIdx.x};
     // A row is no longer than its tile, so that the rows fit the lane.
-    shape.tile_keys = ceil_div(greater(ceil_div(count, waves * gridDim.x), shape.buckets()), 32U) * 32;
+    shape.tile_keys =
+        ceil_div(greater(ceil_div(count, waves * gridDim.x), shape.buckets()), 32U) * 32;
     shape.tiles = ceil_div(count, shape.tile_keys);
   });
   if (grid_thread() == 0) {

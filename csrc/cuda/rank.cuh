@@ -30,7 +30,8 @@ FGC_STAGE void partition_and_rank() {
       control().bucket_groups[number] = w.bucket.piece.groups_before;
       control().uniform_tag[number] = kNone;
       control().bucket_start[number] = w.bucket.piece.bucket_start;
-      w.bucket = {w.partition.buckets() > gridDim.x ? atomicAdd(&control().next_bucket, 1U) : kNone};
+      w.bucket = {w.partition.buckets() > gridDim.x ? atomicAdd(&control().next_bucket, 1U)
+                                                    : kNone};
     });
   }
   grid_barrier(Stage::kRank);
@@ -64,7 +65,10 @@ class RankReader {
       base[b] = values[b];
     }
     __syncthreads();
-    groups_ = dense ? scan_in_place(base, buckets, [](u32 own) { return own; }, [](u32 before, u32 /*own*/) { return before; }) : 0;
+    groups_ = dense ? scan_in_place(
+                          base, buckets, [](u32 own) { return own; },
+                          [](u32 before, u32 /*own*/) { return before; })
+                    : 0;
   }
 
   // Given dense ranks.

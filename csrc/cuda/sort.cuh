@@ -26,7 +26,8 @@ FGC_STAGE void group_as_one() {
 // Keys of up to `bitmap_bits` bits go to the bitmap. See make_plan() for `sketched`.
 FGC_STAGE void group_sorted(int bitmap_bits, bool sketched) {
   const SliceView& view = work().view;
-  if (view.count <= work().job.few_keys && view.slice_bytes() <= work().job.tuning.few_slice_bytes &&
+  if (view.count <= work().job.few_keys &&
+      view.slice_bytes() <= work().job.tuning.few_slice_bytes &&
       view.count * view.length <= kFewElements && work().job.tuning.forced() == Strategy::kAuto) {
     group_by_rank(static_cast<int>(8 * view.slice_bytes()), Keys::kSlices);
     return;

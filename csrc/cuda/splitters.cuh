@@ -18,13 +18,12 @@ FGC_STAGE void find_few_quantiles(u64* quantiles, u32 wanted, int shift) {
   const Sampler sampler(wanted << shift, work().task.count);
   const u64* keys = global(work().task.keys);
   pairs.load_keys([&](u32 k) { return keys[sampler.position(k)]; });
-  pairs.rank<1, true>(
-      [&](u32 /*k*/, u64 key, u32 smaller, u32 not_larger) {
-        FGC_NO_UNROLL
-        for (u32 i = smaller >> shift; i < not_larger >> shift; ++i) {
-          global(quantiles)[i] = key;
-        }
-      });
+  pairs.rank<1, true>([&](u32 /*k*/, u64 key, u32 smaller, u32 not_larger) {
+    FGC_NO_UNROLL
+    for (u32 i = smaller >> shift; i < not_larger >> shift; ++i) {
+      global(quantiles)[i] = key;
+    }
+  });
 }
 
 // Makes the work's piece the samples in a slab, short of its upper bound. That bound becomes the
@@ -34,11 +33,7 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
   const u64* bounds = control().slab_end;
   const u64 end = slab + 1 < slabs ? bounds[slab] : low_mask(work().task.key_bits);
   const u64 previous = slab > 0 ? bounds[slab - 1] : 0;
-  const u64 begin = slab > 0 && previous < end ? previous + 1 : previous;
-  update([&](Work& w) { w.bucket.piece = {{begin, end}, 0, 0, 0, 0}; });
-  if (slab > 0 && previous == end) {
-    return;
-  }
+  update([&](Work& w) { w.bucket.piece = {{previous, end}, 0, 0, 0, 0}; });
   Piece& piece = writable_work().bucket.piece;
   const u32 capacity = work().job.capacity();
   u32 below = 0;
@@ -46,11 +41,11 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
   map_strided(
       threadIdx.x, kThreads, samples, [&](u32 k) { return sample[k]; },
       [&](u32 k, u64 key) {
-        below += key < begin ? 1 : 0;
-        if (key - begin <= end - begin) {
+        if (slab > 0 && key <= previous) {
+          ++below;
+        } else if (key <= end) {
           ++within;
-          if (const u32 slot = key < end ? atomicAdd(&piece.count, 1U) : kNone;
-              slot < capacity) {
+          if (const u32 slot = key < end ? atomicAdd(&piece.count, 1U) : kNone; slot < capacity) {
             stage_memory<BlockRankMemory>().listed[slot] = k;
           }
         }
@@ -62,7 +57,7 @@ FGC_STAGE void list_slab(u32 slab, u32 slabs, u32 samples, int shift) {
        i += kThreads) {
     control().splitter[i] = end;
   }
-  update([&](Work& w) { w.bucket.piece = {{begin, end}, listed, below, 0, 0}; });
+  update([&](Work& w) { w.bucket.piece = {{previous, end}, listed, below, 0, 0}; });
 }
 
 FGC_STAGE void find_many_splitters(u32 samples, int shift) {

@@ -26,7 +26,7 @@ enum class Stage : u8 {
 };
 
 inline constexpr const char* kStageNames[] = {
-    "start", "census", "survey", "pack",  "sample", "partition", "rank",    "label",
-    "clear", "mark",   "scan",   "tally", "insert", "compare",  "rekey",   "regroup", "end"};
+    "start", "census", "survey", "pack",   "sample",  "partition", "rank",    "label", "clear",
+    "mark",  "scan",   "tally",  "insert", "compare", "rekey",     "regroup", "end"};
 
 }  // namespace flaggems_cpp::cuda

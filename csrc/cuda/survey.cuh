@@ -109,7 +109,7 @@ FGC_STAGE void lay_out_plan(u32 columns, Ranges ranges) {
       ColumnCode code{};
       if (c < columns) {
         code = ranges == Ranges::kNone ? ColumnCode::whole(work().view.codec.width)
-                   : ColumnCode::of(stage_memory<SurveyMemory>().column[c]);
+                                       : ColumnCode::of(stage_memory<SurveyMemory>().column[c]);
       }
       guessed = ranges == Ranges::kWidened && try_guess(code, columns);
       plan.column[c] = code;

@@ -16,12 +16,14 @@ inline constexpr u32 kMaxBlocks = 256;
 // of shared memory that every GPU from sm_80 on offers.
 inline constexpr u32 kItems = 11;
 
-// A splitter and a counter per bucket, and shortcuts into their search, fill the same shared memory.
+// A splitter and a counter per bucket, and shortcuts into their search, fill the same shared
+// memory.
 inline constexpr u32 kBucketsPerThread = 8;
 inline constexpr u32 kShortcutsPerThread = 4;
 inline constexpr u32 kMaxBuckets = kBucketsPerThread * kLargeBlockThreads;
 
-// Every block reads the whole sample of splitters, so it grows past this only to give each bucket 16.
+// Every block reads the whole sample of splitters, so it grows past this only to give each
+// bucket 16.
 inline constexpr u32 kAffordableSamples = 24 << 10;
 
 // Every block loads all the keys when it compares all pairs, and no more than this many.
@@ -94,17 +96,17 @@ struct Tuning {
     return find_setting(name, {{"strategy", &strategy},
                                {"blocks", &blocks},
                                {"small_block_slices", &small_block_slices},
-{"small_block_bytes", &small_block_bytes},
-{"one_block_slices", &one_block_slices},
+                               {"small_block_bytes", &small_block_bytes},
+                               {"one_block_slices", &one_block_slices},
                                {"one_block_bytes", &one_block_bytes},
                                {"few_keys", &few_keys},
                                {"few_slice_bytes", &few_slice_bytes},
-{"bucket_percent", &bucket_percent},
+                               {"bucket_percent", &bucket_percent},
                                {"bucket_capacity", &bucket_capacity},
                                {"guess_min_slices", &guess_min_slices},
-{"guess_slices", &guess_slices},
-{"tail_bytes", &tail_bytes},
-{"bitmap_bits", &bitmap_bits},
+                               {"guess_slices", &guess_slices},
+                               {"tail_bytes", &tail_bytes},
+                               {"bitmap_bits", &bitmap_bits},
                                {"bitmap_bits_per_slice", &bitmap_bits_per_slice},
                                {"hash_min_slices", &hash_min_slices},
                                {"hash_group_size", &hash_group_size},

@@ -93,8 +93,9 @@ Buffer<char> group(Context& context, const Device& device, Job& job, bool lean) 
   for (u32 blocks = choose_blocks(device, view);; blocks /= 2) {
     const u32 few_keys = static_cast<u32>(kFewKeysPerBlock * std::sqrt(blocks));
     job.few_keys = lesser(static_cast<u32>(tuning.few_keys), lesser(few_keys, blocks * threads));
-    job.buckets = lesser(Sampling::bucket_count(job.tuning, view.count, blocks, tuning.bucket_percent),
-                         kBucketsPerThread * threads);
+    job.buckets =
+        lesser(Sampling::bucket_count(job.tuning, view.count, blocks, tuning.bucket_percent),
+               kBucketsPerThread * threads);
     Buffer<char> scratch = allocate(context, [&](Arena& arena) {
       job.adjacent ? lay_out_adjacent(arena, job) : lay_out_full(arena, job);
     });

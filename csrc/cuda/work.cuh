@@ -22,8 +22,8 @@ static_assert(0x9e3779b1U * 0x0e8b2f51U == 1);
 struct RankOutputs {
   bool dense;   // A rank counts the smaller groups; otherwise the smaller keys.
   u32* result;  // Each key's rank.
-  u64* key;  // Needs dense ranks, or keys that all differ.
-  u32* tag;  // The smallest.
+  u64* key;     // Needs dense ranks, or keys that all differ.
+  u32* tag;     // The smallest.
   u32* size;
 
   FGC_DEVICE void write_entry(u32 entry, u64 its_key, u32 its_tag, u32 its_size) const {
