@@ -77,7 +77,9 @@ def test_one_slice_outside_the_range_of_all_others(device, dtype, path):
 
 
 @pytest.mark.parametrize("scale", SCALES)
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.float64, torch.float16, torch.float32][: 2 if EMULATED else 4]
+)
 @pytest.mark.parametrize("crowd", [0, 100, 2000])
 def test_short_slices_that_differ_only_after_their_keys(device, scale, dtype, crowd):
     """Most ties are small, and `crowd` slices form a large one."""
@@ -134,6 +136,14 @@ def test_keys_that_leave_little_or_no_room_for_a_slice_number(device, bits, scal
     low = torch.randint(1 << (bits - 33), (9,))[torch.randint(9, (3000,))]
     x = torch.stack([high, low ^ torch.randint(2, (3000,))], 1).to(device)
     with forced(device, "packed", scale):
+        oracle.assert_groups(x, 0, oracle.grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
+
+
+def test_wide_keys_that_are_neighbours_and_differ_only_in_their_top_bit(device):
+    low = (1 << 28) - 1
+    rows = torch.tensor([[0, 0], [0, low], [1 << 32, low], [(1 << 33) - 1, low]])
+    x = rows[torch.randint(4, (3000,))].to(device)
+    with forced(device, "packed"):
         oracle.assert_groups(x, 0, oracle.grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
 
 

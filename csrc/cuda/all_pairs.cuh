@@ -57,7 +57,7 @@ class AllPairs {
   // Takes all the codes of each of the work's slices as its key, which has `words` words.
   template <class Raw>
   FGC_DEVICE void load_slices(u32 words) const {
-    constexpr u32 kPerWord = sizeof(u64) / sizeof(Raw);
+    constexpr u32 kPerWord = 8 / sizeof(Raw);
     const SliceView& view = work().view;
     const Codec codec = view.codec;
     const u32 length = static_cast<u32>(view.length);
