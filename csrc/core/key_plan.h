@@ -104,8 +104,8 @@ struct alignas(16) ColumnCode {
   }
 
   // Given the code for a sample of integers, one that is likely to hold the whole column. A range
-  // that starts near zero is taken to start there. Any other grows by three quarters, which covers
-  // the tails of a normal distribution.
+  // that starts near zero is taken to start there. Any other gets one more bit, which covers the
+  // tails of a normal distribution.
   FGC_INLINE ColumnCode widened(const ColumnRange& sample, const Codec& codec) const {
     if (upper.bits == 0 || lower.bits != 0) {
       return *this;
@@ -117,7 +117,7 @@ struct alignas(16) ColumnCode {
     }
     const u64 top = low_mask(8 * codec.width);
     const u64 span = sample.high - sample.low;
-    const int end = bit_length(span + lesser(span - span / 4, top - span));
+    const int end = lesser(bit_length(span) + 1, 8 * codec.width);
     const u64 margin = lesser((low_mask(end) - span) / 2, sample.low);
     const u64 start = lesser(sample.low - margin, top - low_mask(end)) & ~low_mask(upper.from);
     return {start + constant, {upper.from, static_cast<u8>(end - upper.from), 0}, {}};

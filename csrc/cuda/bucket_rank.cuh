@@ -64,7 +64,7 @@ FGC_DEVICE void list_runs(u32 room, List list) {
   }
 }
 
-// Makes the whole of a new bucket the piece, and lists it if it fits.
+// Makes the whole of a new bucket the piece, and lists it unless it is over twice the capacity.
 FGC_STAGE void list_bucket() {
   const u32 number = work().bucket.number;
   KeyRange range;
@@ -73,7 +73,7 @@ FGC_STAGE void list_bucket() {
     range = {number > 0 ? control().splitter[number - 1] : 0,
              last ? low_mask(work().task.key_bits) : control().splitter[number]};
   }
-  list_runs(kBlockCapacity,
+  list_runs(2 * work().job.capacity(),
             [](u32 i, u32 position) { stage_memory<BlockRankMemory>().listed[i] = position; });
   update([&](Work& w) {
     w.bucket.piece.range = range;
@@ -176,8 +176,14 @@ FGC_STAGE void survey_bucket() {
   auto& memory = stage_memory<BlockRankMemory>();
   const u32 count = work().bucket.count;
   u32* const positions = spare_positions();
-  update([](Work& w) { w.bucket.count = w.bucket.piece.bucket_start = 0; });
-  list_runs(count, [&](u32 i, u32 position) { positions[i] = position; });
+  if (count <= 2 * work().job.capacity()) {
+    for (u32 i = threadIdx.x; i < count; i += kThreads) {
+      positions[i] = memory.listed[i];
+    }
+  } else {
+    update([](Work& w) { w.bucket.count = w.bucket.piece.bucket_start = 0; });
+    list_runs(count, [&](u32 i, u32 position) { positions[i] = position; });
+  }
   __syncthreads();
   const u32 start = work().bucket.piece.bucket_start;
   const Sampler sampler(kGuides << kShift, count);

@@ -24,7 +24,9 @@ struct BlockRankMemory {
       u32 tag[kBlockCapacity];
     } cells;
     u64 key[kBlockCapacity];
-    u32 listed[kBlockCapacity];  // A caller's positions, which are read before anything is written.
+    // A caller's positions, which are read before anything is written. No ranking takes more than
+    // half of them.
+    u32 listed[2 * kBlockCapacity];
   };
   u64 guide[kGuides];  // These outlast a ranking.
 };
