@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Iterator
 
 import measure
@@ -120,15 +121,15 @@ def sweep_rows(name: str, device: str) -> Iterator[Row]:
 
 
 def growth_rows(device: str) -> Iterator[Row]:
-    """The narrow cases at their CPU scale and at ten times that."""
+    """The narrow cases at their CPU scale and at ten times that.
+
+    The two take turns, so that a machine whose speed drifts slows both alike.
+    """
     for case in CASES:
         if case.family == "narrow":
-            small, large = (
-                measure.microseconds(
-                    peers.ours(case.build(device, k * case.cpu_scale), case.dim), device
-                )
-                for k in (1, 10)
-            )
+            calls = [peers.ours(case.build(device, k * case.cpu_scale), case.dim) for k in (1, 10)]
+            turns = [[measure.microseconds(call, device) for call in calls] for _ in range(5)]
+            small, large = map(statistics.median, zip(*turns, strict=True))
             yield {"case": case.name, "ours": small, "ten_times": large, "ratio": large / small}
 
 
