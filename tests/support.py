@@ -60,6 +60,8 @@ def _emulated():
 
 
 EMULATED = _emulated()
+if EMULATED:  # Its time goes into barriers, of which each bucket has dozens.
+    _SCALES["cuda"][2]["bucket_capacity"] = 256
 
 
 @contextmanager

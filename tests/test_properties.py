@@ -80,7 +80,7 @@ def test_one_slice_outside_the_range_of_all_others(device, dtype, path):
 @pytest.mark.parametrize(
     "dtype", [torch.uint8, torch.float64, torch.float16, torch.float32][: 2 if EMULATED else 4]
 )
-@pytest.mark.parametrize("crowd", [0, 100, 2000])
+@pytest.mark.parametrize("crowd", [0, 300 if EMULATED else 100, 2000])
 def test_short_slices_that_differ_only_after_their_keys(device, scale, dtype, crowd):
     """Most ties are small, and `crowd` slices form a large one."""
     rng = np.random.default_rng(crowd)
