@@ -52,7 +52,7 @@ struct Tuning {
   // Up to these sizes a single block beats a grid and its barriers.
   i64 one_block_slices = kSmallBlockThreads;
   i64 one_block_bytes = 256 << 10;
-  // Up to this many keys, comparing all pairs beats the four barriers of a partition.
+  // Up to this many keys, comparing all pairs beats a partition and its barriers.
   i64 few_keys = kMostFewKeys;
   // Few slices of up to this length are compared as they are, without a survey and packing.
   i64 few_slice_bytes = i64{8} * kMostKeyWords;

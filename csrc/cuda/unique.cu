@@ -48,7 +48,8 @@ void lay_out_full(Arena& arena, Job& job) {
   job.control = arena.take<Control>(1);
   job.sample = arena.take<u64>(Sampling::most_samples(job.buckets));
   job.lanes = Lanes::carve(arena, slices);
-  // The bitmap may run on past the lanes, and so may the padding of the lanes nested in them.
+  // The bitmap may run on past the lanes. So may the padding of the lanes nested in them, and a
+  // partition's last row of run starts.
   constexpr u64 kNestedPadding = 2048 + kMaxBuckets * sizeof(u16);
   const u64 bitmap = job.bitmap_bits < 0 ? 0 : (u64{1} << job.bitmap_bits) / 4;
   const u64 borrowed = arena.position() - reinterpret_cast<std::uintptr_t>(job.lanes.place);
