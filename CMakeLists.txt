@@ -8,6 +8,7 @@ project(flaggems_cpp VERSION ${version} LANGUAGES CXX)
 set(FLAGGEMS_CPP_CUDA auto CACHE STRING "Build the CUDA back end: auto, on or off")
 option(FLAGGEMS_CPP_PYTHON "Build and install the Python package's files, not the C++ package" OFF)
 option(FLAGGEMS_CPP_TEST_LIBRARIES "Also build the emulated and the sanitized library" OFF)
+option(FLAGGEMS_CPP_CHECKED "Test bounds, lifetimes and invariants in the CUDA back end" OFF)
 option(FLAGGEMS_CPP_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -50,11 +51,12 @@ target_include_directories(flaggems_cpp INTERFACE
 target_compile_features(flaggems_cpp INTERFACE cxx_std_20)
 
 if(with_cuda)
-  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(cuda_backend OBJECT ${cuda_sources})
   target_link_libraries(cuda_backend PRIVATE core)
   # libtorch has a CUB of its own, whose kernels ours must not be mistaken for.
-  target_compile_definitions(cuda_backend PRIVATE THRUST_CUB_WRAPPED_NAMESPACE=flaggems_cpp_cccl)
+  target_compile_definitions(cuda_backend PRIVATE THRUST_CUB_WRAPPED_NAMESPACE=flaggems_cpp_cccl
+                             $<$<BOOL:${FLAGGEMS_CPP_CHECKED}>:FLAGGEMS_CPP_CHECKED>)
   target_compile_options(cuda_backend PRIVATE --expt-relaxed-constexpr ${cuda_gencode})
   target_sources(flaggems_cpp PRIVATE $<TARGET_OBJECTS:cuda_backend>)
   target_compile_definitions(aten PRIVATE FLAGGEMS_CPP_WITH_CUDA)

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from measure import Call, microseconds
 from torch import Tensor
 
-import flaggems_cpp  # noqa: F401 (registers the operator)
+import flaggems_cpp
 
 # A launch and a wait.
 LAUNCH_MICROSECONDS = 10
+
+# Other requests for the same grouping, which are timed against the operator.
+VARIANTS: dict[str, Callable[[Tensor, int], object]] = {
+    "values": torch.ops.flaggems_cpp.unique_dim,
+    "unique_all": flaggems_cpp.unique_all,
+    "unsorted": lambda x, dim: flaggems_cpp.unique_all(x, dim, sorted=False),
+    "group_by": flaggems_cpp.group_by,
+}
 
 
 def stock(x: Tensor, dim: int) -> Call:

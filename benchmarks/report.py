@@ -27,6 +27,7 @@ SWEEPS = {
 PEERS = {"stock": "Stock", "hand_packed": "Hand-packed", "ours": "Ours", "floor": "Floor"}
 FAMILIES = ["small", "narrow", "wide", "random", "all"]
 MODES = {
+    "values": "Values only: time over the operator's with inverse and counts",
     "unique_all": "`unique_all`: time over the operator's",
     "unsorted": "The same with `sorted=False`",
     "group_by": "`group_by`: time over the operator's",

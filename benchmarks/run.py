@@ -80,9 +80,7 @@ def isin(x: Tensor, dim: int) -> Row:
 
 MODES: dict[str, Callable[[Tensor, int], Row]] = {
     "operator": operator,
-    "unique_all": over_operator(flaggems_cpp.unique_all),
-    "unsorted": over_operator(lambda x, dim: flaggems_cpp.unique_all(x, dim, sorted=False)),
-    "group_by": over_operator(flaggems_cpp.group_by),
+    **{name: over_operator(function) for name, function in peers.VARIANTS.items()},
     "padded": padded,
     "consecutive": consecutive,
     "isin": isin,

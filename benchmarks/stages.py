@@ -1,4 +1,4 @@
-"""Shows where the time of a CUDA call goes: each stage of the grouping kernel, and each kernel.
+"""Shows where the time of a CUDA call goes: in each kernel, and each stage of the resident one.
 
 python benchmarks/stages.py graph_edges masks --set bitmap_bits=0
 """
@@ -6,58 +6,86 @@ python benchmarks/stages.py graph_edges masks --set bitmap_bits=0
 from __future__ import annotations
 
 import argparse
+import itertools
+import re
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 
 import measure
 import peers
 import torch
 from workloads import CASES
 
-from flaggems_cpp._native import library
 from flaggems_cpp._tuning import tuned
 
 SET_HELP = "name=value pairs from csrc/cuda/tuning.h; each --set adds a variant to compare"
 TIMELINE_ENTRIES = 1024
 
 
-def stage_times(call: measure.Call) -> str:
-    """Each stage's microseconds, and how often it ran, as the first block saw them."""
+def summary(spans: Iterable[tuple[str, float]]) -> str:
+    """Each name's microseconds, and how often it came."""
+    by_name = defaultdict(list)
+    for name, time in spans:
+        by_name[name].append(time)
+    return " ".join(
+        f"{name} {sum(times):.1f}" + (f"/{len(times)}" if len(times) > 1 else "")
+        for name, times in by_name.items()
+    )
+
+
+def resident_stages(call: measure.Call) -> str:
+    """As the first block saw them."""
     timeline = torch.zeros(TIMELINE_ENTRIES, 2, dtype=torch.int64, device="cuda")
     with tuned("cuda", timeline=timeline.data_ptr()):
         call()
         timeline.zero_()
         call()
     entries = [entry for entry in timeline.tolist() if entry[1]]
-    spans = defaultdict(list)
-    for (_, start), (stage, end) in zip(entries, entries[1:], strict=False):  # noqa: RUF007
-        spans[library.stage_names[stage]].append((end - start) / 1000)
-    return " ".join(
-        f"{name} {sum(times):.1f}" + (f"/{len(times)}" if len(times) > 1 else "")
-        for name, times in spans.items()
+    return summary(
+        (name.to_bytes(8, "little").decode().strip("\0"), (end - start) / 1000)
+        for (name, start), (_, end) in itertools.pairwise(entries)
     )
 
 
-def kernel_times(call: measure.Call) -> str:
+def short_name(kernel: str) -> str:
+    found = re.search(r"stage_kernel<(?:[\w:]|\(anonymous namespace\))*::(\w+)|(\w+)_kernel", kernel)
+    return found[1] or found[2] if found else "other"
+
+
+def kernels(call: measure.Call) -> str:
+    """A kernel may start early and wait, so its time runs from the end of the one before."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         torch.cuda.synchronize()
-    kernels = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
-    return " + ".join(f"{event.device_time:.1f}" for event in kernels)
+    events = [event for event in profile.events() or [] if event.device_type.name == "CUDA"]
+    spans, before = [], None
+    for event in sorted(events, key=lambda event: event.time_range.end):
+        start, end = event.time_range.start, event.time_range.end
+        if before is not None and start > before:
+            spans.append(("idle", start - before))
+        spans.append((short_name(event.name), end - max(start, before or start)))
+        before = end
+    return summary(spans)
 
 
 def describe(name: str, call: measure.Call) -> None:
     total = measure.microseconds(call, "cuda", 0.03)
-    print(f"{name}: {total:.0f} [{kernel_times(call)}] {stage_times(call)}", flush=True)
+    print(f"{name}: {total:.0f} [{kernels(call)}] {resident_stages(call)}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of case names")
+    parser.add_argument("names", nargs="*", help="parts of case or family names")
     parser.add_argument("--set", nargs="+", action="append", default=[[]], help=SET_HELP)
+    parser.add_argument("--mode", choices=peers.VARIANTS, help="in place of the operator")
     arguments = parser.parse_args()
     for case in CASES:
-        if any(name in case.name for name in arguments.names or [""]):
-            call = peers.ours(case.build("cuda"), case.dim)
+        if any(name in case.name or name == case.family for name in arguments.names or [""]):
+            x = case.build("cuda")
+            call = peers.ours(x, case.dim)
+            if arguments.mode:
+                call = partial(peers.VARIANTS[arguments.mode], x, case.dim)
             for pairs in arguments.set:
                 settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
                 with tuned("cuda", None, **settings):

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import flaggems_cpp
-from flaggems_cpp._tuning import tuned
+from flaggems_cpp._tuning import STRATEGIES, tuned
 
 ROOT = Path(__file__).parent.parent
 HAS_CUDA = "cuda" in flaggems_cpp.info()["backends"] and torch.cuda.is_available()
@@ -35,19 +35,24 @@ _SHARED = {
     "lean": {"strategy": "lean"},
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
-_LARGE_BLOCKS = {"small_block_slices": 0, "guess_min_slices": 1}
-_SMALL_BUCKETS = {"blocks": 3, "few_keys": 40, "bucket_capacity": 64, "guess_slices": 8}
+_CREW = {"one_block_slices": 0, "eager_output_slices": 0, "guess_min_slices": 1, "guess_slices": 8}
+_LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1}
+_SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "slab_samples": 256}
 _SCALES = {
-    "cpu": [{}, {"task_work": 8}, {"task_work": 200, "vectors": 0}, {"task_work": 1000}],
+    "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],
     "cuda": [
-        {},
-        {"one_block_slices": 0, "few_keys": 0, "eager_output_slices": 0, "guess_min_slices": 1},
-        _LARGE_BLOCKS | _SMALL_BUCKETS | {"staging_bytes": 1024},
-        _LARGE_BLOCKS,
+        _CREW | {"few_keys": 0},
+        _CREW | _SMALL_BUCKETS | {"blocks": 5, "roll_patience": 1, "staging_bytes": 1024},
+        _LAUNCHED | {"guess_slices": 8},
+        _LAUNCHED | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
+        _LAUNCHED | {"few_keys": 0, "large_tile_keys": 0, "large_bucket_keys": 0},
+        _LAUNCHED | _SMALL_BUCKETS | {"staged_buckets": 2},
     ],
 }
+for _settings in _SCALES["cpu"][1::3]:
+    _settings["vectors"] = 0
 PATHS = list(_SHARED)
-SCALES = range(4)
+SCALES = range(7)  # The first changes nothing.
 
 
 def _emulated():
@@ -60,13 +65,12 @@ def _emulated():
 
 
 EMULATED = _emulated()
-if EMULATED:  # Its time goes into barriers, of which each bucket has dozens.
-    _SCALES["cuda"][2]["bucket_capacity"] = 256
 
 
 @contextmanager
 def forced(device, path, scale=0):
-    with tuned(device, **_SHARED[path], **_SCALES["cuda" if EMULATED else device][scale]):
+    settings = [{}, *_SCALES["cuda" if EMULATED else device]][scale]
+    with tuned(device, **_SHARED[path], **settings):
         yield
 
 
@@ -75,8 +79,7 @@ def strategies_used(call):
     with torch.autograd.profiler.profile() as profile:
         call()
     names = [event.name.removeprefix("flaggems_cpp::") for event in profile.function_events]
-    known = ("bitmap", "packed", "cascade", "hash", "adjacent", "lean", "device_steered")
-    return [name for name in names if name in known]
+    return [name for name in names if name in (*STRATEGIES, "device_steered")]
 
 
 def run_python(*arguments, check=True, **environment):

@@ -1,5 +1,7 @@
 """The cases that peers get wrong, each as it stands and grown until it reaches every strategy."""
 
+import itertools
+
 import inputs
 import numpy as np
 import oracle
@@ -48,7 +50,7 @@ def test_case_grown(device, name, path):
     rows, dtype, _, _ = CASES[name]
     tall = torch.tensor(rows, dtype=dtype)[torch.randint(len(rows), (600,))]
     wide = torch.cat([torch.ones(600, 70, dtype=dtype), tall], 1)
-    for x, scale in zip((tall, wide, tall, wide), SCALES, strict=True):
+    for x, scale in zip(itertools.cycle((tall, wide)), SCALES):
         x = x.to(device)
         with forced(device, path, scale):
             oracle.assert_groups(x, 0, oracle.numpy_grouping(x, 0), *flaggems_cpp.unique_all(x, 0))

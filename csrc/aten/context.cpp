@@ -106,7 +106,7 @@ GroupTensors TensorContext::take_outputs(i64 groups) {
 void TensorContext::announce(Strategy strategy) {
   range_.reset();
   if (auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
-    range_.emplace(std::move(*callbacks)).before(name_of(strategy));
+    range_.emplace(std::move(*callbacks)).before(kStrategyNames[static_cast<int>(strategy)]);
   }
 }
 

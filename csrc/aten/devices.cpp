@@ -17,32 +17,17 @@ cpu::Device cpu_device() {
 }
 
 #ifdef FLAGGEMS_CPP_WITH_CUDA
-namespace {
-
-template <cudaDeviceAttr kWhich>
-u32 attribute(c10::Device device) {
-  static std::array<std::atomic<int>, cuda::kRememberedDevices> known{};
-  const bool remembered = device.index() < cuda::kRememberedDevices;
-  int value = remembered ? known[device.index()].load() : 0;
-  if (value == 0) {
-    C10_CUDA_CHECK(cudaDeviceGetAttribute(&value, kWhich, device.index()));
-    if (remembered) {
-      known[device.index()] = value;
-    }
+std::string_view obstacle(c10::Device device) {
+  if (device.is_cpu()) {
+    return {};
   }
-  return value;
-}
-
-}  // namespace
-
-bool is_supported(c10::Device device) {
-  return device.is_cpu() ||
-         attribute<cudaDevAttrComputeCapabilityMajor>(device) >= cuda::kMinimumArchitecture;
+  const c10::cuda::CUDAGuard guard(device);
+  return cuda::obstacle(c10::cuda::current_device());
 }
 
 cuda::Device cuda_device(c10::Device device, const char* waiter) {
-  TORCH_CHECK_NOT_IMPLEMENTED(is_supported(device), "flaggems_cpp needs compute capability ",
-                              cuda::kMinimumArchitecture, ".0 or newer, which ", device, " lacks");
+  TORCH_CHECK_NOT_IMPLEMENTED(cuda::obstacle(device.index()).empty(), "flaggems_cpp cannot use ", device, ": ",
+                              cuda::obstacle(device.index()));
   if (waiter != nullptr) {
     TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
                 waiter,
@@ -52,14 +37,11 @@ cuda::Device cuda_device(c10::Device device, const char* waiter) {
       c10::cuda::warn_or_error_on_sync();
     }
   }
-  return {device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream(),
-          attribute<cudaDevAttrMultiProcessorCount>(device),
-          attribute<cudaDevAttrMaxSharedMemoryPerBlockOptin>(device),
-          attribute<cudaDevAttrL2CacheSize>(device)};
+  return cuda::describe(device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream());
 }
 #else
-bool is_supported(c10::Device device) {
-  return device.is_cpu();
+std::string_view obstacle(c10::Device device) {
+  return device.is_cpu() ? "" : "flaggems_cpp was built without CUDA";
 }
 #endif
 

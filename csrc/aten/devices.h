@@ -15,8 +15,8 @@ namespace flaggems_cpp::aten {
 
 cpu::Device cpu_device();
 
-// False for a GPU that is too old.
-bool is_supported(c10::Device device);
+// Why this build cannot run on a device, or nothing.
+std::string_view obstacle(c10::Device device);
 
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 // Describes the current device. `waiter` names the operation if it waits for the GPU.

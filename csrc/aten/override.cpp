@@ -83,7 +83,7 @@ class Switch {
   bool serves(const at::Tensor& input, i64 dim) {
     const bool served = enabled_ && dim >= -input.dim() && dim < input.dim() &&
                         input.numel() != 0 && input.size(dim) < kSliceLimit &&
-                        is_operator_dtype(input.scalar_type()) && is_supported(input.device());
+                        is_operator_dtype(input.scalar_type()) && obstacle(input.device()).empty();
     if (served) {
       ++calls_served_;
     }

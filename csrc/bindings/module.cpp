@@ -4,7 +4,6 @@
 #include <pybind11/stl.h>
 
 #include "aten/introspection.h"
-#include "cuda/stage.h"
 
 PYBIND11_MODULE(_C, module) {
   namespace aten = flaggems_cpp::aten;
@@ -24,6 +23,4 @@ PYBIND11_MODULE(_C, module) {
     return states;
   });
   module.def("exchange_tuning", aten::exchange_tuning);
-  const auto& stages = flaggems_cpp::cuda::kStageNames;
-  module.attr("stage_names") = std::vector<std::string>(std::begin(stages), std::end(stages));
 }

@@ -1,27 +1,12 @@
 // What the ATen layer asks of a back end, and what it lends to one.
 #pragma once
 
-#include <initializer_list>
-#include <string_view>
 #include <utility>
 
 #include "core/slice_view.h"
+#include "core/strategy.h"
 
 namespace flaggems_cpp {
-
-enum class Strategy : u8 { kAuto, kBitmap, kPacked, kCascade, kHash, kAdjacent, kLean };
-
-// The names of the profiler ranges. kAuto stands for a choice that only the device sees.
-inline const char* name_of(Strategy strategy) {
-  constexpr const char* kNames[] = {"flaggems_cpp::device_steered",
-                                    "flaggems_cpp::bitmap",
-                                    "flaggems_cpp::packed",
-                                    "flaggems_cpp::cascade",
-                                    "flaggems_cpp::hash",
-                                    "flaggems_cpp::adjacent",
-                                    "flaggems_cpp::lean"};
-  return kNames[static_cast<int>(strategy)];
-}
 
 // One call of the unique family, on at least one slice of at least one element.
 struct Request {
@@ -44,7 +29,7 @@ struct Request {
   FGC_INLINE bool padded() const { return num_unique != nullptr; }
   // The groups from this number on are cut off.
   FGC_INLINE u32 group_limit() const {
-    return padded() ? static_cast<u32>(lesser(size, kSliceLimit)) : kNone;
+    return padded() ? static_cast<u32>(min(size, kSliceLimit)) : kNone;
   }
 };
 
@@ -101,17 +86,6 @@ class Buffer {
   Context* context_ = nullptr;
   T* data_ = nullptr;
 };
-
-// Finds a threshold by name, for tests and benchmarks to override; null if there is none.
-inline i64* find_setting(std::string_view name,
-                         std::initializer_list<std::pair<std::string_view, i64*>> settings) {
-  for (const auto& [known, setting] : settings) {
-    if (known == name) {
-      return setting;
-    }
-  }
-  return nullptr;
-}
 
 // A (2, count) matrix of integers in which each column joins two items.
 struct Pairs {

@@ -14,10 +14,10 @@ class CascadeKey {
     return bit_length(16 * static_cast<u64>(view.slice_bytes()));
   }
 
-  // True if a key still has room for the position beside a slice number. Only an expanded tensor
-  // can be large enough to fail.
+  // True if a key still has room for the position beside a slice number, and chunks can be numbered
+  // in 32 bits. Only slices of 64 GiB or an expanded tensor can be large enough to fail.
   static FGC_INLINE bool fits(const SliceView& view) {
-    return position_bits(view) + bit_length(view.count) < 64;
+    return position_bits(view) + bit_length(view.count) < 64 && view.chunks() < kNone;
   }
 
   // Keys take at most `budget` bits, which must exceed position_bits().
@@ -27,14 +27,17 @@ class CascadeKey {
 
   FGC_INLINE u64 of_pivot() const { return slice_bits_ << next_bits_; }
 
-  // Requires that the slices differ, and first do so in `chunk`.
+  // For slices that first differ in `chunk`. If another thread has since made them agree there, the
+  // key is arbitrary but still not the pivot's, so that the cascade ends.
   FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
     const int width = 8 * view.codec.width;
     i64 element = chunk * (kChunkBytes / view.codec.width);
     u64 own = view.code_any(slice, element);
     u64 other = view.code_any(pivot, element);
-    while (own == other) {
-      ++element;
+    for (const i64 end = min(element + kChunkBytes, view.length); own == other;) {
+      if (++element == end) {
+        return 0;
+      }
       own = view.code_any(slice, element);
       other = view.code_any(pivot, element);
     }
@@ -42,7 +45,7 @@ class CascadeKey {
     const u64 position = static_cast<u64>(element + 1) * width - 1 - available;
     u64 key = own < other ? position : 2 * slice_bits_ - position;
     for (int wanted = next_bits_;;) {
-      const int taken = lesser(wanted, available);
+      const int taken = min(wanted, available);
       if (taken > 0) {
         key = (key << taken) | ((own >> (available - taken)) & low_mask(taken));
       }

@@ -22,8 +22,8 @@ struct ColumnRange {
   static FGC_INLINE ColumnRange empty() { return {kMaxKey, 0, 0}; }
 
   FGC_INLINE void merge(const ColumnRange& other) {
-    low = lesser(low, other.low);
-    high = greater(high, other.high);
+    low = min(low, other.low);
+    high = max(high, other.high);
     varying |= other.varying;
   }
 };
@@ -59,7 +59,7 @@ struct alignas(16) ColumnCode {
   // Moves the fields to the top of the key's lowest `left` bits, and cuts off what does not fit.
   FGC_INLINE ColumnCode placed(int left) const {
     const auto place = [&left](Field field) {
-      const int taken = bounded<int>(left, 0, field.bits);
+      const int taken = clamp<int>(left, 0, field.bits);
       left -= taken;
       return taken == 0 ? Field{}
                         : Field{static_cast<u8>(field.from + field.bits - taken),
@@ -117,23 +117,43 @@ struct alignas(16) ColumnCode {
     }
     const u64 top = low_mask(8 * codec.width);
     const u64 span = sample.high - sample.low;
-    const int end = lesser(bit_length(span) + 1, 8 * codec.width);
-    const u64 margin = lesser((low_mask(end) - span) / 2, sample.low);
-    const u64 start = lesser(sample.low - margin, top - low_mask(end)) & ~low_mask(upper.from);
+    const int end = min(bit_length(span) + 1, 8 * codec.width);
+    const u64 margin = min((low_mask(end) - span) / 2, sample.low);
+    const u64 start = min(sample.low - margin, top - low_mask(end)) & ~low_mask(upper.from);
     return {start + constant, {upper.from, static_cast<u8>(end - upper.from), 0}, {}};
   }
 };
 
-// Keys order as their slices do. Equal keys mean equal slices only if the plan is complete.
-struct KeyPlan {
-  ColumnCode column[kPlanColumns];
+// What a plan achieves, without the codes of its columns. Keys order as their slices do. Equal keys
+// mean equal slices only if the plan is complete.
+struct PlanShape {
   int columns;    // Leading columns that hold all of the key's bits.
   int exact;      // Leading columns on which slices with equal keys agree.
   int bits;       // Keys are below 2^bits.
   bool complete;  // Every column is exact.
+  bool guessed;   // It comes from a sample, and holds only if every slice turns out to fit it.
+
+  // Lays the first `planned` of `length` columns side by side, and cuts the key off at `budget`
+  // bits. Calls at(column, the bits of the columns before it) for each.
+  FGC_ANY_CALLEE
+  template <class BitsOf, class At>
+  static FGC_INLINE PlanShape of(int planned, i64 length, int budget, BitsOf bits_of, At at) {
+    PlanShape shape{};
+    int total = 0;
+    for (int column = 0; column < planned; ++column) {
+      const int bits = bits_of(column);
+      at(column, total);
+      shape.columns = bits > 0 && total < budget ? column + 1 : shape.columns;
+      total += bits;
+      shape.exact += total <= budget ? 1 : 0;
+    }
+    shape.bits = min(total, budget);
+    shape.complete = shape.exact == length;
+    return shape;
+  }
 
   // Of a plan sketched from a few slices: the columns that a survey of them all has to cover.
-  FGC_INLINE int reach() const { return greater(columns, exact); }
+  FGC_INLINE int reach() const { return max(columns, exact); }
 
   // Likewise: a key holds hardly more columns packed than raw, so a survey is not worth its pass.
   FGC_INLINE bool gains_little(const SliceView& view) const {
@@ -146,9 +166,24 @@ struct KeyPlan {
   }
 };
 
+struct KeyPlan : PlanShape {
+  ColumnCode column[kPlanColumns];
+
+  // Plans the first `planned` columns from their codes, which must be in place.
+  FGC_INLINE void lay_out(int planned, i64 length, int budget) {
+    int before[kPlanColumns];
+    static_cast<PlanShape&>(*this) = PlanShape::of(
+        planned, length, budget, [&](int c) { return column[c].bits(); },
+        [&](int c, int earlier) { before[c] = earlier; });
+    for (int c = 0; c < planned; ++c) {
+      column[c] = column[c].placed(bits - before[c]);
+    }
+  }
+};
+
 // The columns whose raw bits fill a key.
 FGC_INLINE int prefix_columns(const SliceView& view) {
-  return static_cast<int>(lesser<i64>(view.length, 8 / view.codec.width));
+  return static_cast<int>(min<i64>(view.length, 8 / view.codec.width));
 }
 
 }  // namespace flaggems_cpp

@@ -30,22 +30,24 @@ using u32 = std::uint32_t;
 using u64 = unsigned long long;  // The type that CUDA's 64-bit atomics take.
 using i64 = std::int64_t;
 
-inline constexpr u32 kNone = ~u32{0};
+inline constexpr u32 kMaxU32 = ~u32{0};
+// In place of a slice, group or slot number: there is none. It exceeds every real one.
+inline constexpr u32 kNone = kMaxU32;
 inline constexpr u64 kMaxKey = ~u64{0};
 
 template <class T>
-FGC_INLINE constexpr T lesser(T a, T b) {
+FGC_INLINE constexpr T min(T a, T b) {
   return b < a ? b : a;
 }
 
 template <class T>
-FGC_INLINE constexpr T greater(T a, T b) {
+FGC_INLINE constexpr T max(T a, T b) {
   return a < b ? b : a;
 }
 
 template <class T>
-FGC_INLINE constexpr T bounded(T value, T low, T high) {
-  return lesser(greater(value, low), high);
+FGC_INLINE constexpr T clamp(T value, T low, T high) {
+  return min(max(value, low), high);
 }
 
 template <class T>

@@ -46,7 +46,7 @@ class SlotFormat {
 
   // A table that holds this many slices even if all differ.
   static FGC_INLINE u32 slots_for_all(u32 slices) {
-    return static_cast<u32>(lesser<u64>(2 * u64{slices} + 1, kNone));
+    return static_cast<u32>(min<u64>(2 * u64{slices} + 1, kMaxU32));
   }
 
  private:
@@ -54,14 +54,14 @@ class SlotFormat {
   u32 slots_;
 };
 
-// The k-th slice of a sample drawn with replacement.
-FGC_INLINE u32 sampled_slice(u32 k, u32 count) {
-  return scale_to(scramble(k), count);
+// The k-th slice of a sample drawn with replacement. Each seed gives another sample.
+FGC_INLINE u32 sampled_slice(u32 k, u32 count, u32 seed = 0) {
+  return scale_to(scramble(k + seed), count);
 }
 
 // Four times the root of the count shows a few dozen repeats where hashing starts to pay.
 FGC_INLINE u32 census_slices(u32 count, u32 most) {
-  return lesser(static_cast<u32>(4 * sqrtf(static_cast<float>(count))), most);
+  return min(static_cast<u32>(4 * sqrtf(static_cast<float>(count))), most);
 }
 
 // How often the slices of such a sample repeat.

@@ -45,6 +45,21 @@ FGC_INLINE T load(const char* at) {
 #endif
 }
 
+#ifdef __CUDA_ARCH__
+// A chunk at any address, from the five aligned words that cover it. The three bytes before it and
+// the four after it must be readable.
+FGC_INLINE Chunk load_unaligned(const char* at) {
+  const u32 skew = static_cast<u32>(reinterpret_cast<std::uintptr_t>(at) % 4);
+  u32 words[5];
+  FGC_UNROLL
+  for (int k = 0; k < 5; ++k) {
+    words[k] = load<u32>(at - skew + 4 * k);
+  }
+  const auto word = [&](int k) -> u64 { return __funnelshift_r(words[k], words[k + 1], 8 * skew); };
+  return {word(1) << 32 | word(0), word(3) << 32 | word(2)};
+}
+#endif
+
 // The largest power of two, up to a chunk, that divides x.
 FGC_INLINE int alignment_of(u64 x) {
   return 1 << trailing_zeros(x | kChunkBytes);
@@ -112,7 +127,12 @@ struct SliceView {
       return load<Chunk>(slice + index * kChunkBytes);
     } else {
       constexpr int kSize = sizeof(Unit);
-      const int bytes = static_cast<int>(lesser<i64>(slice_bytes() - index * kChunkBytes, 16));
+#ifdef __CUDA_ARCH__
+      if (kSize < 4 && dense() && index > 0 && (index + 1) * kChunkBytes + 4 <= slice_bytes()) {
+        return load_unaligned(slice + index * kChunkBytes);
+      }
+#endif
+      const int bytes = static_cast<int>(min<i64>(slice_bytes() - index * kChunkBytes, 16));
       const i64 step = dense() ? kSize : element_stride;
       const char* at = slice + index * (kChunkBytes / kSize) * step;
       Chunk result{0, 0};

@@ -28,8 +28,8 @@ class UnionFind {
 
   FGC_INLINE void join(u32 a, u32 b) const {
     for (a = find(a), b = find(b); a != b;) {
-      const u32 high = greater(a, b);
-      const u32 low = lesser(a, b);
+      const u32 high = max(a, b);
+      const u32 low = min(a, b);
       const u32 found = parents_.link(high, low);
       if (found == high) {
         return;

@@ -67,7 +67,7 @@ class Cascade {
     copies_ = machine_.buffer<u8>(view.count);
     std::memset(copies_.get(), 0, view.count);
     Ranges(machine_, view.count, view.length).each([&](i64 /*task*/, i64 begin, i64 end) {
-      for (i64 at = greater<i64>(begin, 1); at < end;) {
+      for (i64 at = max<i64>(begin, 1); at < end;) {
         Pair pairs[kBatch];
         u32 count = 0;
         for (; at < end && count < kBatch; ++at) {
@@ -139,8 +139,8 @@ class Cascade {
       if (end - begin == 1) {
         continue;
       }
-      const u32 horizon = static_cast<u32>(lesser<i64>(end + 4 * kPrefetchDistance, range.end));
-      for (fetched = greater(fetched, end + 1); fetched < horizon; ++fetched) {
+      const u32 horizon = static_cast<u32>(min<i64>(end + 4 * kPrefetchDistance, range.end));
+      for (fetched = max(fetched, end + 1); fetched < horizon; ++fetched) {
         if (same_key(fetched - 1, fetched)) {
           __builtin_prefetch(data_at(fetched - 1));
           __builtin_prefetch(data_at(fetched));
@@ -166,7 +166,7 @@ class Cascade {
     const i64 tasks = threads == 1 ? 1 : threads * kTasksPerThread;
     std::vector<u32> cuts{range.begin};
     for (i64 task = 1; task <= tasks; ++task) {
-      u32 cut = greater(cuts.back(), static_cast<u32>(range.begin + count * task / tasks));
+      u32 cut = max(cuts.back(), static_cast<u32>(range.begin + count * task / tasks));
       while (cut > range.begin && cut < range.end && same_key(cut - 1, cut)) {
         ++cut;
       }

@@ -24,7 +24,7 @@ template <class Raw>
 void decode(const Codec codec, const KeyPlan& plan, const u64* keys, const Strip strip) {
   constexpr i64 kBatch = 256;
   for (i64 begin = strip.begin; begin < strip.end; begin += kBatch) {
-    const i64 end = lesser(begin + kBatch, strip.end);
+    const i64 end = min(begin + kBatch, strip.end);
     for (i64 c = 0; c < strip.inner; ++c) {
       const ColumnCode column = plan.column[strip.column + c];
       Raw values[kBatch];
@@ -46,7 +46,7 @@ void gather(const SliceView& view, const u32* first, const Strip strip, Copy cop
   const char* base = view.data + strip.column * view.element_stride;
   for (i64 group = strip.begin; group < strip.end; ++group) {
     if (strip.inner > 1) {
-      __builtin_prefetch(base + first[lesser(group + kPrefetchDistance, strip.end - 1)] * stride);
+      __builtin_prefetch(base + first[min(group + kPrefetchDistance, strip.end - 1)] * stride);
     }
     copy(strip.to + group * bytes, base + first[group] * stride);
   }
@@ -88,9 +88,9 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
   Ranges(machine, runs, 2 + bytes / 8).each([&](i64 /*task*/, i64 run, i64 last) {
     while (run < last) {
       const i64 plane = run / extent;
-      const i64 end = lesser(last - plane * extent, extent);
+      const i64 end = min(last - plane * extent, extent);
       const Strip strip{values + plane * extent * bytes, plane * request.inner, request.inner,
-                        run - plane * extent, lesser<i64>(end, groups.count)};
+                        run - plane * extent, min<i64>(end, groups.count)};
       if (groups.key.get() != nullptr) {
         with_width(view.codec.width, [&](auto zero) {
           vectorized([&] { decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip); });
@@ -102,8 +102,8 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
           gather_strided<decltype(zero)>(view, groups.first.get(), strip);
         });
       }
-      for (i64 at = greater(strip.begin, strip.end) * bytes; at < end * bytes; at += kChunkBytes) {
-        std::memcpy(strip.to + at, &request.fill, lesser<i64>(end * bytes - at, kChunkBytes));
+      for (i64 at = max(strip.begin, strip.end) * bytes; at < end * bytes; at += kChunkBytes) {
+        std::memcpy(strip.to + at, &request.fill, min<i64>(end * bytes - at, kChunkBytes));
       }
       run = plane * extent + end;
     }
@@ -124,7 +124,7 @@ void widen(const Machine& machine, const u32* from, i64 count, i64* to, i64 exte
 void emit(const Machine& machine, const SliceView& view, const Request& request,
           const KeyPlan& plan, const Groups& groups, const GroupOutputs& out) {
   const i64 extent = request.padded() ? request.size : groups.count;
-  const i64 real = lesser<i64>(extent, groups.count);
+  const i64 real = min<i64>(extent, groups.count);
   write_values(machine, view, request, plan, groups, extent, out.values);
   widen(machine, groups.first.get(), real, out.indices, extent, -1);
   widen(machine, groups.size.get(), real, out.counts, extent, 0);

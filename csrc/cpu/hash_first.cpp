@@ -9,7 +9,7 @@ namespace flaggems_cpp::cpu {
 namespace {
 
 SampleCensus take_census(const Machine& machine, const SliceView& view) {
-  const u32 drawn = census_slices(view.count, kNone);
+  const u32 drawn = census_slices(view.count, kMaxU32);
   const SliceOps ops(view);
   std::vector<u64> hashes(2 * u64{drawn});
   for (u32 k = 0; k < drawn; ++k) {
@@ -71,28 +71,12 @@ void order_representatives(const Machine& machine, const SliceView& view, bool s
 }  // namespace
 
 u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
-  const u32 all = SlotFormat::slots_for_all(view.count);
-  if (tuning.forced() == Strategy::kHash) {
-    return sorted ? view.count : all;
-  }
-  if (tuning.forced() != Strategy::kAuto || view.count < tuning.hash_min_slices ||
-      view.slice_bytes() > tuning.hash_slice_bytes) {
+  if (!may_hash(tuning, view, sorted)) {
     return 0;
   }
-  // Complete keys need no comparison, which makes them faster than hashing in either order.
   KeyPlan sketch;
   sketch_plan(view, sketch);
-  if (sketch.complete && view.length <= 2 * kFewColumns) {
-    return 0;
-  }
-  if (!sorted) {
-    return all;
-  }
-  const SampleCensus census = take_census(machine, view);
-  return census.likely_groups() * tuning.hash_group_size > view.count
-             ? 0
-             : static_cast<u32>(
-                   lesser<u64>(2 * census.most_groups(view.count) + 64, view.count / 2 + 1));
+  return hash_slots(tuning, view, sorted, sketch, [&] { return take_census(machine, view); });
 }
 
 Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,

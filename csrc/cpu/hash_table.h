@@ -12,7 +12,7 @@ class HashTable {
   HashTable(const Machine& machine, const SliceView& slices, u32 slots, i64 probe_limit)
       : slices_(slices),
         format_(slices.count, slots),
-        probe_limit_(lesser<i64>(probe_limit, slots)),
+        probe_limit_(min<i64>(probe_limit, slots)),
         slots_(machine.buffer<u32>(slots)) {
     Ranges(machine, slots, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
       std::fill(slots_.get() + begin, slots_.get() + end, kNone);
@@ -32,7 +32,7 @@ class HashTable {
     const SliceView table = slices_.view();
     if (view.chunks() > 1) {
       probe_batches<kInsert>(
-          begin, end, bounded<i64>(8192 / view.slice_bytes(), 1, kBatch),
+          begin, end, clamp<i64>(8192 / view.slice_bytes(), 1, kBatch),
           [&](i64 i) { return ops.hash(view.slice(i)); },
           [&](i64 i, const char* other) {
             return ops.first_difference(view.slice(i), slices_, other) == kSame;
@@ -41,7 +41,7 @@ class HashTable {
       return;
     }
     // Slices of one chunk are read once, and need no loop.
-    with_width(lesser(lesser(view.grain, table.grain), 8), [&](auto unit) {
+    with_width(min(min(view.grain, table.grain), 8), [&](auto unit) {
       using Unit = decltype(unit);
       const Folder folder(view.codec);
       u64 low[kBatch];
@@ -95,7 +95,7 @@ class HashTable {
       return kNone;
     };
     for (u64 hashes[kBatch]; begin < end; begin += batch) {
-      const i64 count = lesser(end - begin, batch);
+      const i64 count = min(end - begin, batch);
       for (i64 i = 0; i < count; ++i) {
         hashes[i] = hash_of(begin + i) & mask;
         __builtin_prefetch(&slots_[format.home(hashes[i])]);

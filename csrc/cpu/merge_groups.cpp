@@ -24,7 +24,7 @@ bool join_pairs(const Pairs& pairs, i64 begin, i64 end, u32 items, SharedParents
   constexpr i64 kBatch = 64;
   const UnionFind sets(parents);
   for (u32 batch[2 * kBatch]; begin < end; begin += kBatch) {
-    const i64 count = 2 * lesser(end - begin, kBatch);
+    const i64 count = 2 * min(end - begin, kBatch);
     for (i64 i = 0; i < count; ++i) {
       const u64 item = pairs.item<Raw>(static_cast<int>(i % 2), begin + i / 2);
       if (item >= items) {

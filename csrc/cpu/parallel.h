@@ -37,7 +37,7 @@ struct Machine {
       }
     };
     device.run(
-        static_cast<int>(lesser<i64>(tasks, device.threads)),
+        static_cast<int>(min<i64>(tasks, device.threads)),
         [](void* argument) { (*static_cast<decltype(work)*>(argument))(); }, &work);
   }
 };
@@ -49,11 +49,11 @@ class Ranges {
   Ranges(const Machine& machine, i64 items, i64 cost, i64 most_tasks = kSliceLimit)
       : machine_(machine),
         items_(items),
-        tasks_(bounded<i64>(items / ceil_div<i64>(tuning.task_work, greater<i64>(cost, 1)), 1,
-                            bounded<i64>(most_tasks, 1, machine.device.threads))) {}
+        tasks_(clamp<i64>(items / ceil_div<i64>(tuning.task_work, max<i64>(cost, 1)), 1,
+                            clamp<i64>(most_tasks, 1, machine.device.threads))) {}
 
   i64 tasks() const { return tasks_; }
-  i64 begin(i64 task) const { return items_ / tasks_ * task + lesser(task, items_ % tasks_); }
+  i64 begin(i64 task) const { return items_ / tasks_ * task + min(task, items_ % tasks_); }
 
   // Calls f(task, begin, end).
   template <class F>

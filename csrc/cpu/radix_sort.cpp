@@ -20,8 +20,8 @@ struct Span {
   u64 high = 0;
 
   void add(u64 record) {
-    low = lesser(low, record);
-    high = greater(high, record);
+    low = min(low, record);
+    high = max(high, record);
   }
 };
 
@@ -56,7 +56,7 @@ struct Keys {
         bits(bit_length((span.high - base) >> index_bits)) {}
 
   Digit top(int wanted) const {
-    const int taken = bounded(wanted, 1, lesser(bits, kDigitBits));
+    const int taken = clamp(wanted, 1, min(bits, kDigitBits));
     return {base, index_bits + bits - taken, 1U << taken};
   }
 };
@@ -127,7 +127,7 @@ void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bit
     insertion_sort(records, result, count);
     return;
   }
-  const int affordable = lesser(bit_length(count), kDigitBits);
+  const int affordable = min(bit_length(count), kDigitBits);
   const int passes = ceil_div(keys.bits, affordable);
   if (passes == 1 || (passes <= 3 && count <= kCachedRecords)) {
     sort_low_digits_first(records, spare, result, count, keys, passes);
@@ -173,7 +173,7 @@ std::vector<u32> partition(const Ranges& parts, const u64* words, const Digit di
 
 // Enough bits to leave parts that fit a core's cache, and many of them for each thread.
 int parallel_digit_bits(i64 count) {
-  return greater(bit_length(count) - 11, 6);
+  return max(bit_length(count) - 11, 6);
 }
 
 void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result, i64 count,
@@ -238,7 +238,7 @@ void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, i
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
                                 int index_bits, int excess) {
   static_assert(kMostExcessBits <= kDigitBits);
-  const int bits = bounded(parallel_digit_bits(count), excess, kDigitBits);
+  const int bits = clamp(parallel_digit_bits(count), excess, kDigitBits);
   const std::vector<u32> starts = partition(
       Ranges(machine, count, 2), keys, {0, 64 - index_bits + excess - bits, 1U << bits},
       [=](i64 slice, u64 key, u32 position) { records[position] = key << index_bits | slice; });

@@ -46,7 +46,7 @@ bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& gro
       Ranges(machine, groups.count, slice_cost(view)).scan([&](i64 begin, i64 end) {
         u32 count = 0;
         for (i64 group = begin; group < end; ++group) {
-          const i64 ahead = lesser(group + 2 * kPrefetchDistance, end - 1);
+          const i64 ahead = min(group + 2 * kPrefetchDistance, end - 1);
           __builtin_prefetch(
               view.slice(groups.first[ahead] & -static_cast<u32>(groups.size[ahead] > 1)));
           holds_nan[group] =

@@ -14,7 +14,7 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
   const Ranges parts(machine, slices, 3);
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
     u32 count = begin == 0 ? 1 : 0;
-    for (i64 i = greater<i64>(begin, 1); i < end; ++i) {
+    for (i64 i = max<i64>(begin, 1); i < end; ++i) {
       count += starts(i) ? 1 : 0;
     }
     return count;
@@ -37,7 +37,7 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
       }
       next += i == 0 || starts(i) ? 1 : 0;
       if (label != nullptr) {
-        __builtin_prefetch(label + slice_at(lesser(i + kPrefetchDistance, end - 1)), 1);
+        __builtin_prefetch(label + slice_at(min(i + kPrefetchDistance, end - 1)), 1);
         label[slice_at(i)] = next - 1;
       }
     }

@@ -78,7 +78,7 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
       for (int lane = 0; lane < kLanes; ++lane) {
         const u64 word = fold_word(load<u64>(at + lane * sizeof(u64)));
         const u64 salted = word ^ salt;
-        sums[lane] += word + (salted & kNone) * (salted >> 32);
+        sums[lane] += word + (salted & kMaxU32) * (salted >> 32);
       }
     }
   };

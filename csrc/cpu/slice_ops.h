@@ -56,7 +56,7 @@ class SliceOps {
   Chunk chunk(const char* slice, i64 index) const {
     return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
                ? load<Chunk>(slice + index * kChunkBytes)
-               : with_width(lesser(view_.grain, 8),
+               : with_width(min(view_.grain, 8),
                             [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
   }
 

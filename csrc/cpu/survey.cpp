@@ -29,8 +29,8 @@ class RangeLanes {
   void add(const char* __restrict at, i64 count, i64 stride, Encode encode) {
     for (i64 lane = 0; lane < count; ++lane) {
       const Raw code = static_cast<Raw>(encode(load<Raw>(at + lane * stride)));
-      low_[lane] = lesser(low_[lane], code);
-      high_[lane] = greater(high_[lane], code);
+      low_[lane] = min(low_[lane], code);
+      high_[lane] = max(high_[lane], code);
       any_[lane] |= code;
       all_[lane] &= code;
     }
@@ -65,11 +65,11 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
   const auto survey_run = [&](i64 column, i64 period) {
     const i64 elements = (end - begin) * period;
     const i64 width =
-        period * bounded<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
+        period * clamp<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
     const char* at = view.slice(begin) + column * view.element_stride;
     RangeLanes<Raw> lanes(width);
     for (i64 done = 0; done < elements; done += width) {
-      lanes.add(at + done * kWidth, lesser(width, elements - done), kWidth, encode);
+      lanes.add(at + done * kWidth, min(width, elements - done), kWidth, encode);
     }
     lanes.merge_into(ranges + column, period, [&](i64 c) { return reference(column + c); });
   };
@@ -82,7 +82,7 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
   } else {
     RangeLanes<Raw> lanes(columns);
     for (i64 i = begin; i < end; ++i) {
-      __builtin_prefetch(view.slice(lesser(i + kPrefetchDistance, end - 1)));
+      __builtin_prefetch(view.slice(min(i + kPrefetchDistance, end - 1)));
       if (view.dense()) {
         lanes.add(view.slice(i), columns, kWidth, encode);
       } else {
@@ -101,36 +101,17 @@ void survey(const SliceView& view, int columns, i64 begin, i64 end, ColumnRanges
   });
 }
 
-// Places the codes of the first `columns` columns in the key, cutting them off at `budget` bits.
-template <class CodeOf>
-void lay_out(int columns, i64 length, int budget, CodeOf code_of, KeyPlan& plan) {
-  int total = 0;
-  plan.exact = 0;
-  for (int c = 0; c < columns; ++c) {
-    plan.column[c] = code_of(c);
-    total += plan.column[c].bits();
-    plan.exact += total <= budget ? 1 : 0;
-  }
-  plan.bits = lesser(total, budget);
-  plan.complete = plan.exact == length;
-  plan.columns = 0;
-  for (int c = 0, left = plan.bits; c < columns; ++c) {
-    plan.columns += left > 0 ? 1 : 0;
-    plan.column[c] = plan.column[c].placed(left);
-    left -= plan.column[c].bits();
-  }
-}
-
 int record_key_bits(const SliceView& view) {
   return 64 - bit_length(view.count);
 }
 
 int widest_key_bits(const SliceView& view) {
-  return lesser(record_key_bits(view) + kMostExcessBits, 64);
+  return min(record_key_bits(view) + kMostExcessBits, 64);
 }
 
 void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
-  lay_out(columns, length, budget, [&](int c) { return ColumnCode::of(ranges[c]); }, plan);
+  std::transform(ranges.begin(), ranges.begin() + columns, plan.column, [](const ColumnRange& range) { return ColumnCode::of(range); });
+  plan.lay_out(columns, length, budget);
 }
 
 // Column by column, so that a column's plan stays in registers and the arithmetic vectorises.
@@ -170,7 +151,7 @@ void sketch_plan(const SliceView& view, KeyPlan& plan) {
   for (u32 k = 0; k < kSketchSlices; ++k) {
     sample[k] = view.source(sampled_slice(k, view.count));
   }
-  const int columns = static_cast<int>(lesser<i64>(view.length, kPlanColumns));
+  const int columns = static_cast<int>(min<i64>(view.length, kPlanColumns));
   ColumnRanges ranges;
   survey(view.select(sample, kSketchSlices), columns, 0, kSketchSlices, ranges);
   plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
@@ -183,9 +164,8 @@ void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan) {
     sketch_plan(view, plan);
   }
   if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
-    lay_out(
-        prefix_columns(view), view.length, budget,
-        [&](int /*c*/) { return ColumnCode::whole(view.codec.width); }, plan);
+    std::fill_n(plan.column, prefix_columns(view), ColumnCode::whole(view.codec.width));
+    plan.lay_out(prefix_columns(view), view.length, budget);
     return;
   }
   const int columns = sketched ? plan.reach() : static_cast<int>(view.length);

@@ -24,7 +24,7 @@ void for_each_key(const Machine& machine, const SliceView& view, const KeyPlan& 
   Ranges(machine, view.count, 1 + plan.columns).each([&](i64 /*task*/, i64 begin, i64 end) {
     u64 keys[kPackBatch];
     for (; begin < end; begin += kPackBatch) {
-      const i64 count = lesser(end - begin, kPackBatch);
+      const i64 count = min(end - begin, kPackBatch);
       pack_keys(view, plan, begin, count, keys);
       for (i64 i = 0; i < count; ++i) {
         put(begin + i, keys[i]);

@@ -34,13 +34,13 @@ void tally(const Machine& machine, u32 slices, const Wanted& wanted, Groups& gro
     }
     u32 batch[kBatch];
     for (; begin < end; begin += kBatch) {
-      const i64 taken = lesser(end - begin, kBatch);
+      const i64 taken = min(end - begin, kBatch);
       look_up(begin, taken, batch);
       for (i64 i = 0; i < taken; ++i) {
         ++size[batch[i]];
       }
       for (i64 i = 0; first != nullptr && i < taken; ++i) {
-        first[batch[i]] = lesser(first[batch[i]], static_cast<u32>(begin + i));
+        first[batch[i]] = min(first[batch[i]], static_cast<u32>(begin + i));
       }
       if (wanted.label != nullptr) {
         std::copy_n(batch, taken, wanted.label + begin);
@@ -53,7 +53,7 @@ void tally(const Machine& machine, u32 slices, const Wanted& wanted, Groups& gro
         groups.size[group] += sizes[offset + group];
       }
       for (i64 group = begin; wanted.firsts && group < end; ++group) {
-        groups.first[group] = lesser(groups.first[group], firsts[offset + group]);
+        groups.first[group] = min(groups.first[group], firsts[offset + group]);
       }
     }
   });

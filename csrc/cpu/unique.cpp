@@ -2,19 +2,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/cascade_key.h"
 #include "cpu/groups.h"
 #include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
-
-bool bitmap_pays(const KeyPlan& plan, u32 slices) {
-  return plan.complete && plan.bits <= tuning.bitmap_bits &&
-         (tuning.forced() == Strategy::kBitmap ||
-          (tuning.forced() == Strategy::kAuto &&
-           plan.bits <= bit_length(slices * tuning.bitmap_bits_per_slice)));
-}
 
 Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
   const Buffer<u32> order = machine.buffer<u32>(view.count);
@@ -28,7 +20,7 @@ Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
 Groups find_groups(const Machine& machine, const SliceView& view, const Request& request, bool lean,
                    i64* label, KeyPlan& plan, bool& ordered) {
   ordered = request.sorted;
-  if (lean || tuning.forced() == Strategy::kLean || !CascadeKey::fits(view)) {
+  if (needs_lean(tuning, view, lean)) {
     machine.context.announce(Strategy::kLean);
     return group_lean(machine, view, label);
   }
@@ -43,12 +35,10 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
   make_plan(machine, view, plan);
   const bool decodes = plan.decodes(view) && request.sorted;
   const Wanted wanted{label, request.indices || !decodes, decodes};
-  if (bitmap_pays(plan, view.count)) {
-    machine.context.announce(Strategy::kBitmap);
-    return group_by_bitmap(machine, view, plan, wanted);
-  }
-  machine.context.announce(plan.complete ? Strategy::kPacked : Strategy::kCascade);
-  return group_by_sort(machine, view, plan, wanted);
+  const Strategy strategy = sorting_strategy(tuning, plan, view.count);
+  machine.context.announce(strategy);
+  return strategy == Strategy::kBitmap ? group_by_bitmap(machine, view, plan, wanted)
+                                       : group_by_sort(machine, view, plan, wanted);
 }
 
 Groups group(const Machine& machine, const SliceView& view, const Request& request, bool lean,

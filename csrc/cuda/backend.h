@@ -1,29 +1,23 @@
 // The CUDA back end's entry points. The device must be current; all work goes to its stream.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include "core/backend.h"
+#include "cuda/runtime/device.h"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
-inline constexpr int kMinimumArchitecture = 8;
-
-// Facts that are slow to ask for are kept for this many devices.
-inline constexpr int kRememberedDevices = 64;
-
-struct Device {
-  int index;
-  cudaStream_t stream;
-  u32 multiprocessors;
-  u32 shared_bytes;  // The most that a block can opt in to.
-  u32 l2_bytes;
-};
+// The device as the tuning would have it.
+inline Device tuned(Device device) {
+  device.shared_bytes = static_cast<u32>(min<i64>(device.shared_bytes, tuning.shared_bytes));
+  device.overlaps_launches = device.overlaps_launches && tuning.overlap_launches != 0;
+  return device;
+}
 
 // Writes the outputs and returns the number of groups, or for a padded request its size. With
-// `lean`, it uses a quarter of the scratch and many times the time.
+// `memory_short`, it uses a quarter of the scratch and many times the time.
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
-           bool lean);
+           bool memory_short);
 
 // Writes each query's first position in the table, or -1. Never waits.
 void index_of(Context& context, const Device& device, const SliceView& queries,

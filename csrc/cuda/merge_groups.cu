@@ -1,92 +1,117 @@
-// merge_groups: joins pairs of items in one cooperative kernel, and numbers the sets by their
-// roots.
+// merge_groups: joins pairs of items in a union-find, and numbers the sets by their roots.
 #include "core/union_find.h"
-#include "cuda/grid.cuh"
-#include "cuda/launch.cuh"
-#include "cuda/mailbox.h"
+#include "cuda/backend.h"
+#include "cuda/primitives/loops.cuh"
+#include "cuda/primitives/scan.cuh"
+#include "cuda/runtime/launcher.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
-constexpr u64 kInRange = 1;
-constexpr u64 kOutOfRange = 2;
-
 // Loads go through L1, where a large set's root stays; link() corrects what is stale.
-struct DeviceParents {
-  u32* parent;
+struct Forest {
+  Span<u32> parent;
+  u32 count;
+  Flag out_of_range;
 
   FGC_DEVICE u32 get(u32 item) const { return parent[item]; }
   FGC_DEVICE void set(u32 item, u32 to) const { parent[item] = to; }
-  FGC_DEVICE u32 link(u32 root, u32 to) const { return atomicCAS(parent + root, root, to); }
+  FGC_DEVICE u32 link(u32 root, u32 to) const { return atomicCAS(&parent[root], root, to); }
 };
 
-struct MergeTask {
-  Pairs pairs;
-  u32 items;
-  u32* parent;
-  u32* block_sums;
-  u32* out_of_range;
-  i64* labels;
-  u64* mailbox;
-};
+struct Plant {
+  static constexpr Traits kTraits{"plant"};
 
-__global__ void __launch_bounds__(kThreads, 1)
-    merge_kernel(const __grid_constant__ MergeTask task) {
-  start_grid(nullptr, task.mailbox);
-  grid_for(task.items, [&](u32 item) { task.parent[item] = item; });
-  if (grid_thread() == 0) {
-    *task.out_of_range = 0;
+  Forest forest;
+
+  u32 blocks(u32 full) const { return blocks_for(forest.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, forest.count, [&](u32 item) { forest.set(item, item); });
+    if (grid.thread() == 0) {
+      *forest.out_of_range.word = 0;
+    }
   }
-  grid_barrier(Stage::kClear);
+};
 
-  const UnionFind sets(DeviceParents{task.parent});
-  with_width(task.pairs.view.codec.width, [&](auto zero) {
-    for (i64 pair = grid_thread(); pair < task.pairs.count(); pair += grid_threads()) {
-      const u64 a = task.pairs.item<decltype(zero)>(0, pair);
-      const u64 b = task.pairs.item<decltype(zero)>(1, pair);
-      if (a < task.items && b < task.items) {
-        sets.join(static_cast<u32>(a), static_cast<u32>(b));
-      } else {
-        *task.out_of_range = 1;
-      }
-    }
-  });
-  grid_barrier(Stage::kInsert);
-  report(*task.out_of_range != 0 ? kOutOfRange : kInRange);
+// A thread owns pairs.
+struct Join {
+  static constexpr Traits kTraits{"join"};
 
-  grid_scan(
-      task.block_sums, task.items,
-      [&](u32 item) -> u32 { return task.parent[item] == item ? 1 : 0; },
-      [&](u32 item, u32 before, u32 is_root) {
-        if (is_root != 0) {
-          task.labels[item] = before;
+  Forest forest;
+  Pairs pairs;
+
+  u32 blocks(u32 full) const { return blocks_for(pairs.count(), kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    const UnionFind sets(forest);
+    with_width(pairs.view.codec.width, [&](auto zero) {
+      for (i64 pair = grid.thread(); pair < pairs.count(); pair += grid.threads()) {
+        const u64 a = pairs.item<decltype(zero)>(0, pair);
+        const u64 b = pairs.item<decltype(zero)>(1, pair);
+        if (a < forest.count && b < forest.count) {
+          sets.join(static_cast<u32>(a), static_cast<u32>(b));
+        } else {
+          forest.out_of_range.raise_if(true);
         }
-      });
-  grid_barrier(Stage::kScan);
-  grid_for(task.items, [&](u32 item) {
-    if (const u32 root = sets.find(item); root != item) {
-      task.labels[item] = task.labels[root];
+      }
+    });
+  }
+};
+
+// The scan that labels the roots. It answers whether all items were in range.
+struct Roots : Forest {
+  using Answer = u32;
+
+  Span<i64> labels;
+
+  FGC_DEVICE u32 value(u32 item) const { return parent[item] == item ? 1 : 0; }
+  FGC_DEVICE u32 answer(u32 /*total*/) const { return out_of_range.raised() ? 0 : 1; }
+  FGC_DEVICE void put(u32 item, u32 before, u32 is_root) const {
+    if (is_root != 0) {
+      labels[item] = before;
     }
-  });
-}
+  }
+};
+
+struct SpreadLabels {
+  static constexpr Traits kTraits{"spread"};
+
+  Forest forest;
+  Span<i64> labels;
+
+  u32 blocks(u32 full) const { return blocks_for(forest.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    const UnionFind sets(forest);
+    grid_for(grid, forest.count, [&](u32 item) {
+      if (const u32 root = sets.find(item); root != item) {
+        labels[item] = labels[root];
+      }
+    });
+  }
+};
 
 }  // namespace
 
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
                   i64* labels) {
-  const Buffer<u32> scratch(context, u64{items} + kMaxBlocks + 1);
-  u32* const block_sums = scratch.get() + items;
-  const i64 work = ceil_div<i64>(greater<i64>(pairs.count(), items), kThreads);
-  u32 blocks = static_cast<u32>(bounded<i64>(work, 1, lesser(device.multiprocessors, kMaxBlocks)));
-  Mailbox mailbox(device.stream);
-  const MergeTask task{
-      pairs, items, scratch.get(), block_sums, block_sums + kMaxBlocks, labels, mailbox.address()};
-  while (!launch<merge_kernel>(device, {blocks, kThreads, sizeof(BlockState), Launch::kCooperative},
-                               task)) {
-    blocks /= 2;
-  }
-  mailbox.expect();
-  return mailbox.wait() == kInRange;
+  Ledger ledger;
+  Span<u32> parent;
+  Span<u32> sums;
+  Span<u32> signal;
+  const Buffer<char> scratch = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
+    arena.place(parent, "parent", items, kAlways);
+    arena.place(sums, "sums", kScanSums, kAlways);
+    arena.place(signal, "signal", 1, kAlways);
+  });
+  const Forest forest{parent, items, {signal.data()}};
+  Launcher run(tuned(device));
+  run(Plant{forest});
+  run(Join{forest, pairs});
+  start_scan(run, Roots{forest, {labels, items}}, sums);
+  run(SpreadLabels{forest, {labels, items}});
+  return run.answer<u32>() != 0;
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,128 +1,104 @@
-// The CUDA back end's thresholds, each with its reason. None of them affects a result.
+// The CUDA back end's adjustable thresholds, each with its reason. None of them affects a result.
 #pragma once
 
-#include "core/backend.h"
+#include "core/settings.h"
 
 namespace flaggems_cpp::cuda {
 
-// One block of the grouping kernel runs on each multiprocessor, which keeps grid barriers cheap.
-// Large blocks hide the latency of memory. Small ones get through the steps between the loops
-// sooner, since every warp has to run those.
-inline constexpr u32 kLargeBlockThreads = 1024;
-inline constexpr u32 kSmallBlockThreads = 256;
-inline constexpr u32 kMaxBlocks = 256;
+inline constexpr StrategyRules kStrategyRules{
+    .strategy = 0,
+    // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
+    // clearing and scanning it costs less than sorting. A smaller L2 lowers the first.
+    .bitmap_bits = 27,
+    .bitmap_bits_per_slice = 256,
+    // With fewer slices, the census costs more than hashing first can save.
+    .hash_min_slices = 1 << 17,
+    .hash_group_size = 4,
+    .hash_slice_bytes = i64{1} << 62,
+    // Of longer slices, sorting reads only the start.
+    .hash_unsorted_bytes = 64,
+    // The table has to stay in L2, which lowers this.
+    .hash_table_slots = kMaxU32,
+};
 
-// Keys per thread while a block ranks in shared memory. Eleven fit both 64 registers and the 99 KiB
-// of shared memory that every GPU from sm_80 on offers.
-inline constexpr u32 kItems = 11;
-
-// A splitter and a counter per bucket, and shortcuts into their search, fill the same shared
-// memory.
-inline constexpr u32 kBucketsPerThread = 8;
-inline constexpr u32 kShortcutsPerThread = 4;
-inline constexpr u32 kMaxBuckets = kBucketsPerThread * kLargeBlockThreads;
-
-// Every block reads the whole sample of splitters, so it grows past this only to give each
-// bucket 16.
-inline constexpr u32 kAffordableSamples = 24 << 10;
-
-// Every block loads all the keys when it compares all pairs, and no more than this many.
-inline constexpr u32 kMostFewKeys = 4096;
-
-// No block compares more pairs than this many keys have, so that the work stays near a barrier's.
-inline constexpr u32 kFewKeysPerBlock = 360;
-
-// Each block reads this many elements for itself sooner than the grid can share them out.
-inline constexpr u32 kFewElements = 8192;
-
-// Keys of up to this many 64-bit words are compared in registers.
-inline constexpr u32 kMostKeyWords = 4;
-
-// Enough slices to see a few repeats among several million groups.
-inline constexpr u32 kCensusSlices = 8192;
-
-struct Tuning {
-  // A Strategy to use wherever it can do the job.
-  i64 strategy = 0;
-  // If positive, the size of the grid.
-  i64 blocks = 0;
-  // Up to these sizes small blocks are faster.
-  i64 small_block_slices = 1 << 17;
-  i64 small_block_bytes = 4 << 20;
-  // Up to these sizes a single block beats a grid and its barriers.
-  i64 one_block_slices = kSmallBlockThreads;
+struct Tuning : SharedTuning {
+  // Up to this many slices, the resident kernel's barriers beat launches and waits for answers.
+  i64 resident_slices = 1 << 18;
+  // Up to these sizes, one of its blocks beats a crew and its barriers.
+  i64 one_block_slices = 256;
   i64 one_block_bytes = 256 << 10;
+  // Up to this size it has a block on each multiprocessor, which keeps barriers cheap. Beyond it,
+  // more of them hide the latency of memory.
+  i64 thin_crew_bytes = 4 << 20;
+  i64 blocks_per_multiprocessor = 2;
+  // If positive, the number of its blocks.
+  i64 blocks = 0;
+  // A look at the roll takes about half a microsecond, and an idle GPU starts all blocks in two.
+  i64 roll_patience = 24;
+  // A stage may have this much shared memory, if the GPU offers it; see policy.h.
+  i64 shared_bytes = 1 << 20;
+  // Whether a kernel may start while the one before it ends.
+  i64 overlap_launches = 1;
+
   // Up to this many keys, comparing all pairs beats a partition and its barriers.
-  i64 few_keys = kMostFewKeys;
+  i64 few_keys = 4096;
   // Few slices of up to this length are compared as they are, without a survey and packing.
-  i64 few_slice_bytes = i64{8} * kMostKeyWords;
-  // Keys that a block ranks at once, and the share of that which buckets aim at. With 16 samples
-  // each their sizes vary by a quarter, and one that overflows is read and ranked in pieces.
-  i64 bucket_capacity = i64{kItems} * kLargeBlockThreads;
-  i64 bucket_percent = 60;
+  i64 few_slice_bytes = 32;
+
   // From this many short integer slices on, the plan is guessed from a sample of guess_slices and
   // checked while packing. That spares the survey, and a wrong guess costs a second packing.
   i64 guess_min_slices = 1024;
   i64 guess_slices = 512;
+
+  // A partition's runs get shorter as its buckets get more, so from these counts on it takes the
+  // largest tiles, and then the largest buckets.
+  i64 large_tile_keys = 12 << 20;
+  i64 large_bucket_keys = 24 << 20;
+  // Tests lower these to get many buckets from few keys, and more than a partition can stage.
+  i64 bucket_capacity = 1 << 20;
+  i64 staged_buckets = 1 << 20;
+  // How full buckets are on average. Fuller ones need a larger sample, emptier ones more scratch.
+  i64 bucket_percent = 60;
+  // A larger sample is itself partitioned before it is ranked.
+  i64 slab_samples = 56 << 10;
+  // Tests set this to take a first sample that shows nothing but the first key.
+  i64 blind_sample = 0;
+  // While a block works on a tile, this much of its next one is fetched into L2.
+  i64 prefetch_bytes = 128 << 10;
   // Up to this many bytes of a slice that its key leaves out are compared while it is ranked. Each
   // four cost a scattered read, where the cascade reads 16 at a time but needs many passes.
   i64 tail_bytes = 24;
-  // A bitmap pays while it stays in L2 (2^27 bits take 32 MiB with their ranks), and while
-  // clearing and scanning it costs less than sorting.
-  i64 bitmap_bits = 27;
-  i64 bitmap_bits_per_slice = 256;
-  // With fewer slices, the census costs more than hashing first can save.
-  i64 hash_min_slices = 1 << 17;
-  // Hash first if groups seem to have this many slices on average.
-  i64 hash_group_size = 4;
-  // Without a sort to save, slices up to this long are always hashed. Of longer ones, sorting
-  // reads only the start.
-  i64 hash_unsorted_bytes = 64;
-  // A probe this long means that the table is nearly full.
-  i64 hash_probes = 128;
-  // Tests clear bits here to force collisions.
-  i64 hash_mask = -1;
+
+  // index_of cuts slices into parts if that many are at least this long, and too few to give every
+  // warp one.
+  i64 long_slice_bytes = 16 << 10;
+
   // Outputs up to this size are allocated for the worst case, to be written without a wait.
   i64 eager_output_bytes = 32 << 20;
   i64 eager_output_slices = 1 << 18;
   // The most shared memory in which the column gather stages rows; 0 turns it off.
   i64 staging_bytes = 1 << 20;
-  // If set, the device address of kTimelineEntries pairs of (Stage, nanoseconds) to fill.
+
+  // If set, the device address at which the resident kernel records when each stage starts.
   i64 timeline = 0;
 
-  FGC_INLINE Strategy forced() const { return static_cast<Strategy>(strategy); }
-
   i64* find(std::string_view name) {
-    return find_setting(name, {{"strategy", &strategy},
-                               {"blocks", &blocks},
-                               {"small_block_slices", &small_block_slices},
-                               {"small_block_bytes", &small_block_bytes},
-                               {"one_block_slices", &one_block_slices},
-                               {"one_block_bytes", &one_block_bytes},
-                               {"few_keys", &few_keys},
-                               {"few_slice_bytes", &few_slice_bytes},
-                               {"bucket_percent", &bucket_percent},
-                               {"bucket_capacity", &bucket_capacity},
-                               {"guess_min_slices", &guess_min_slices},
-                               {"guess_slices", &guess_slices},
-                               {"tail_bytes", &tail_bytes},
-                               {"bitmap_bits", &bitmap_bits},
-                               {"bitmap_bits_per_slice", &bitmap_bits_per_slice},
-                               {"hash_min_slices", &hash_min_slices},
-                               {"hash_group_size", &hash_group_size},
-                               {"hash_unsorted_bytes", &hash_unsorted_bytes},
-                               {"hash_probes", &hash_probes},
-                               {"hash_mask", &hash_mask},
-                               {"eager_output_bytes", &eager_output_bytes},
-                               {"eager_output_slices", &eager_output_slices},
-                               {"staging_bytes", &staging_bytes},
-                               {"timeline", &timeline}});
+    i64* const own = find_setting(
+        name,
+        {FGC_SETTING(resident_slices), FGC_SETTING(one_block_slices), FGC_SETTING(one_block_bytes),
+         FGC_SETTING(thin_crew_bytes), FGC_SETTING(blocks_per_multiprocessor), FGC_SETTING(blocks),
+         FGC_SETTING(roll_patience), FGC_SETTING(shared_bytes), FGC_SETTING(overlap_launches),
+         FGC_SETTING(few_keys), FGC_SETTING(few_slice_bytes), FGC_SETTING(guess_min_slices),
+         FGC_SETTING(guess_slices), FGC_SETTING(large_tile_keys), FGC_SETTING(large_bucket_keys),
+         FGC_SETTING(bucket_capacity), FGC_SETTING(staged_buckets), FGC_SETTING(bucket_percent), FGC_SETTING(slab_samples),
+         FGC_SETTING(blind_sample), FGC_SETTING(prefetch_bytes), FGC_SETTING(tail_bytes),
+         FGC_SETTING(long_slice_bytes), FGC_SETTING(eager_output_bytes),
+         FGC_SETTING(eager_output_slices), FGC_SETTING(staging_bytes), FGC_SETTING(timeline)});
+    return own != nullptr ? own : find_shared(name);
   }
 };
 
-inline constexpr u32 kTimelineEntries = 1024;
-
 // The process's thresholds. Change them only while no call runs.
-inline Tuning tuning;
+inline constinit Tuning tuning{{kStrategyRules}};
 
 }  // namespace flaggems_cpp::cuda

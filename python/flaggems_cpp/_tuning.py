@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from ._native import library
 
 # In the order of the native enum.
-STRATEGIES = ("auto", "bitmap", "packed", "cascade", "hash", "adjacent", "lean")
+STRATEGIES = ("auto", "bitmap", "packed", "cascade", "hash", "adjacent", "lean", "all_pairs")
 
 
 @contextmanager

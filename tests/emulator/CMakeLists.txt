@@ -1,7 +1,8 @@
 # A second libflaggems_cpp.so, in which the CUDA kernels serve CPU tensors on an emulator. With this
-# folder first on LD_LIBRARY_PATH, the tests exercise the kernels' logic on a machine without a GPU.
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cuda/*.cu)
-list(FILTER kernels EXCLUDE REGEX cub_ops)
+# folder first on LD_LIBRARY_PATH and AddressSanitizer's runtime preloaded, the tests exercise the
+# checked build of the kernels on a machine without a GPU.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cuda/*.cu)
+list(FILTER kernels EXCLUDE REGEX lean.cu$)
 set(sources "")
 foreach(kernel IN LISTS kernels)
   get_filename_component(name ${kernel} NAME_WE)
@@ -9,12 +10,21 @@ foreach(kernel IN LISTS kernels)
   list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
 endforeach()
 
-add_library(emulated_backend OBJECT ${sources} backend.cpp scheduler.cpp ${PROJECT_SOURCE_DIR}/csrc/aten/tuning.cpp)
-target_include_directories(emulated_backend BEFORE PRIVATE include)
-target_compile_options(emulated_backend PRIVATE -O1 -fno-strict-aliasing -Wno-maybe-uninitialized)
-target_link_libraries(emulated_backend PRIVATE core)
+add_library(emulation INTERFACE)
+target_include_directories(emulation BEFORE INTERFACE include)
+target_compile_definitions(emulation INTERFACE FLAGGEMS_CPP_CHECKED)
+# The sanitizer cannot follow a switch of stacks, so it leaves those and the scheduler alone.
+target_compile_options(emulation INTERFACE -O1 -g1 -fno-strict-aliasing -Wno-maybe-uninitialized
+                       -fsanitize=address --param=asan-stack=0)
+target_link_libraries(emulation INTERFACE core -fsanitize=address)
 
-add_library(emulated SHARED $<TARGET_OBJECTS:emulated_backend>
-            $<FILTER:$<TARGET_OBJECTS:aten>,EXCLUDE,tuning>)
-target_link_libraries(emulated PRIVATE ${aten_libraries})
+add_library(scheduler OBJECT scheduler.cpp)
+target_include_directories(scheduler BEFORE PRIVATE include)
+target_link_libraries(scheduler PRIVATE core)
+
+add_library(emulated_backend OBJECT ${sources} backend.cpp ${PROJECT_SOURCE_DIR}/csrc/aten/tuning.cpp)
+target_link_libraries(emulated_backend PRIVATE emulation)
+
+add_library(emulated SHARED $<FILTER:$<TARGET_OBJECTS:aten>,EXCLUDE,tuning>)
+target_link_libraries(emulated PRIVATE emulated_backend scheduler emulation ${aten_libraries})
 set_target_properties(emulated PROPERTIES OUTPUT_NAME flaggems_cpp)

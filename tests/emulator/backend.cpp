@@ -5,12 +5,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "cuda/cub_ops.h"
+#include "cuda/backend.h"
+#include "cuda/strategies/lean.h"
 
 namespace flaggems_cpp {
 namespace {
-
-constexpr cuda::Device kDevice{0, nullptr, 3, 99 << 10, 4 << 20};
 
 // Fills scratch with junk, so that reading what nothing wrote shows.
 class JunkContext final : public Context {
@@ -42,19 +41,19 @@ Buffer<u32> cuda::merge_sort_slices(Context& context, const Device& /*device*/,
 i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& view,
                 const Request& request, bool lean) {
   JunkContext junk(context);
-  return cuda::unique(junk, kDevice, view, request, lean);
+  return cuda::unique(junk, cuda::describe(0, nullptr), view, request, lean);
 }
 
 void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& queries,
                    const SliceView& table, bool equal_nan, i64* positions) {
   JunkContext junk(context);
-  cuda::index_of(junk, kDevice, queries, table, equal_nan, positions);
+  cuda::index_of(junk, cuda::describe(0, nullptr), queries, table, equal_nan, positions);
 }
 
 bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items,
                        i64* labels) {
   JunkContext junk(context);
-  return cuda::merge_groups(junk, kDevice, pairs, items, labels);
+  return cuda::merge_groups(junk, cuda::describe(0, nullptr), pairs, items, labels);
 }
 
 }  // namespace flaggems_cpp

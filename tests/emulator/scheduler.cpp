@@ -1,9 +1,8 @@
 // Runs a kernel's threads as fibers. Each warp, and then each block, runs as far ahead as its
 // barriers allow, in an order that changes, so that a missing barrier shows as a wrong result.
-#undef _FORTIFY_SOURCE  // It refuses jumps between stacks.
+// Only a few blocks run at once, so one that waits for a block that has not started hangs.
 #include <ucontext.h>
 
-#include <csetjmp>
 #include <deque>
 #include <memory>
 #include <stdexcept>
@@ -24,6 +23,13 @@ using flaggems_cpp::u32;
 
 constexpr std::size_t kStackBytes = (64 << 10) + 192;
 
+constexpr unsigned kResidentBlocks = 3;
+// Threads that have slept this often while nothing else moved are taken to hang.
+constexpr unsigned kLongestSleep = 100'000;
+
+// Where a fiber goes on. The compiler's own jumps are quick, and no sanitizer intercepts them.
+using Place = void* [5];
+
 struct Barrier {
   unsigned arrived = 0;
   unsigned round = 0;
@@ -35,7 +41,10 @@ struct Warp {
 };
 
 struct Block {
+  unsigned number = 0;
+  unsigned running = 0;  // Threads.
   Barrier barrier;
+  Barrier meeting;
   bool any[2] = {};
   std::vector<Warp> warps;
   std::vector<uint4> shared;
@@ -43,7 +52,7 @@ struct Block {
 
 struct Fiber {
   std::unique_ptr<char[]> stack;
-  std::jmp_buf place;
+  Place place;
   const Barrier* waits_at = nullptr;
   unsigned round = 0;
   bool done = false;
@@ -53,18 +62,22 @@ struct Fiber {
 
 struct State {
   std::deque<Fiber> fibers;
-  std::jmp_buf scheduler;
+  Place scheduler;
   u32 turns = 0;
   const std::function<void()>* kernel = nullptr;
-  Barrier grid;
+  Barrier clock;
+  unsigned slept = 0;
   Fiber* fiber = nullptr;
   Block* block = nullptr;
 } state;  // NOLINT(bugprone-throwing-static-initialization)
 
-// NOLINTBEGIN(modernize-avoid-setjmp-longjmp): swapcontext makes a system call at every switch.
-__attribute__((noinline)) void switch_to(std::jmp_buf from, std::jmp_buf to) {
-  if (_setjmp(from) == 0) {
-    _longjmp(to, 1);
+__attribute__((noipa)) void jump_to(Place to) {
+  __builtin_longjmp(to, 1);
+}
+
+__attribute__((noipa)) void switch_to(Place from, Place to) {
+  if (__builtin_setjmp(from) == 0) {
+    jump_to(to);
   }
 }
 
@@ -73,30 +86,35 @@ void fiber_main() {
     switch_to(state.fiber->place, state.scheduler);
     (*state.kernel)();
     state.fiber->done = true;
+    --state.block->running;
   }
 }
 
-void add_fiber() {
+__attribute__((noipa)) void add_fiber() {
   state.fiber = &state.fibers.emplace_back();
   state.fiber->stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
   ucontext_t context;
   getcontext(&context);
   context.uc_stack = {.ss_sp = state.fiber->stack.get(), .ss_size = kStackBytes};
   makecontext(&context, fiber_main, 0);
-  if (_setjmp(state.scheduler) == 0) {
+  if (__builtin_setjmp(state.scheduler) == 0) {
     setcontext(&context);
   }
 }
-// NOLINTEND(modernize-avoid-setjmp-longjmp)
+
+void wait_for(const Barrier& barrier) {
+  state.fiber->waits_at = &barrier;
+  state.fiber->round = barrier.round;
+  switch_to(state.fiber->place, state.scheduler);
+}
 
 void wait(Barrier& barrier, unsigned threads) {
   if (++barrier.arrived == threads) {
     barrier = {0, barrier.round + 1};
-    return;
+    state.slept = 0;
+  } else {
+    wait_for(barrier);
   }
-  state.fiber->waits_at = &barrier;
-  state.fiber->round = barrier.round;
-  switch_to(state.fiber->place, state.scheduler);
 }
 
 // Calls step(i) for all i < count, from a random one on, until none gets any further.
@@ -111,44 +129,41 @@ bool run_while_able(unsigned count, Step step) {
   return ran;
 }
 
-void run_together(unsigned first_block, unsigned count, std::size_t shared_bytes) {
-  const unsigned threads = blockDim.x;
-  while (state.fibers.size() < std::size_t{count} * threads) {
+Fiber& fiber_at(unsigned seat, unsigned thread) {
+  return state.fibers[seat * blockDim.x + thread];
+}
+
+Block start_block(unsigned seat, unsigned number, std::size_t shared_bytes) {
+  while (state.fibers.size() < std::size_t{seat + 1} * blockDim.x) {
     add_fiber();
   }
-  const auto used = state.fibers.begin() + std::ptrdiff_t{count} * threads;
-  std::for_each(state.fibers.begin(), used, [](Fiber& fiber) {
-    fiber.done = false;
-    fiber.waits_at = nullptr;
-  });
-  constexpr unsigned kJunk = 0xa5c3a5c3;
-  std::vector<Block> blocks(
-      count, {{},
-              {},
-              std::vector<Warp>(threads / 32),
-              std::vector((shared_bytes + 15) / 16, uint4{kJunk, kJunk, kJunk, kJunk})});
-  run_while_able(count, [&](unsigned block) {
-    state.block = &blocks[block];
-    blockIdx.x = first_block + block;
-    flaggems_cpp::cuda::block_shared = reinterpret_cast<uint4(*)[]>(state.block->shared.data());
-    return run_while_able(threads / 32, [&](unsigned warp) {
-      return run_while_able(32, [&](unsigned lane) {
-        threadIdx.x = 32 * warp + lane;
-        state.fiber = &state.fibers[block * threads + threadIdx.x];
-        if (!state.fiber->ready()) {
-          return false;
-        }
-        state.fiber->waits_at = nullptr;
-        switch_to(state.scheduler, state.fiber->place);
-        return true;
-      });
-    });
-  });
-  if (!std::all_of(state.fibers.begin(), used, [](const Fiber& fiber) { return fiber.done; })) {
-    state.fibers.clear();
-    state.grid = {};
-    throw std::logic_error("the emulated kernel's threads wait at different barriers");
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) {
+    fiber_at(seat, thread).done = false;
+    fiber_at(seat, thread).waits_at = nullptr;
   }
+  constexpr unsigned kJunk = 0xa5c3a5c3;
+  return {.number = number,
+          .running = blockDim.x,
+          .warps = std::vector<Warp>(blockDim.x / 32),
+          .shared = std::vector((shared_bytes + 15) / 16, uint4{kJunk, kJunk, kJunk, kJunk})};
+}
+
+bool run_block(unsigned seat, Block& block) {
+  state.block = &block;
+  blockIdx.x = block.number;
+  flaggems_cpp::cuda::block_shared = reinterpret_cast<uint4(*)[]>(block.shared.data());
+  return block.running != 0 && run_while_able(blockDim.x / 32, [&](unsigned warp) {
+           return run_while_able(32, [&](unsigned lane) {
+             threadIdx.x = 32 * warp + lane;
+             state.fiber = &fiber_at(seat, threadIdx.x);
+             if (!state.fiber->ready()) {
+               return false;
+             }
+             state.fiber->waits_at = nullptr;
+             switch_to(state.scheduler, state.fiber->place);
+             return true;
+           });
+         });
 }
 
 }  // namespace
@@ -165,22 +180,38 @@ bool sync_block(bool condition) {
   Barrier& barrier = state.block->barrier;
   bool& any = state.block->any[barrier.round % 2];
   any = (barrier.arrived != 0 && any) || condition;
-  wait(barrier, blockDim.x);
+  wait(barrier, blockDim.x / 64 * 64);
   return any;
 }
 
-void sync_grid() {
-  wait(state.grid, gridDim.x * blockDim.x);
+void meet(unsigned threads) {
+  wait(state.block->meeting, threads);
 }
 
-void run(unsigned blocks, unsigned threads, std::size_t shared_bytes, bool cooperative,
+void sleep() {
+  wait_for(state.clock);
+}
+
+void run(unsigned blocks, unsigned threads, std::size_t shared_bytes,
          const std::function<void()>& kernel) {
   gridDim.x = blocks;
   blockDim.x = threads;
   state.kernel = &kernel;
-  const unsigned together = cooperative ? blocks : 1;
-  for (unsigned block = 0; block < blocks; block += together) {
-    run_together(block, together, shared_bytes);
+  std::vector<Block> seats(std::min(blocks, kResidentBlocks));
+  unsigned started = 0;
+  while (started < blocks || std::ranges::any_of(seats, &Block::running)) {
+    for (unsigned seat = 0; seat < seats.size() && started < blocks; ++seat) {
+      if (seats[seat].running == 0) {
+        seats[seat] = start_block(seat, started++, shared_bytes);
+        state.slept = 0;
+      }
+    }
+    ++state.clock.round;
+    if (!run_while_able(seats.size(), [&](unsigned seat) { return run_block(seat, seats[seat]); }) ||
+        ++state.slept > kLongestSleep) {
+      state.fibers.clear();
+      throw std::logic_error("the emulated kernel hangs");
+    }
   }
 }
 

@@ -43,10 +43,13 @@ using Lanes = std::array<std::uint64_t, 32>;
 
 // Waits for the warp, and returns the value that each lane passed.
 const Lanes& exchange(std::uint64_t value);
-// Waits for the block, and returns whether any thread passed true.
+// Waits for the block, less an odd warp at its end, and returns whether any thread passed true.
 bool sync_block(bool condition);
-void sync_grid();
-void run(unsigned blocks, unsigned threads, std::size_t shared_bytes, bool cooperative,
+// A second barrier, for this many threads.
+void meet(unsigned threads);
+// Lets all other threads run.
+void sleep();
+void run(unsigned blocks, unsigned threads, std::size_t shared_bytes,
          const std::function<void()>& kernel);
 
 template <class Combine>
@@ -74,6 +77,11 @@ inline void __syncwarp() {
   emulator::exchange(0);
 }
 
+inline void __nanosleep(unsigned /*nanoseconds*/) {
+  emulator::sleep();
+}
+inline void __threadfence() {}
+
 inline unsigned __reduce_add_sync(unsigned /*mask*/, unsigned value) {
   return emulator::reduce(value, std::plus());
 }
@@ -88,6 +96,15 @@ inline unsigned __ballot_sync(unsigned mask, int condition) {
 }
 inline int __any_sync(unsigned mask, int condition) {
   return __ballot_sync(mask, condition) != 0 ? 1 : 0;
+}
+
+inline unsigned __match_any_sync(unsigned /*mask*/, unsigned value) {
+  const emulator::Lanes& lanes = emulator::exchange(value);
+  unsigned peers = 0;
+  for (unsigned lane = 0; lane < lanes.size(); ++lane) {
+    peers |= lanes[lane] == value ? 1U << lane : 0;
+  }
+  return peers;
 }
 
 template <class T>
@@ -117,16 +134,16 @@ T atomicMin(T* at, T value) {
   return emulator::update<T>(at, std::min(*at, value));
 }
 template <class T>
+T atomicMax(T* at, T value) {
+  return emulator::update<T>(at, std::max(*at, value));
+}
+template <class T>
 T atomicCAS(T* at, T expected, T value) {
   return emulator::update<T>(at, *at == expected ? value : *at);
 }
 template <class T>
 T atomicExch(T* at, T value) {
   return emulator::update<T>(at, value);
-}
-template <class T>
-T __ldg(const T* at) {
-  return *at;
 }
 
 inline int __popc(unsigned bits) {
@@ -140,13 +157,11 @@ inline unsigned __umulhi(unsigned a, unsigned b) {
 }
 
 inline constexpr int cudaFuncAttributeMaxDynamicSharedMemorySize = 0;
-inline constexpr int cudaLaunchAttributeCooperative = 0;
 inline constexpr int cudaLaunchAttributeProgrammaticStreamSerialization = 1;
 
 struct cudaLaunchAttribute {
   int id;
   struct {
-    int cooperative;
     int programmaticStreamSerializationAllowed;
   } val;
 };
@@ -162,11 +177,12 @@ struct cudaLaunchConfig_t {
 
 struct cudaFuncAttributes {
   int ptxVersion;
+  std::size_t sharedSizeBytes;
 };
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel /*kernel*/) {
-  attributes->ptxVersion = 80;
+  *attributes = {80, 0};
   return cudaSuccess;
 }
 
@@ -175,11 +191,11 @@ cudaError_t cudaFuncSetAttribute(Kernel /*kernel*/, int /*attribute*/, int /*val
   return cudaSuccess;
 }
 
-template <class Kernel, class Argument>
+template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
-                               const Argument& argument) {
+                               const Arguments&... arguments) {
   emulator::run(config->gridDim.x, config->blockDim.x, config->dynamicSmemBytes,
-                config->numAttrs != 0, [&] { kernel(argument); });
+                [&] { kernel(arguments...); });
   return cudaSuccess;
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -3,16 +3,33 @@
 
 #include <cstdint>
 #include <cstdlib>
-#include <cstring>
 
 enum cudaError_t : std::uint8_t {
   cudaSuccess,
   cudaErrorUnknown,
-  cudaErrorNotReady,
   cudaErrorNoKernelImageForDevice,
-  cudaErrorCooperativeLaunchTooLarge,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorUnsupportedPtxVersion,
 };
 using cudaStream_t = void*;
+
+// Each has the value that the emulated GPU gives for it.
+using cudaDeviceAttr = int;
+inline constexpr int cudaDevAttrMultiProcessorCount = 2;
+inline constexpr int cudaDevAttrMaxSharedMemoryPerBlockOptin = 227 << 10;
+inline constexpr int cudaDevAttrL2CacheSize = 4 << 20;
+inline constexpr int cudaDevAttrComputeCapabilityMajor = 8;
+inline constexpr int cudaDevAttrComputeCapabilityMinor = 0;
+
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int /*device*/) {
+  *value = which;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaGetDeviceCount(int* count) {
+  *count = 1;
+  return cudaSuccess;
+}
 
 inline constexpr int cudaHostAllocPortable = 1;
 inline constexpr int cudaHostAllocMapped = 2;
@@ -26,21 +43,11 @@ inline const char* cudaGetErrorString(cudaError_t /*error*/) {
 }
 
 // Launches finish before they return.
-inline cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) {
-  return cudaSuccess;
-}
-
 inline cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
   return cudaSuccess;
 }
 
 inline cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, int /*flags*/) {
   *memory = std::malloc(bytes);
-  return cudaSuccess;
-}
-
-inline cudaError_t cudaMemsetAsync(void* memory, int byte, std::size_t bytes,
-                                   cudaStream_t /*stream*/) {
-  std::memset(memory, byte, bytes);
   return cudaSuccess;
 }

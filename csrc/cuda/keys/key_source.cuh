@@ -1,0 +1,195 @@
+// Where a stage gets its keys: packed from slices as it goes, stored, or made from labels.
+#pragma once
+
+#include "cuda/keys/pack.cuh"
+#include "cuda/primitives/loops.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Draws one random position from each of some equal stretches of [0, count). The seed differs from
+// call to call, so that no input can be made to mislead the sample.
+struct Sampler {
+  u64 step = 0;  // The length of a stretch, times 2^32. With zero, position k is k.
+  u32 seed = 0;
+
+  static FGC_INLINE Sampler of(u32 samples, u32 count, u32 seed) {
+    return {samples == count ? 0 : (u64{count} << 32) / samples, seed};
+  }
+  // Every position is 0.
+  static FGC_INLINE Sampler blind() { return {1, 0}; }
+
+  FGC_INLINE u32 position(u32 k) const {
+    if (step == 0) {
+      return k;
+    }
+    const u32 begin = static_cast<u32>(k * step >> 32);
+    return begin + scale_to(scramble(k + seed), static_cast<u32>((k + 1) * step >> 32) - begin);
+  }
+};
+
+// Keys that need no packing.
+struct PlainKeys {
+  Span<u64> stored;
+  // Otherwise key i is label i above i, which puts the members of each group in input order.
+  Span<u32> labels;
+  int index_bits = 0;
+
+  FGC_INLINE explicit operator bool() const { return stored || labels; }
+  FGC_DEVICE u64 operator[](u32 i) const {
+    return stored ? stored[i] : u64{labels[i]} << index_bits | i;
+  }
+};
+
+struct KeySource {
+  u32 count;
+  int bits;  // Keys are below 2^bits.
+  PlainKeys plain{};
+  // Without those, the slices' keys by a plan, or if that is null by raw_plan().
+  SliceView view{};
+  const KeyPlan* plan = nullptr;
+  int columns = 0;
+  Flag nan{};
+  Flag misfit{};  // Has a word only if the plan is a guess.
+  Sampler sampler{};
+
+  FGC_INLINE KeySource sampled(const Sampler& by, u32 samples) const {
+    KeySource sample = *this;
+    sample.count = samples;
+    sample.misfit = {};
+    sample.sampler = by;
+    return sample;
+  }
+
+  // The block must call this, and pass a barrier, before for_each().
+  FGC_DEVICE void prepare(PackPlan& shared) const {
+    const int own = static_cast<int>(threadIdx.x);
+    if (own < columns) {
+      const int width = view.codec.width;
+      shared.column[own].set(plan != nullptr
+                                 ? plan->column[own]
+                                 : ColumnCode::whole(width).placed(bits - 8 * width * own),
+                             view.codec);
+    }
+  }
+
+  // Calls f(i, its key, i < end) with whole warps. Thread t owns begin + t, and every
+  // kBlockThreads-th key after it.
+  template <u32 kBlockThreads, class F>
+  FGC_DEVICE void for_each(const PackPlan& shared, u32 begin, u32 end, F f) const {
+    if (plain) {
+      for_each_plain<kBlockThreads>(begin, end, f);
+      return;
+    }
+    with_width(view.codec.width, [&](auto zero) {
+      using Raw = decltype(zero);
+      if (view.grain != kChunkBytes) {
+        for_each_packed<kBlockThreads, Raw, 4, 0>(shared, begin, end, f);
+      } else if (columns * sizeof(Raw) <= kChunkBytes) {
+        for_each_packed<kBlockThreads, Raw, 4, 1>(shared, begin, end, f);
+      } else {
+        for_each_packed<kBlockThreads, Raw, 2, 2>(shared, begin, end, f);
+      }
+    });
+  }
+
+  // Starts to fetch into L2 what keys from `begin` on are made of, up to `most_bytes`.
+  template <u32 kBlockThreads>
+  FGC_DEVICE void prefetch_from(u32 begin, u32 keys, u32 most_bytes) const {
+    const bool across = !plain && view.column_major();
+    const i64 stride = plain ? (plain.stored ? 8 : 4) : view.slice_stride;
+    if (begin >= count || sampler.step != 0 || view.subset != nullptr || stride > 64) {
+      return;
+    }
+    const char* const data = !plain         ? view.data
+                             : plain.stored ? reinterpret_cast<const char*>(plain.stored.data())
+                                            : reinterpret_cast<const char*>(plain.labels.data());
+    const u32 streams = across ? max(columns, 1) : 1;
+    const u32 bytes = min(min(keys, count - begin) * static_cast<u32>(stride), most_bytes / streams);
+    for (u32 stream = 0; stream < streams; ++stream) {
+      block_for<kBlockThreads>(bytes / 64, [&](u32 k) {
+        prefetch(data + stream * view.element_stride + begin * stride + 64 * k);
+      });
+    }
+  }
+
+ private:
+  template <u32 kBlockThreads, class F>
+  FGC_DEVICE void for_each_plain(u32 begin, u32 end, F& f) const {
+    constexpr u32 kRows = 4;
+    FGC_NO_UNROLL
+    for (u32 base = begin + threadIdx.x; base - lane() < end; base += kRows * kBlockThreads) {
+      u64 key[kRows];
+      FGC_UNROLL
+      for (u32 k = 0; k < kRows; ++k) {
+        key[k] = plain[sampler.position(min(base + k * kBlockThreads, end - 1))];
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kRows; ++k) {
+        f(base + k * kBlockThreads, key[k], base + k * kBlockThreads < end);
+      }
+    }
+  }
+
+  // kChunks at a time are loaded from each slice, or with 0 single elements.
+  template <u32 kBlockThreads, class Raw, u32 kRows, int kChunks, class F>
+  FGC_DEVICE void for_each_packed(const PackPlan& shared, u32 begin, u32 end, F& f) const {
+    bool nan_seen = false;
+    bool misfit_seen = false;
+    FGC_NO_UNROLL
+    for (u32 base = begin + threadIdx.x; base - lane() < end; base += kRows * kBlockThreads) {
+      u32 row[kRows];
+      FGC_UNROLL
+      for (u32 k = 0; k < kRows; ++k) {
+        row[k] = min(base + k * kBlockThreads, end - 1);
+      }
+      if (sampler.step != 0 || view.subset != nullptr) {
+        FGC_UNROLL
+        for (u32& own : row) {
+          own = view.source(sampler.position(own));
+        }
+      }
+      Packer<Raw, kRows> packer{view, shared, columns};
+      FGC_UNROLL
+      for (u32 k = 0; k < kRows; ++k) {
+        packer.slice[k] = view.data + row[k] * view.slice_stride;
+      }
+      if constexpr (kChunks == 0) {
+        packer.add_elements();
+      } else {
+        packer.template add_chunks<kChunks>();
+      }
+      nan_seen |= packer.nan;
+      misfit_seen |= packer.left_out != 0;
+      FGC_UNROLL
+      for (u32 k = 0; k < kRows; ++k) {
+        f(base + k * kBlockThreads, packer.key[k], base + k * kBlockThreads < end);
+      }
+    }
+    nan.raise_if(nan_seen && view.codec.kind == Kind::kFloat);
+    misfit.raise_if(misfit_seen && misfit.word != nullptr);
+  }
+};
+
+// Writes out a source's keys. A block owns a range of them.
+struct StoreKeys {
+  static constexpr Traits kTraits{"pack"};
+  using Shared = PackPlan;
+
+  KeySource source;
+  Span<u64> keys;
+
+  u32 blocks(u32 full) const { return blocks_for(source.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    const Share share = Share::of(grid, source.count);
+    source.prepare(shared);
+    sync_block();
+    source.for_each<kThreads>(shared, share.begin, share.end, [&](u32 i, u64 key, bool valid) {
+      if (valid) {
+        keys[i] = key;
+      }
+    });
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

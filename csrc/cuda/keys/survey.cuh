@@ -1,0 +1,126 @@
+// Finds the range and the varying bits of the leading columns, in a sample or in all slices.
+#pragma once
+
+#include "core/key_plan.h"
+#include "cuda/primitives/loops.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Elements that a thread has in flight.
+inline constexpr u32 kSurveyBatch = 8;
+
+struct SurveyMemory {
+  ColumnRange thread[kThreads];
+  ColumnRange column[kPlanColumns];
+};
+
+// A thread owns one column of every `step`-th slice from `begin`; slice_at maps those numbers.
+template <class Raw, class SliceAt>
+FGC_DEVICE ColumnRange survey_column(const SliceView& view, u32 column, u32 begin, u32 end,
+                                     u32 step, SliceAt slice_at) {
+  using W = Word<Raw>;
+  const W reference = view.code<Raw>(view.slice(0), column);
+  const char* base = view.data + column * view.element_stride;
+  W low = reference;
+  W high = reference;
+  W varying = 0;
+  for (u32 i = begin; i < end; i += kSurveyBatch * step) {
+    W raw[kSurveyBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kSurveyBatch; ++k) {
+      raw[k] = load<Raw>(base + slice_at(min(i + k * step, end - 1)) * view.slice_stride);
+    }
+    FGC_UNROLL
+    for (const W element : raw) {
+      const W code = view.codec.encode<Raw>(element);
+      low = min(low, code);
+      high = max(high, code);
+      varying |= code ^ reference;
+    }
+  }
+  return {low, high, varying};
+}
+
+// Surveys the block's share of `slices` slices into SurveyMemory::column. Ends with a barrier.
+template <class SliceAt>
+FGC_DEVICE void survey_block(Grid grid, SurveyMemory& memory, const SliceView& view, u32 columns,
+                             u32 slices, SliceAt slice_at) {
+  const u32 rows = min(kThreads / columns, ceil_div(slices, u32{kSurveyBatch}));
+  if (threadIdx.x < rows * columns) {
+    const bool down = view.column_major();
+    const u32 column = down ? threadIdx.x / rows : threadIdx.x % columns;
+    const u32 row = down ? threadIdx.x % rows : threadIdx.x / columns;
+    memory.thread[column * rows + row] = with_width(view.codec.width, [&](auto zero) {
+      return survey_column<decltype(zero)>(view, column, grid.block * rows + row, slices,
+                                           grid.blocks * rows, slice_at);
+    });
+  }
+  sync_block();
+  // With few rows a thread merges a column sooner than a warp gets through its columns.
+  if (rows <= 16) {
+    block_for(columns, [&](u32 c) {
+      ColumnRange range = ColumnRange::empty();
+      for (u32 r = 0; r < rows; ++r) {
+        range.merge(memory.thread[c * rows + r]);
+      }
+      memory.column[c] = range;
+    });
+  } else {
+    for (u32 c = warp(); c < columns; c += Grid::kWarps) {
+      ColumnRange range = ColumnRange::empty();
+      for (u32 r = lane(); r < rows; r += 32) {
+        range.merge(memory.thread[c * rows + r]);
+      }
+      range = {warp_min(range.low), warp_max(range.high), warp_or(range.varying)};
+      if (lane() == 0) {
+        memory.column[c] = range;
+      }
+    }
+  }
+  sync_block();
+}
+
+// The ranges that all blocks have found, in a form that starts from zeros.
+struct SharedRanges {
+  u64 inverted_low[kPlanColumns];
+  u64 high[kPlanColumns];
+  u64 varying[kPlanColumns];
+
+  FGC_DEVICE void merge(u32 column, const ColumnRange& range) {
+    atomicMax(&inverted_low[column], ~range.low);
+    atomicMax(&high[column], range.high);
+    atomicOr(&varying[column], range.varying);
+  }
+  FGC_DEVICE ColumnRange of(u32 column) const {
+    return {~inverted_low[column], high[column], varying[column]};
+  }
+};
+
+// Surveys all slices.
+struct Survey {
+  static constexpr Traits kTraits{"survey", kThreads, 5};
+  using Shared = SurveyMemory;
+
+  SliceView view;
+  u32 columns;
+  SharedRanges* ranges;
+
+  FGC_INLINE u32 blocks(u32 full) const {
+    return blocks_for(view.count, kSurveyBatch * (kThreads / columns), full);
+  }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    grid.blocks = blocks(grid.blocks);
+    if (grid.block >= grid.blocks) {
+      return;
+    }
+    if (view.subset == nullptr) {
+      survey_block(grid, shared, view, columns, view.count, [](u32 i) { return i; });
+    } else {
+      survey_block(grid, shared, view, columns, view.count, [&](u32 i) { return view.subset[i]; });
+    }
+    block_for(columns, [&](u32 c) { ranges->merge(c, shared.column[c]); });
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

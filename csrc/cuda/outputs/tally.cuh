@@ -1,0 +1,106 @@
+// Labels and counts the slices where a table gives each its group.
+#pragma once
+
+#include "cuda/outputs/groups.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Slice i is in group groups.of(codes[i]). A block owns stretches of slices.
+//
+// Atomics on one address are slow, so runs are added up in the warp, and the groups that a block
+// meets first, which include the frequent ones, in shared memory.
+template <class Groups, u32 kBlockThreads>
+struct Tally {
+  static constexpr Traits kTraits{"tally", kBlockThreads, 2048 / kBlockThreads};
+  static constexpr u32 kSlots = 4 * kBlockThreads;
+  static constexpr u32 kBatch = 4;
+  static constexpr u32 kLongestStretch = 32 * kBlockThreads;
+
+  struct Shared {
+    u32 group[kSlots];
+    u32 size[kSlots];
+    u32 first[kSlots];
+  };
+
+  Groups groups;
+  Span<u32> codes;  // These may be the sink's labels.
+  u32 count;
+  LabelSink sink;
+  Span<u32> size;   // If wanted; it must be zero.
+  Span<u32> first;  // If wanted with the sizes; it must be kNone.
+  Flag failed{};    // If this is there and raised, there is nothing to do.
+
+  u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
+
+  FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
+    if (failed.word != nullptr && failed.raised()) {
+      return;
+    }
+    const u32 rounds = ceil_div(count, kLongestStretch * grid.blocks);
+    const u32 stretch = ceil_div(count, 32 * rounds * grid.blocks) * 32;
+    const u32 slots = size ? kSlots : 0;
+    FGC_NO_UNROLL
+    for (u32 begin = grid.block * stretch; begin < count; begin += grid.blocks * stretch) {
+      const u32 end = min(begin + stretch, count);
+      block_for<kBlockThreads>(slots, [&](u32 slot) {
+        shared.group[slot] = kNone;
+        shared.size[slot] = 0;
+        shared.first[slot] = kNone;
+      });
+      sync_block();
+      FGC_NO_UNROLL
+      for (u32 base = begin + threadIdx.x; base - lane() < end; base += kBatch * kBlockThreads) {
+        u32 group[kBatch];
+        FGC_UNROLL
+        for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
+          group[k] = i < end ? codes[i] : kNone;
+        }
+        FGC_UNROLL
+        for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
+          group[k] = i < end ? groups.of(group[k]) : kNone;
+        }
+        FGC_UNROLL
+        for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
+          if (i < end) {
+            sink.put(i, group[k]);
+          }
+          if (size) {
+            count_run(shared, i, group[k]);
+          }
+        }
+      }
+      sync_block();
+      block_for<kBlockThreads>(slots, [&](u32 slot) {
+        if (shared.group[slot] != kNone) {
+          add(shared.group[slot], shared.size[slot], shared.first[slot]);
+        }
+      });
+    }
+  }
+
+  FGC_DEVICE void count_run(Shared& shared, u32 slice, u32 group) const {
+    const LaneRun run = run_of(group);
+    if (group == kNone || run.first != lane()) {
+      return;
+    }
+    const u32 slot = group % kSlots;
+    const u32 owner = atomicCAS(&shared.group[slot], kNone, group);
+    if (owner != kNone && owner != group) {
+      add(group, run.length, slice);
+      return;
+    }
+    atomicAdd(&shared.size[slot], run.length);
+    if (first) {
+      atomicMin(&shared.first[slot], slice);
+    }
+  }
+
+  FGC_DEVICE void add(u32 group, u32 members, u32 slice) const {
+    atomicAdd(&size[group], members);
+    if (first) {
+      atomicMin(&first[group], slice);
+    }
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

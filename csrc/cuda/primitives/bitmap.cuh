@@ -1,0 +1,84 @@
+// A set of 32-bit keys in global memory that gives each its rank.
+#pragma once
+
+#include "cuda/primitives/loops.cuh"
+#include "cuda/primitives/outcome.h"
+
+namespace flaggems_cpp::cuda {
+
+// Each word of 32 marks lies beside the number of marks before it, so that a rank takes one load.
+// It is cleared, marked, numbered by a scan, and then asked for ranks, each in a stage of its own.
+struct Bitmap {
+  Span<uint2> words;
+  u32 count;  // Of words.
+
+  static FGC_INLINE u32 words_for(u64 keys) { return static_cast<u32>(ceil_div<u64>(keys, 32)); }
+  static FGC_INLINE Bitmap of(Span<uint2> words, u64 keys) { return {words, words_for(keys)}; }
+
+  FGC_INLINE Fill clear() const { return {words.as<u32>(), 2 * count, 0}; }
+
+  FGC_DEVICE void mark(u32 key) const { atomicOr(&words[key / 32].x, 1U << (key % 32)); }
+
+  FGC_DEVICE u32 rank(u32 key) const {
+    const uint2 word = words[key / 32];
+    return word.y + count_below(word.x, key % 32);
+  }
+};
+
+// The scan that numbers a bitmap's marks. Each mark is a group, whose entries it also starts off.
+struct Marks {
+  using Answer = Outcome;
+
+  Span<uint2> words;
+  u32 count;
+  Flag failed;
+  Flag nan;
+  // Each only if wanted.
+  Span<u32> list{};  // Gets the marked keys in order.
+  Span<u32> size{};  // Is filled with initial_size,
+  Span<u32> first{};  // and this with kNone.
+  u32 initial_size = 0;
+
+  FGC_DEVICE u32 value(u32 word) const { return __popc(words[word].x); }
+  FGC_DEVICE Outcome answer(u32 total) const {
+    return {total, failed.word != nullptr && failed.raised(), nan.raised(), false};
+  }
+
+  FGC_DEVICE void put(u32 word, u32 before, u32 marked) const {
+    if (marked != 0) {
+      words[word].y = before;
+    }
+    if (size) {
+      const u32 end = __shfl_sync(kAllLanes, before + marked, 31);
+      FGC_NO_UNROLL
+      for (u32 group = __shfl_sync(kAllLanes, before, 0) + lane(); group < end; group += 32) {
+        size[group] = initial_size;
+        if (first) {
+          first[group] = kNone;
+        }
+      }
+    }
+    if (list) {
+      list_keys(word, before, marked);
+    }
+  }
+
+  // Where the marks are dense, the warp shares out each word's bits.
+  FGC_DEVICE void list_keys(u32 word, u32 before, u32 marked) const {
+    u32 own = marked != 0 ? words[word].x : 0;
+    const bool dense = marked > 6;
+    for (u32 waiting = warp_ballot(dense); waiting != 0; waiting &= waiting - 1) {
+      const int source = __ffs(static_cast<int>(waiting)) - 1;
+      const u32 bits = __shfl_sync(kAllLanes, own, source);
+      const u32 rank = __shfl_sync(kAllLanes, before, source) + count_below(bits, lane());
+      if ((bits >> lane() & 1) != 0) {
+        list[rank] = 32 * (word - lane() + source) + lane();
+      }
+    }
+    for (; !dense && own != 0; own &= own - 1) {
+      list[before++] = 32 * word + __ffs(static_cast<int>(own)) - 1;
+    }
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

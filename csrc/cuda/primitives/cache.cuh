@@ -1,0 +1,58 @@
+// Loads and stores with a hint for the caches.
+#pragma once
+
+#include "core/slice_view.h"
+#include "cuda/runtime/stage.cuh"
+
+namespace flaggems_cpp::cuda {
+
+FGC_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+#endif
+}
+
+// load() for input that is not needed again, so that it leaves the caches before keys and tables
+// do. Narrower loads get no hint, since the next one needs the same sector.
+template <class T>
+FGC_DEVICE T load_once(const char* at) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, Chunk>) {
+    const ulonglong2 pair = __ldcs(reinterpret_cast<const ulonglong2*>(at));
+    return {pair.x, pair.y};
+  }
+#endif
+  return load<T>(at);
+}
+
+// Likewise for SliceView::chunk().
+template <class Unit>
+FGC_DEVICE Chunk chunk_once(const SliceView& view, const char* slice, i64 index) {
+  return std::is_same_v<Unit, Chunk> ? load_once<Chunk>(slice + index * kChunkBytes)
+                                     : view.chunk<Unit>(slice, index);
+}
+
+// Likewise for scratch.
+FGC_DEVICE u32 load_last(const u32& word) {
+#ifdef __CUDA_ARCH__
+  return __ldcs(&word);
+#else
+  return word;
+#endif
+}
+
+// Likewise stores to an output, which no kernel of ours reads.
+template <class T>
+FGC_DEVICE void store_output(T* at, std::type_identity_t<T> value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<T, Chunk>) {
+    __stcs(reinterpret_cast<ulonglong2*>(at), ulonglong2{value.low, value.high});
+  } else {
+    __stcs(at, value);
+  }
+#else
+  *at = value;
+#endif
+}
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,140 @@
+// A prefix sum over the whole grid, as two stages: one adds up each block's items, the next gives
+// every item the sum of those before it.
+//
+// CUB's device-wide scan cannot run inside the resident kernel, and tells the total only at its end;
+// here the driver learns it while the second stage is still writing.
+//
+// `Items` has `count` and value(i). For the second stage it also has an Answer, answer(total), and
+// put(i, sum before, value), which whole warps call; lanes past the end have i >= count.
+#pragma once
+
+#include "cuda/primitives/block.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// The items that a warp owns in both stages.
+struct WarpItems {
+  static constexpr u32 kBatch = 4;
+
+  u32 begin;
+  u32 end;
+
+  FGC_DEVICE WarpItems(Grid grid, u32 count) {
+    const u64 size = 32 * ceil_div<u64>(count, grid.threads());
+    const u64 start = (grid.block * Grid::kWarps + warp()) * size;
+    begin = static_cast<u32>(min<u64>(start, count));
+    end = static_cast<u32>(min<u64>(start + size, count));
+  }
+
+  // Calls use(i, value(i)) in order with the whole warp, with several loads in flight.
+  template <class Value, class Use>
+  FGC_DEVICE void each(Value value, Use use) const {
+    FGC_NO_UNROLL
+    for (u32 base = begin; base < end; base += min(32 * kBatch, end - base)) {
+      u32 values[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        values[k] = 32 * k + lane() < end - base ? value(base + 32 * k + lane()) : 0;
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        if (32 * k < end - base) {
+          use(base + 32 * k + lane(), values[k]);
+        }
+      }
+    }
+  }
+};
+
+// A sum for each block, and after those one for each warp.
+inline constexpr u32 kScanSums = kMaxBlocks * (1 + Grid::kWarps);
+
+// Many small blocks even out items that take longer.
+inline u32 scan_blocks(u32 count) {
+  return blocks_for(count, 2 * kThreads, kMaxBlocks);
+}
+
+template <class Items>
+struct AddUp {
+  static constexpr Traits kTraits{"add up", kThreads, 8};
+
+  Items items;
+  Span<u32> sums;
+
+  u32 blocks(u32 /*full*/) const { return scan_blocks(items.count); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    u32 sum = 0;
+    WarpItems(grid, items.count)
+        .each([&](u32 i) { return items.value(i); }, [&](u32 /*i*/, u32 value) { sum += value; });
+    const Scan warps = scan_warps(warp_sum(sum));
+    if (lane() == 0) {
+      sums[kMaxBlocks + grid.block * Grid::kWarps + warp()] = warps.before;
+    }
+    if (threadIdx.x == 0) {
+      sums[grid.block] = warps.total;
+    }
+  }
+};
+
+template <class Items>
+struct Number {
+  static constexpr Traits kTraits{"number", kThreads, 8};
+  using Answer = typename Items::Answer;
+
+  Items items;
+  Span<u32> sums;
+
+  u32 blocks(u32 /*full*/) const { return scan_blocks(items.count); }
+
+  FGC_DEVICE void run(Grid grid, Reply<Answer> reply) const {
+    u32 before = sums[kMaxBlocks + grid.block * Grid::kWarps + warp()];
+    Scan own{0, 0};
+    map_strided(
+        threadIdx.x, kThreads, grid.blocks, [&](u32 block) { return sums[block]; },
+        [&](u32 block, u32 sum) { own = {own.before + (block < grid.block ? sum : 0), own.total + sum}; });
+    before += block_sum(own.before);
+    const u32 total = block_sum(own.total);
+    if (threadIdx.x == 0) {
+      reply.send(items.answer(total));
+    }
+    WarpItems(grid, items.count)
+        .each([&](u32 i) { return items.value(i); },
+              [&](u32 i, u32 value) {
+                items.put(i, before + warp_exclusive_sum(value), value);
+                before += warp_sum(value);
+              });
+  }
+};
+
+// Items that turn sizes into starts. The last of the `count` starts is the sum of all sizes.
+struct Starts {
+  using Answer = u32;
+
+  Span<u32> size;
+  Span<u32> start;
+  u32 count;
+
+  FGC_DEVICE u32 value(u32 i) const { return i + 1 < count ? size[i] : 0; }
+  static FGC_DEVICE u32 answer(u32 total) { return total; }
+  FGC_DEVICE void put(u32 i, u32 before, u32 /*value*/) const {
+    if (i < count) {
+      start[i] = before;
+    }
+  }
+};
+
+// Runs both stages. The driver must then read their answer, before the next stage that has one.
+template <class Run, class Items>
+FGC_DRIVER void start_scan(Run& run, const Items& items, Span<u32> sums) {
+  run(AddUp<Items>{items, sums});
+  run(Number<Items>{items, sums});
+}
+
+template <class Run, class Items>
+FGC_DRIVER auto scan(Run& run, const Items& items, Span<u32> sums) {
+  start_scan(run, items, sums);
+  return run.template answer<typename Items::Answer>();
+}
+
+}  // namespace flaggems_cpp::cuda

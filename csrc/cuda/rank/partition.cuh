@@ -1,0 +1,323 @@
+// Moves keys to their buckets, a tile at a time.
+//
+// A block counts its tile's keys by bucket, reserves a run of slots in each, puts the keys in bucket
+// order in shared memory, and writes the runs out. The order within a bucket is arbitrary.
+#pragma once
+
+#include "cuda/keys/key_source.cuh"
+#include "cuda/rank/bucket_search.cuh"
+#include "cuda/rank/buckets.cuh"
+#include "cuda/rank/trie.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// What either kind of partition is given.
+struct PartitionTask {
+  KeySource source;
+  Buckets buckets;
+  Span<u32> places;  // Gets each key's place, if wanted.
+  bool tags;         // Whether the slots get tags.
+  u32 prefetch_bytes;
+};
+
+// A block owns tiles, and a thread Policy::kItems keys of each.
+template <class Policy>
+struct Partition : PartitionTask {
+  static constexpr Traits kTraits{"partition", Policy::kThreads, Policy::kPerMultiprocessor};
+  static constexpr u32 kThreads = Policy::kThreads;
+  static constexpr u32 kItems = Policy::kItems;
+  static constexpr u32 kTile = Policy::kCapacity;
+  using Search = BucketSearch<kThreads>;
+  using Items = Owned<Policy>;
+
+  // A splitter for each bucket follows, and then a Counter for each.
+  struct Shared {
+    PackPlan plan;
+    typename Search::Shortcuts shortcuts;
+    // At first the keys' words, by their numbers in the tile. Then, in bucket order, `low` has a
+    // word of each offset and `high` the key's bucket above its number.
+    u32 low[kTile];
+    u32 high[kTile];
+  };
+
+  // A bucket's word has two fields and a flag. The fields first count the tile's keys and its heads.
+  // Then they say where the bucket's run starts in the tile, and in the bucket.
+  struct Counter {
+    static constexpr u32 kBits = 15;
+    static constexpr u32 kMask = (1U << kBits) - 1;
+    static constexpr u32 kWide = 1U << 31;
+    static_assert(kTile < kMask);
+
+    static FGC_DEVICE u32 lower(u32 word) { return word & kMask; }
+    static FGC_DEVICE u32 upper(u32 word) { return word >> kBits & kMask; }
+  };
+  static constexpr u32 kHead = Counter::kMask;  // In place of a key's position.
+  static constexpr u32 kBytesPerBucket = sizeof(u64) + sizeof(u32);
+
+  static FGC_INLINE u32 most_buckets(u32 shared_bytes) {
+    return min<u32>((shared_bytes - sizeof(Shared)) / kBytesPerBucket, kTile);
+  }
+
+  FGC_INLINE u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBucket * buckets.count; }
+  u32 blocks(u32 full) const { return blocks_for(source.count, 2 * kThreads, full); }
+
+  // What a block keeps from tile to tile.
+  struct Block {
+    Shared& shared;
+    const u64* splitters;
+    u32* counters;
+    bool heavy;
+    bool stages_high;  // High words are frequent enough to go through shared memory too.
+  };
+
+  FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
+    FGC_ASSERT(buckets.count <= kTile);
+    // All blocks get as many tiles, of one size.
+    const u32 waves = ceil_div(source.count, kTile * grid.blocks);
+    const u32 tile = ceil_div(source.count, 32 * waves * grid.blocks) * 32;
+    if (grid.block * tile >= source.count || buckets.failed.raised_for_block()) {
+      return;
+    }
+    source.template prefetch_from<kThreads>(grid.block * tile, tile, prefetch_bytes);
+    u64* const splitters = reinterpret_cast<u64*>(&shared + 1);
+    u32* const counters = reinterpret_cast<u32*>(splitters + buckets.count);
+    const bool heavy = buckets.heavy.raised();
+    source.prepare(shared.plan);
+    u32 wide = 0;
+    map_strided(
+        threadIdx.x, kThreads, buckets.count,
+        [&](u32 b) { return Chunk{buckets.table.splitter(b), buckets.reach(b)}; },
+        [&](u32 b, const Chunk& found) {
+          splitters[b] = found.low;
+          counters[b] = found.high > kMaxU32 ? Counter::kWide : 0;
+          wide += found.high > kMaxU32 ? 1 : 0;
+        });
+    const Block block{shared, splitters, counters, heavy,
+                      block_sum<kThreads>(wide) > buckets.count / 8};
+    const Search search(shared.shortcuts, splitters, buckets.count);
+    FGC_NO_UNROLL
+    for (u32 begin = grid.block * tile; begin < source.count; begin += grid.blocks * tile) {
+      const u32 count = min(tile, source.count - begin);
+      source.template for_each<kThreads>(shared.plan, begin, begin + count, [&](u32 i, u64 key, bool /*valid*/) {
+        shared.low[i - begin] = static_cast<u32>(key);
+        shared.high[i - begin] = static_cast<u32>(key >> 32);
+      });
+      source.template prefetch_from<kThreads>(begin + grid.blocks * tile, tile, prefetch_bytes);
+      if (!move_tile(block, search, begin, count)) {
+        break;
+      }
+    }
+  }
+
+  // Returns false if the sort has failed. Registers have room for only one word of each key.
+  FGC_DEVICE bool move_tile(const Block& block, const Search& search, u32 begin, u32 count) const {
+    Shared& shared = block.shared;
+    const Items items(count);
+    u32 word[kItems] = {};
+    u32 at[kItems] = {};  // The key's bucket above its position in the bucket's run, or kHead.
+    items.each([&](u32 k) {
+      const u64 key = u64{shared.high[Items::item(k)]} << 32 | shared.low[Items::item(k)];
+      const u32 b = search.find(key);
+      const u64 offset = key - block.splitters[b];
+      const bool head = block.heavy && offset == 0;
+      const u32 counter = atomicAdd(&block.counters[b], head ? 1U << Counter::kBits : 1U);
+      word[k] = static_cast<u32>(offset);
+      shared.high[Items::item(k)] = static_cast<u32>(offset >> 32);
+      at[k] = b << 16 | (head ? kHead : Counter::lower(counter));
+    });
+    sync_block();
+    if (block.heavy && tags) {
+      note_first_heads(shared, items, begin, at);
+    }
+    const bool failed_before = threadIdx.x == 0 && buckets.failed.raised();
+    if (block_any(reserve_runs(block.counters) || failed_before)) {
+      return false;
+    }
+    const u32 moved = scan_array<kThreads>(
+        buckets.count, [&](u32 b) { return Counter::lower(block.counters[b]); },
+        [&](u32 b, u32 start) { block.counters[b] = (block.counters[b] & ~Counter::kMask) | start; });
+
+    // From here on the position is that in the tile.
+    items.each([&](u32 k) {
+      const u32 b = at[k] >> 16;
+      const u32 counter = block.counters[b];
+      u32 offset = buckets.head_offset();
+      if ((at[k] & kHead) != kHead) {
+        offset = Counter::upper(counter) + (at[k] & kHead);
+        at[k] += Counter::lower(counter);
+        shared.low[at[k] & kHead] = word[k];
+        if ((counter & Counter::kWide) != 0) {
+          word[k] = shared.high[Items::item(k)];
+          if (!block.stages_high) {
+            buckets.slots.high[buckets.first_slot(b) + offset] = word[k];
+          }
+        }
+      }
+      if (places) {
+        places[begin + Items::item(k)] = buckets.place(b, offset);
+      }
+    });
+    sync_block();
+    items.each([&](u32 k) {
+      if ((at[k] & kHead) != kHead) {
+        shared.high[at[k] & kHead] = (at[k] & ~kHead) | Items::item(k);
+      }
+    });
+    write_runs(block, moved, buckets.slots.low, tags, begin);
+    if (block.stages_high) {
+      items.each([&](u32 k) {
+        if ((at[k] & kHead) != kHead) {
+          shared.low[at[k] & kHead] = word[k];
+        }
+      });
+      write_runs(block, moved, buckets.slots.high, false, begin);
+    }
+    block_for<kThreads>(buckets.count, [&](u32 b) { block.counters[b] &= Counter::kWide; });
+    sync_block();
+    return true;
+  }
+
+  // Writes the staged words to their slots, between two barriers.
+  FGC_DEVICE void write_runs(const Block& block, u32 moved, Span<u32> to, bool with_tags, u32 begin) const {
+    sync_block();
+#ifdef __CUDA_ARCH__
+#pragma unroll 2
+#endif
+    for (u32 i = threadIdx.x; i < moved; i += kThreads) {
+      const u32 owner = block.shared.high[i];
+      const u32 counter = block.counters[owner >> 16];
+      const u32 slot = buckets.first_slot(owner >> 16) + Counter::upper(counter) + i - Counter::lower(counter);
+      to[slot] = block.shared.low[i];
+      if (with_tags) {
+        buckets.slots.tag[slot] = begin + (owner & kHead);
+      }
+    }
+    sync_block();
+  }
+
+  FGC_DEVICE void note_first_heads(Shared& shared, const Items& items, u32 begin,
+                                   const u32 (&at)[kItems]) const {
+    u32* const head_tag = shared.low;  // Its words are in registers.
+    block_for<kThreads>(buckets.count, [&](u32 b) { head_tag[b] = kNone; });
+    sync_block();
+    items.each([&](u32 k) {
+      if ((at[k] & kHead) == kHead) {
+        atomicMin(&head_tag[at[k] >> 16], begin + Items::item(k));
+      }
+    });
+    sync_block();
+    block_for<kThreads>(buckets.count, [&](u32 b) {
+      if (head_tag[b] != kNone) {
+        atomicMin(&buckets.table.head_tag(b), head_tag[b]);
+      }
+    });
+  }
+
+  // Adds the tile's counts to the buckets'. Returns whether this thread found one that overflows.
+  FGC_DEVICE bool reserve_runs(u32* counters) const {
+    bool overflows = false;
+    map_strided(
+        threadIdx.x, kThreads, buckets.count,
+        [&](u32 b) {
+          const u32 keys = Counter::lower(counters[b]);
+          return keys != 0 ? atomicAdd(&buckets.table.fill(b), keys) : 0;
+        },
+        [&](u32 b, u32 before) {
+          const u32 word = counters[b];
+          if (Counter::upper(word) != 0) {
+            atomicAdd(&buckets.table.heads(b), Counter::upper(word));
+          }
+          overflows |= before + Counter::lower(word) > buckets.head_offset();
+          counters[b] = (word & (Counter::kWide | Counter::kMask)) | before << Counter::kBits;
+        });
+    buckets.failed.raise_if(overflows);
+    return overflows;
+  }
+};
+
+// For more buckets than shared memory holds, where a tile would hardly have two keys for one. Each
+// key goes straight to its slot. Shared memory has every so many splitters, and the search ends in
+// global memory. A block owns a range of keys.
+struct DirectPartition : PartitionTask {
+  static constexpr Traits kTraits{"direct"};
+  static constexpr u32 kGuides = 4096;
+  using Search = BucketSearch<kThreads>;
+
+  struct Shared {
+    PackPlan plan;
+    Search::Shortcuts shortcuts;
+    u64 guide[kGuides];
+    u64 packed[4 * kThreads];
+  };
+
+  u32 blocks(u32 full) const { return blocks_for(source.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    if (buckets.failed.raised_for_block()) {
+      return;
+    }
+    const u32 stride = ceil_div(buckets.count, u32{kGuides});
+    const u32 guides = ceil_div(buckets.count, stride);
+    const bool heavy = buckets.heavy.raised();
+    source.prepare(shared.plan);
+    block_for(guides, [&](u32 k) { shared.guide[k] = buckets.table.splitter(k * stride); });
+    sync_block();
+    const Search search(shared.shortcuts, shared.guide, guides);
+    const Share share = Share::of(grid, source.count);
+    FGC_NO_UNROLL
+    for (u32 begin = share.begin; begin < share.end; begin += 4 * kThreads) {
+      const u32 end = min(begin + 4 * kThreads, share.end);
+      source.for_each<kThreads>(shared.plan, begin, end, [&](u32 i, u64 key, bool /*valid*/) {
+        shared.packed[i - begin] = key;
+      });
+      FGC_NO_UNROLL
+      for (u32 i = begin + threadIdx.x; i - lane() < end; i += kThreads) {
+        const u64 key = shared.packed[i - begin];
+        u32 b = search.find(key) * stride;
+        for (u32 last = min(b + stride, buckets.count) - 1; b < last;) {
+          const u32 middle = (b + last + 1) / 2;
+          const bool within = buckets.table.splitter(middle) <= key;
+          b = within ? middle : b;
+          last = within ? last : middle - 1;
+        }
+        move(i, i < end, b, key - buckets.table.splitter(b), heavy);
+      }
+    }
+  }
+
+  // Lanes with the same bucket share one atomic.
+  FGC_DEVICE void move(u32 i, bool valid, u32 b, u64 offset, bool heavy) const {
+    const BucketTable& table = buckets.table;
+    const bool head = heavy && offset == 0;
+    const u32 peers = __match_any_sync(kAllLanes, valid ? 2 * b + (head ? 1 : 0) : kNone);
+    const int leader = __ffs(static_cast<int>(peers)) - 1;
+    u32 before = 0;
+    if (valid && static_cast<int>(lane()) == leader) {
+      before = atomicAdd(head ? &table.heads(b) : &table.fill(b), static_cast<u32>(__popc(peers)));
+      if (head && tags) {
+        atomicMin(&table.head_tag(b), i);
+      }
+    }
+    before = __shfl_sync(kAllLanes, before, leader) + count_below(peers, lane());
+    if (!valid) {
+      return;
+    }
+    const bool fits = !head && before < buckets.head_offset();
+    buckets.failed.raise_if(!head && !fits);
+    if (places) {
+      places[i] = buckets.place(b, fits ? before : buckets.head_offset());
+    }
+    if (fits) {
+      const u32 slot = buckets.first_slot(b) + before;
+      buckets.slots.low[slot] = static_cast<u32>(offset);
+      if (buckets.key_bits > 32 && buckets.wide(b)) {
+        buckets.slots.high[slot] = static_cast<u32>(offset >> 32);
+      }
+      if (tags) {
+        buckets.slots.tag[slot] = i;
+      }
+    }
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

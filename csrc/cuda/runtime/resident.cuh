@@ -1,0 +1,216 @@
+// The runner for small inputs, and for calls that must not wait: one kernel, in which the stages lie
+// between barriers of the crew.
+//
+// Each block has an extra thread, the conductor, which does what the host does for the Launcher. It
+// runs the driver and posts each stage in shared memory while the others, the players, are still
+// busy with the one before. If all threads ran the driver, their stacks would cost more than a small
+// input does.
+#pragma once
+
+#include "cuda/runtime/crew.cuh"
+#include "cuda/runtime/launcher.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// The players, and a warp whose first thread conducts.
+inline constexpr u32 kResidentThreads = kThreads + 32;
+
+// Pairs of a stage's name and the nanosecond at which it started.
+inline constexpr u32 kTimelineEntries = 1024;
+
+struct ResidentSetup {
+  Roll roll;
+  Cleared cleared;
+  u32 multiprocessors;
+  u64* timeline;  // Null unless a benchmark wants it.
+};
+
+// A block's shared memory, after that of the stages.
+struct Podium {
+  static constexpr u32 kPause = 254;  // In place of a stage's number.
+  static constexpr u32 kStop = 255;
+  // With what the kernel adds, this fits 64 KiB, so that every GPU can run it.
+  static constexpr u32 kStageBytes = (kChecked ? 53 : 59) << 10;
+
+  struct Post {
+    alignas(16) char arguments[kChecked ? 1792 : 512];
+    u64 name;
+    u32 stage;
+    bool after_barrier;
+  };
+
+  Post post[2];  // They take turns.
+  u64 answer[kAnswerWords];
+  Place place;
+
+  static FGC_DEVICE Podium& get() {
+    return *reinterpret_cast<Podium*>(shared_memory() + kReservedSharedBytes + kStageBytes);
+  }
+
+  // The players and the conductor wait for each other.
+  static FGC_DEVICE void meet() {
+#ifdef __CUDA_ARCH__
+    asm volatile("barrier.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
+#elif !defined(__CUDACC__)
+    emulator::meet(kThreads + 1);
+#endif
+  }
+};
+
+inline constexpr u32 kResidentBytes = kReservedSharedBytes + Podium::kStageBytes + sizeof(Podium);
+
+// The conductor's side, with the Launcher's interface, for a kernel that has these stages.
+template <class... Stages>
+class Resident {
+ public:
+  static constexpr bool kResident = true;
+  static constexpr u32 kWidestBlock = kThreads;
+  static_assert(sizeof...(Stages) < Podium::kPause);
+
+  // Waits for the roll call. In a block that came too late, blocks() is then zero.
+  FGC_DEVICE explicit Resident(const ResidentSetup& setup) {
+    Podium::meet();
+    blocks_ = Podium::get().place.blocks;
+    multiprocessors_ = min(setup.multiprocessors, blocks_);
+  }
+
+  template <class Stage>
+  FGC_DEVICE void operator()(const Stage& stage) {
+    post(stage, true);
+  }
+
+  template <class Stage>
+  FGC_DEVICE void beside(const Stage& stage) {
+    post(stage, false);
+  }
+
+  template <class Answer>
+  FGC_DEVICE Answer answer() {
+    if (answer_pending_) {
+      hand_over(Podium::kPause);
+    }
+    return Reply<Answer>(Podium::get().answer).read();
+  }
+
+  template <class Stage>
+  FGC_DEVICE auto ask(const Stage& stage) {
+    (*this)(stage);
+    return answer<typename Stage::Answer>();
+  }
+
+  FGC_DEVICE u32 stamp() const { return turn_ + 1; }
+  FGC_DEVICE u32 blocks() const { return blocks_; }
+  FGC_DEVICE u32 multiprocessors() const { return multiprocessors_; }
+  static FGC_DEVICE u32 shared_bytes() { return Podium::kStageBytes; }
+
+  FGC_DEVICE void stop() { hand_over(Podium::kStop); }
+
+  // The players' side: takes the roll call, and runs what is posted.
+  static FGC_DEVICE void play(const ResidentSetup& setup) {
+    Podium& podium = Podium::get();
+    take_place(setup, podium.place);
+    Podium::meet();
+    const u32 blocks = podium.place.blocks;
+    u64* timeline = blockIdx.x == 0 && threadIdx.x == 0 ? setup.timeline : nullptr;
+    u32 passed = 0;
+    FGC_NO_UNROLL
+    for (u32 turn = 0; blocks != 0; ++turn) {
+      Podium::meet();
+      const Podium::Post& post = podium.post[turn % 2];
+      const u32 stage = post.stage;
+      if (stage == Podium::kPause) {
+        continue;
+      }
+      if (stage != Podium::kStop && post.after_barrier) {
+        if (threadIdx.x == 0) {
+          crew_barrier(setup.roll.arrivals, blocks, passed);
+        }
+        sync_block();
+      }
+      if (timeline != nullptr && turn < kTimelineEntries) {
+        *timeline++ = stage == Podium::kStop ? 0 : post.name;
+        *timeline++ = nanoseconds();
+      }
+      u32 number = 0;
+      if (!((stage == number++ && (call<Stages>(turn % 2), true)) || ...)) {
+        break;
+      }
+    }
+  }
+
+ private:
+  template <class Stage>
+  static constexpr u32 kNumber = [] {
+    u32 number = 0;
+    static_cast<void>(((std::is_same_v<Stage, Stages> || (++number, false)) || ...));
+    return number;
+  }();
+
+  template <class Stage>
+  FGC_DEVICE void post(const Stage& stage, bool after) {
+    static_assert(kNumber<Stage> < sizeof...(Stages), "add the stage to the kernel's list");
+    static_assert(Stage::kTraits.threads == kThreads && sizeof stage <= sizeof(Podium::Post::arguments));
+    FGC_ASSERT(shared_bytes_of(stage) <= Podium::kStageBytes);
+    constexpr u64 kName = short_name(Stage::kTraits);
+    constexpr bool kLocal = Stage::kTraits.local;
+    Podium::Post& own = Podium::get().post[turn_ % 2];
+    *reinterpret_cast<Stage*>(own.arguments) = stage;
+    own.name = kName;
+    own.after_barrier = after && needs_barrier_ && blocks_ > 1;
+    needs_barrier_ = !kLocal || (needs_barrier_ && !after);
+    hand_over(kNumber<Stage>);
+    answer_pending_ = HasAnswer<Stage>;
+  }
+
+  // Returns once the players have finished the stage before.
+  FGC_DEVICE void hand_over(u32 stage) {
+    Podium::get().post[turn_++ % 2].stage = stage;
+    Podium::meet();
+    answer_pending_ = false;
+  }
+
+  static FGC_DEVICE void take_place(const ResidentSetup& setup, Place& place) {
+    Place own{0, 1};
+    if (blockIdx.x == 0) {
+      setup.cleared.clear(kThreads);
+      own = gridDim.x > 1 ? call_roll(setup.roll) : own;
+    } else if (threadIdx.x == 0) {
+      own = answer_roll(setup.roll);
+    }
+    if (threadIdx.x == 0) {
+      place = own;
+    }
+  }
+
+  template <class Stage>
+  static FGC_OUTLINED void call(u32 post) {
+    Podium& podium = Podium::get();
+    const Place place = Stage::kTraits.local ? Place{0, 1} : podium.place;
+    run_stage(*reinterpret_cast<const Stage*>(podium.post[post].arguments), place.block, place.blocks,
+              podium.answer);
+  }
+
+  static FGC_INLINE constexpr u64 short_name(Traits traits) {
+    u64 name = 0;
+    for (int i = 7; i >= 0; --i) {
+      name = name << 8 | static_cast<u8>(traits.name[i]);
+    }
+    return name;
+  }
+
+  static FGC_DEVICE u64 nanoseconds() {
+    u64 now = 0;  // NOLINT(misc-const-correctness): written on the device.
+#ifdef __CUDA_ARCH__
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+#endif
+    return now;
+  }
+
+  u32 blocks_;
+  u32 multiprocessors_;
+  u32 turn_ = 0;
+  bool needs_barrier_ = false;   // Some stage has run on the whole crew since the last one.
+  bool answer_pending_ = false;  // The players may still be working on it.
+};
+
+}  // namespace flaggems_cpp::cuda

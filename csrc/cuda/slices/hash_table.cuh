@@ -1,0 +1,101 @@
+// An open-addressing table of slice numbers, in which equality is always confirmed on the data.
+#pragma once
+
+#include "cuda/slices/team.cuh"
+
+namespace flaggems_cpp::cuda {
+
+struct HashTable {
+  Span<u32> slots;  // Filled with kNone before the first insertion.
+  SlotFormat format;
+  u64 hash_mask;
+  u32 probe_limit;
+
+  // Returns, in the team's leader, the slot that holds a slice of `table` equal to slice i of
+  // `view`. With kInsert that may be a new one, and the entry becomes the smaller of the two.
+  // Returns kNone if there is none, or after probe_limit slots. Sets `nan` as Team::hash does.
+  template <bool kInsert, class Unit>
+  FGC_DEVICE u32 probe(const Team<Unit>& team, const SliceView& table, const SliceView& view, u32 i,
+                       bool active, bool& nan) const {
+    const char* slice = active ? view.slice(i) : nullptr;
+    Probe state = start(team.hash(view, slice, active, nan), kInsert ? i : 0);
+    u32 found = kNone;
+    while (warp_any(active)) {
+      const u32 entry =
+          team.from_leader(active && team.leads() ? candidate<kInsert>(state, found) : kNone);
+      active = entry != kNone;
+      const char* other = active ? table.slice(format.slice(entry)) : nullptr;
+      const bool same = team.template first_difference<false>(
+                            view, slice, table, other, 0, view.chunks(), active, nan) == kMaxKey;
+      if (active && same) {
+        found = team.leads() ? accept<kInsert>(state, entry) : kNone;
+        active = false;
+      }
+      advance(state);
+    }
+    return found;
+  }
+
+  // The same for slices of one chunk, which a thread keeps in registers.
+  template <bool kInsert, class Unit>
+  FGC_DEVICE u32 probe_short(const Folder& folder, const SliceView& table, Chunk chunk, u32 i,
+                             bool& nan) const {
+    chunk = fold_noting_nan(folder, chunk, nan);
+    u32 found = kNone;
+    for (Probe state = start(finish_hash(hash_chunk(chunk, 0)), kInsert ? i : 0);; advance(state)) {
+      const u32 entry = candidate<kInsert>(state, found);
+      if (entry == kNone) {
+        return found;
+      }
+      if (equal(folder, chunk,
+                table.chunk<Unit>(table.data + format.slice(entry) * table.slice_stride, 0))) {
+        return accept<kInsert>(state, entry);
+      }
+    }
+  }
+
+ private:
+  struct Probe {
+    u32 own;  // The entry that the slice would have.
+    u32 slot;
+    u32 left;
+  };
+
+  FGC_DEVICE Probe start(u64 hash, u32 i) const {
+    return {format.entry(hash & hash_mask, i), format.home(hash & hash_mask), probe_limit};
+  }
+
+  FGC_DEVICE void advance(Probe& state) const {
+    state.slot = format.next(state.slot);
+    --state.left;
+  }
+
+  // Moves on to an entry with the slice's fingerprint and returns it, or kNone. If it inserts the
+  // slice on the way, `inserted` gets the slot.
+  template <bool kInsert>
+  FGC_DEVICE u32 candidate(Probe& state, u32& inserted) const {
+    for (; state.left != 0; advance(state)) {
+      // Reading through L1 spares frequent slices a queue. A stale entry is an equal slice or
+      // kNone, which the exchange corrects.
+      u32 entry = slots[state.slot];
+      if (kInsert && entry == kNone) {
+        entry = atomicCAS(&slots[state.slot], kNone, state.own);
+        inserted = entry == kNone ? state.slot : kNone;
+      }
+      if (entry == kNone || format.may_match(entry, state.own)) {
+        return entry;
+      }
+    }
+    return kNone;
+  }
+
+  template <bool kInsert>
+  FGC_DEVICE u32 accept(const Probe& state, u32 entry) const {
+    if (kInsert && state.own < entry) {
+      atomicMin(&slots[state.slot], state.own);
+    }
+    return state.slot;
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,360 @@
+// The composite-key cascade: tells apart the slices that share a key, by comparing them with
+// pivots.
+//
+// A tie is a set of slices not yet told apart. Its label is the position at which it would start in
+// sorted order. Each round compares the members of every open tie with its pivot, retires those
+// equal to it, and ranks the others by (label, where they left the pivot, the next bits).
+#pragma once
+
+#include "core/cascade_key.h"
+#include "cuda/primitives/warp_list.cuh"
+#include "cuda/slices/compare.cuh"
+#include "cuda/strategies/bitmap.cuh"
+#include "cuda/strategies/packed.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// In the label of a pivot: some member differs. In that of a retired slice: the rest is its pivot.
+inline constexpr u32 kFlagged = 1U << 31;
+
+// A key has the label above this many bits.
+FGC_INLINE int label_shift(const SliceView& view) {
+  return 64 - bit_length(view.count);
+}
+
+// Pairs each open slice with its pivot, records where it leaves it, and flags that pivot.
+struct PivotPairs {
+  Span<u32> label;
+  Span<u32> difference;
+  u32* ties_differ;
+  // The open slices. Without a list all are open, the labels are still group numbers, the pivots are
+  // the groups' first slices, and all ties share `shared_chunks`.
+  Span<u32> open;
+  Span<u32> pivot;
+  Span<u32> depth;
+  Span<u8> alone;
+  u32 shared_chunks;
+
+  FGC_DEVICE SlicePair pair(u32 item) const {
+    SlicePair own{item, item, shared_chunks};
+    if (open) {
+      own = {open[item], pivot[item], depth[item]};
+    } else if (alone[item] == 0) {
+      own.other = pivot[label[item] & ~kFlagged];
+    }
+    own.other = own.other == own.slice ? kNone : own.other;
+    return own;
+  }
+
+  FGC_DEVICE void reset(u32 item) const { difference[item] = kNone; }
+
+  FGC_DEVICE void differs(u32 item, const SlicePair& own, u32 chunk) const {
+    atomicMin(&difference[item], chunk);
+    // Reading first, through L1, keeps many slices from queueing on one address.
+    if ((label[own.other] & kFlagged) == 0) {
+      atomicOr(&label[own.other], kFlagged);
+    }
+    if (*ties_differ == 0) {
+      atomicOr(ties_differ, 1U);
+    }
+  }
+
+  FGC_DEVICE bool settled(u32 item, i64 chunk) const {
+    return static_cast<const volatile u32&>(difference[item]) < chunk;
+  }
+};
+
+// Turns the grouping by key into labels and pivots, with every slice open.
+struct OpenTies {
+  static constexpr Traits kTraits{"open ties", kThreads, 6};
+
+  u32 count;
+  Span<u32> start;
+  Span<u32> first;
+  Span<u8> alone;
+  Span<u32> label;
+  Span<u32> open;
+  Span<u32> pivot;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_map(
+        grid, count,
+        [&](u32 slice) {
+          const u32 group = label[slice] & ~kFlagged;
+          return uint2{start[group] | (label[slice] & kFlagged),
+                       alone[slice] != 0 ? slice : first[group]};
+        },
+        [&](u32 slice, uint2 tie) {
+          label[slice] = tie.x;
+          pivot[slice] = tie.y;
+          open[slice] = slice;
+        });
+  }
+};
+
+// Retires the slices equal to their pivot, and lists the rest of each split tie with new keys.
+struct Rekey {
+  static constexpr Traits kTraits{"rekey"};
+  using Shared = WarpQueues;
+
+  SliceView view;
+  u32 count;
+  Span<u32> open;
+  Span<u32> pivot;
+  Span<u32> difference;
+  Span<u32> label;
+  Span<u32> ranked;
+  Span<u64> keys;
+  Span<u32> least_rank;
+  Signals* signals;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    const int shift = label_shift(view);
+    const CascadeKey cascade_key(view, shift);
+    if (grid.thread() == 0) {
+      signals->open = 0;
+    }
+    WarpList list(shared, &signals->ranked, [&](u32 slot, const ListEntry& entry) {
+      ranked[slot] = entry.a;
+      keys[slot] = u64{entry.c} << 32 | entry.b;
+    });
+    grid_for_warps(grid, count, [&](u32 item, bool valid) {
+      u32 slice = kNone;
+      u64 key = 0;
+      if (valid) {
+        slice = open[item];
+        const u32 other = pivot[item];
+        const u32 chunk = difference[item];
+        const u32 tie = label[slice] & ~kFlagged;
+        key = u64{tie} << shift;
+        if (chunk != kNone) {
+          key |= cascade_key.of(view, view.slice(slice), view.slice(other), chunk);
+        } else if (slice != other) {
+          label[slice] = other | kFlagged;
+          slice = kNone;
+        } else if (label[slice] != tie) {
+          least_rank[tie] = kNone;
+          key |= cascade_key.of_pivot();
+        } else {
+          slice = kNone;
+        }
+      }
+      list.push(slice != kNone, {slice, static_cast<u32>(key), static_cast<u32>(key >> 32)});
+    });
+    list.flush();
+  }
+};
+
+// An invertible scrambling of item numbers: the smallest tag in a tie is then a random member.
+struct TagCode {
+  u32 salt;
+
+  FGC_DEVICE u32 tag(u32 item) const { return (item + salt) * 0x9e3779b1U; }
+  FGC_DEVICE u32 item(u32 tag) const { return tag * 0x0e8b2f51U - salt; }
+};
+static_assert(0x9e3779b1U * 0x0e8b2f51U == 1);
+
+// The slices that a round ranks.
+struct RankedSlices {
+  u32 count;
+  int label_shift;
+  TagCode code;
+  Span<u64> keys;
+  Span<u32> rank;
+  Span<u32> least_rank;
+  Span<u32> pivot_tag;  // It starts as kNone.
+};
+
+// Finds each tie's smallest rank, and draws the next pivots. If there are buckets, `rank` holds
+// places until then.
+struct DrawPivots {
+  static constexpr Traits kTraits{"pivots", kThreads, 6};
+
+  RankedSlices slices;
+  Buckets buckets;
+  Signals* signals;
+
+  u32 blocks(u32 full) const { return blocks_for(slices.count, kThreads, full); }
+
+  FGC_DEVICE u32 rank_at(u32 place) const {
+    const u32 b = buckets.bucket_of(place);
+    const u32 stored = buckets.slots.rank[buckets.slot_of(place)];
+    const u32 position = stored & ~kAloneInBucket;
+    const u32 within = position == 0 ? 0 : buckets.table.heads(b) + position - 1;
+    return (buckets.table.keys_before(b) + within) | (stored != position ? kAlone : 0);
+  }
+
+  // Reading first, through L1, keeps many slices from queueing on one address.
+  static FGC_DEVICE void lower(u32& word, u32 value) {
+    if (value < word) {
+      atomicMin(&word, value);
+    }
+  }
+
+  FGC_DEVICE void run(Grid grid) const {
+    if (grid.thread() == 0) {
+      signals->ranked = 0;
+    }
+    grid_map(
+        grid, slices.count,
+        [&](u32 item) {
+          return uint2{buckets.count != 0 ? rank_at(slices.rank[item]) : slices.rank[item],
+                       static_cast<u32>(slices.keys[item] >> slices.label_shift)};
+        },
+        [&](u32 item, uint2 found) {
+          slices.rank[item] = found.x;
+          lower(slices.least_rank[found.y], found.x & ~kAlone);
+          if ((found.x & kAlone) == 0) {
+            lower(slices.pivot_tag[found.x], slices.code.tag(item));
+          }
+        });
+  }
+};
+
+// Moves the ranked slices' labels on, and lists those that are still tied.
+struct Reopen {
+  static constexpr Traits kTraits{"reopen"};
+  using Shared = WarpQueues;
+
+  RankedSlices slices;
+  CascadeKey cascade_key;
+  Span<u32> ranked;
+  Span<u32> label;
+  Span<u32> open;
+  Span<u32> pivot;
+  Span<u32> depth;
+  Signals* signals;
+
+  u32 blocks(u32 full) const { return blocks_for(slices.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    WarpList list(shared, &signals->open, [&](u32 slot, const ListEntry& entry) {
+      open[slot] = entry.a;
+      pivot[slot] = entry.b;
+      depth[slot] = entry.c;
+    });
+    grid_for_warps(grid, slices.count, [&](u32 item, bool valid) {
+      const u32 rank = valid ? slices.rank[item] : kAlone;
+      ListEntry entry{};
+      if (valid) {
+        const u64 key = slices.keys[item];
+        const u32 tie = static_cast<u32>(key >> slices.label_shift);
+        entry = {ranked[item],
+                 (rank & kAlone) != 0 ? kNone : ranked[slices.code.item(slices.pivot_tag[rank])],
+                 static_cast<u32>(cascade_key.chunk_of(key & low_mask(slices.label_shift)))};
+        label[entry.a] = tie + (rank & ~kAlone) - slices.least_rank[tie];
+      }
+      list.push((rank & kAlone) == 0, entry);
+    });
+    list.flush();
+  }
+};
+
+// Gives each retired slice its pivot's label, and marks the labels in use. No pivot ever retires.
+struct MarkLabels {
+  static constexpr Traits kTraits{"mark", kThreads, 6};
+
+  u32 count;
+  Span<u32> label;
+  Bitmap bitmap;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_map(
+        grid, count,
+        [&](u32 slice) {
+          const u32 own = label[slice];
+          return (own & kFlagged) != 0 ? label[own & ~kFlagged] | kFlagged : own;
+        },
+        [&](u32 slice, u32 resolved) {
+          if ((resolved & kFlagged) != 0) {
+            label[slice] = resolved & ~kFlagged;
+          } else {
+            bitmap.mark(resolved);
+          }
+        });
+  }
+};
+
+// Compares `count` open slices with their pivots, or in the first round all with their groups' first.
+template <class Run>
+FGC_SHARED_DRIVER void compare_with_pivots(Run& run, Work work, u32 count, bool first_round,
+                                           u32 shared_chunks) {
+  const Scratch& scratch = work.scratch();
+  compare_pairs(run, {work.view(), work.view(), count, false, work.job.nan()},
+                PivotPairs{scratch.label, scratch.difference, &work.job.signals()->ties_differ,
+                           scratch.open.only_if(!first_round), first_round ? scratch.first : scratch.pivot,
+                           scratch.depth, scratch.flag, shared_chunks});
+}
+
+// Ranks the `count` listed slices, and returns how many remain open.
+template <class Run>
+FGC_DRIVER u32 split_ties(Run& run, const Work& work, u32 count, u32 round) {
+  const Job& job = work.job;
+  const Scratch& scratch = work.scratch();
+  const int shift = label_shift(work.view());
+  const auto slices = [&] {
+    return RankedSlices{count,        shift,           {scramble(job.seed + round)}, scratch.keys,
+                        scratch.rank, scratch.least_rank, scratch.pivot_tag};
+  };
+  enter(run, work, phase::kRerank);
+  run(Fill{scratch.pivot_tag, count, kNone});
+  Sort sort{};
+  if (count <= job.limits.few_keys) {
+    run.beside(AllPairs{count, {scratch.keys}, {}, 0, {}, scratch.rank, true, {}});
+  } else {
+    sort = sort_plain_keys(run, work, {count, 64, {scratch.keys}}, scratch.rank,
+                           [](auto policy, const Buckets& buckets) {
+                             return RankPositions<decltype(policy)>{buckets};
+                           });
+  }
+  run(DrawPivots{slices(), sort.buckets(scratch.sort), job.signals()});
+  enter(run, work, phase::kReopen);
+  run(Reopen{slices(), CascadeKey(job.view, shift), scratch.ranked, scratch.label, scratch.open,
+             scratch.pivot, scratch.depth, job.signals()});
+  return run.ask(Peek{job.signals()}).open;
+}
+
+// Refines groups that are tied. If the slices that share a key are all equal, as they usually are,
+// the groups stand.
+template <class Run>
+FGC_SHARED_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_chunks) {
+  const Job& job = work.job;
+  const Scratch& scratch = work.scratch();
+  enter(run, work, phase::kOpen);
+  compare_with_pivots(run, work, work.count, true, shared_chunks);
+  if (const Peek::Answer seen = run.ask(Peek{job.signals()}); seen.ties_differ == 0) {
+    groups.tied = false;
+    groups.nan = seen.nan != 0;
+    return groups;
+  }
+  start_scan(run, Starts{scratch.size, scratch.start, groups.count + 1}, job.common.sums);
+  run(OpenTies{work.count, scratch.start, scratch.first, scratch.flag, scratch.label, scratch.open,
+               scratch.pivot});
+  run.template answer<u32>();
+  FGC_NO_UNROLL
+  for (u32 round = 1, open = work.count; open != 0; ++round) {
+    enter(run, work, phase::kRekey);
+    if (round > 1) {
+      compare_with_pivots(run, work, open, false, 0);
+    }
+    run(Rekey{work.view(), open, scratch.open, scratch.pivot, scratch.difference, scratch.label,
+              scratch.ranked, scratch.keys, scratch.least_rank, job.signals()});
+    const u32 ranked = run.ask(Peek{job.signals()}).ranked;
+    open = ranked == 0 ? 0 : split_ties(run, work, ranked, round);
+  }
+
+  // The final labels are in order but have gaps, which a bitmap closes.
+  enter(run, work, phase::kBitmap);
+  const Bitmap bitmap = Bitmap::of(scratch.bitmap, work.count);
+  run(bitmap.clear());
+  run(MarkLabels{work.count, scratch.label, bitmap});
+  return number_marked(run, work, bitmap.count, Strategy::kCascade, false, run.stamp());
+}
+
+}  // namespace flaggems_cpp::cuda

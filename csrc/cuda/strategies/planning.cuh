@@ -1,0 +1,85 @@
+// Decides how much of the slices to look at for their key plan.
+#pragma once
+
+#include "cuda/keys/plan.cuh"
+#include "cuda/strategies/job.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Each block reads this many elements for itself sooner than the grid can share them out.
+inline constexpr u32 kFewElements = 8192;
+
+struct Plan : PlanShape {
+  bool made = false;
+  bool raw = false;  // It is raw_plan(), and not in Job::plan.
+  bool nan = false;
+};
+
+FGC_INLINE KeySource keys_by(const Work& work, const Plan& plan) {
+  const Job& job = work.job;
+  return {.count = work.count,
+          .bits = plan.bits,
+          .view = work.view(),
+          .plan = plan.raw ? nullptr : job.plan,
+          .columns = plan.columns,
+          .nan = job.nan(),
+          .misfit = {plan.guessed ? &job.signals()->sort.failed : nullptr}};
+}
+
+// True if a guess at the plan can spare a pass over the slices.
+FGC_INLINE bool may_guess(const Work& work) {
+  const SliceView& view = work.job.view;
+  return work.count >= work.job.limits.guess_min_slices && view.length <= kFewColumns &&
+         view.codec.decodable() && !work.nested && !work.few();
+}
+
+// Plans the leading columns from a sample of this many slices, or with 0 from all.
+template <class Run>
+FGC_SHARED_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool guess) {
+  const Job& job = work.job;
+  SharedRanges* ranges = nullptr;
+  if (sample == 0 && u64{work.count} * columns > kFewElements) {
+    ranges = &job.signals()->ranges;
+    run(Survey{work.view(), columns, ranges});
+  }
+  const Planned planned =
+      run.ask(MakePlan{work.view(), columns, ranges, sample, job.seed, guess,
+                       widest_bitmap(job.limits, work.count), job.plan, job.nan()});
+  return {planned.shape, true, false, planned.nan != 0};
+}
+
+// Unless it gives a guess, the true plan needs at least these bits and at most these columns.
+template <class Run>
+FGC_DRIVER Plan sketch_plan(Run& run, const Work& work) {
+  const bool guess = may_guess(work);
+  return plan_from(run, work, static_cast<u32>(min<i64>(work.job.view.length, kPlanColumns)),
+                   guess ? static_cast<u32>(work.job.limits.guess_slices) : kSketchSlices, guess);
+}
+
+// Makes the plan to sort by. The sketch is used if it was made.
+template <class Run>
+FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan sketch) {
+  const SliceView& view = work.job.view;
+  const Strategy forced = work.job.limits.forced();
+  // Few keys rank equally fast at any width, so packing pays only where it may complete them.
+  const bool raw = forced == Strategy::kCascade ||
+                   (forced == Strategy::kAuto && work.few() &&
+                    (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
+  // A survey of a subset reads at random, which makes even a short one worth avoiding. Floats seldom
+  // pack, which a sketch shows sooner.
+  const bool many_floats = view.codec.kind == Kind::kFloat && view.slice_bytes() > 8 &&
+                           u64{work.count} * view.length > kFewElements;
+  if (!raw && !sketch.made &&
+      (view.length > kFewColumns || work.nested || many_floats || may_guess(work))) {
+    sketch = sketch_plan(run, work);
+  }
+  if (raw || (sketch.made && sketch.gains_little(view))) {
+    return {raw_plan(view), true, true};
+  }
+  if (sketch.guessed) {
+    return sketch;
+  }
+  return plan_from(run, work, sketch.made ? sketch.reach() : static_cast<u32>(view.length), 0, false);
+}
+
+}  // namespace flaggems_cpp::cuda
