@@ -9,7 +9,7 @@ import argparse
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import measure
@@ -69,17 +69,8 @@ def kernels(call: measure.Call) -> str:
     return summary(spans)
 
 
-def describe(name: str, call: measure.Call) -> None:
-    total = measure.microseconds(call, "cuda", 0.03)
-    print(f"{name}: {total:.0f} [{kernels(call)}] {resident_stages(call)}", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of case or family names")
-    parser.add_argument("--set", nargs="+", action="append", default=[[]], help=SET_HELP)
-    parser.add_argument("--mode", choices=peers.VARIANTS, help="in place of the operator")
-    arguments = parser.parse_args()
+def variants(arguments: argparse.Namespace) -> Iterator[tuple[str, measure.Call]]:
+    """Each call to look at, with its thresholds in force until the next."""
     for case in CASES:
         if any(name in case.name or name == case.family for name in arguments.names or [""]):
             x = case.build("cuda")
@@ -89,7 +80,19 @@ def main() -> None:
             for pairs in arguments.set:
                 settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
                 with tuned("cuda", None, **settings):
-                    describe(" ".join([case.name, *pairs]), call)
+                    yield " ".join([case.name, *pairs]), call
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="parts of case or family names")
+    parser.add_argument("--set", nargs="+", action="append", default=[[]], help=SET_HELP)
+    parser.add_argument("--mode", choices=peers.VARIANTS, help="in place of the operator")
+    arguments = parser.parse_args()
+    # Launches stay slower once the profiler has run, so all the totals come first.
+    totals = {name: measure.microseconds(call, "cuda", 0.03) for name, call in variants(arguments)}
+    for name, call in variants(arguments):
+        print(f"{name}: {totals[name]:.0f} [{kernels(call)}] {resident_stages(call)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -30,31 +30,45 @@ class CascadeKey {
   // For slices that first differ in `chunk`. If another thread has since made them agree there, the
   // key is arbitrary but still not the pivot's, so that the cascade ends.
   FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
-    const int width = 8 * view.codec.width;
-    i64 element = chunk * (kChunkBytes / view.codec.width);
-    u64 own = view.code_any(slice, element);
-    u64 other = view.code_any(pivot, element);
-    for (const i64 end = min(element + kChunkBytes, view.length); own == other;) {
-      if (++element == end) {
-        return 0;
-      }
-      own = view.code_any(slice, element);
-      other = view.code_any(pivot, element);
+    return with_width(view.codec.width, [&](auto zero) { return of<decltype(zero)>(view, slice, pivot, chunk); });
+  }
+
+  template <class Raw>
+  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
+    constexpr int kWidth = 8 * sizeof(Raw);
+    constexpr int kElements = kChunkBytes / sizeof(Raw);
+    const auto code = [&](const Chunk& of, int e) -> u64 { return view.codec.encode<Raw>(of.element<Raw>(e)); };
+    // Reading whole chunks lets the loads of their elements overlap.
+    const auto read = [&](const char* from, i64 index) {
+      return index < view.chunks() ? view.chunk<Raw>(from, index) : Chunk{0, 0};
+    };
+    const Chunk own = read(slice, chunk);
+    const Chunk other = read(pivot, chunk);
+    const Chunk next = read(slice, chunk + 1);
+    const Folder folder(view.codec);
+    const u64 low = folder.fold(own.low) ^ folder.fold(other.low);
+    const u64 high = folder.fold(own.high) ^ folder.fold(other.high);
+    if ((low | high) == 0) {
+      return 0;
     }
-    int available = bit_length(own ^ other) - 1;
-    const u64 position = static_cast<u64>(element + 1) * width - 1 - available;
-    u64 key = own < other ? position : 2 * slice_bits_ - position;
+    int e = (low != 0 ? trailing_zeros(low) : 64 + trailing_zeros(high)) / kWidth;
+    u64 bits = code(own, e);
+    int available = bit_length(bits ^ code(other, e)) - 1;
+    const u64 position = static_cast<u64>(chunk * kElements + e + 1) * kWidth - 1 - available;
+    u64 key = bits < code(other, e) ? position : 2 * slice_bits_ - position;
+    // The key is full before the next chunk ends. Past the slice's end all slices read the same.
     for (int wanted = next_bits_;;) {
       const int taken = min(wanted, available);
       if (taken > 0) {
-        key = (key << taken) | ((own >> (available - taken)) & low_mask(taken));
+        key = (key << taken) | ((bits >> (available - taken)) & low_mask(taken));
       }
       wanted -= taken;
-      if (wanted == 0 || ++element == view.length) {
-        return key << wanted;
+      if (wanted == 0) {
+        return key;
       }
-      own = view.code_any(slice, element);
-      available = width;
+      ++e;
+      bits = code(e < kElements ? own : next, e % kElements);
+      available = kWidth;
     }
   }
 

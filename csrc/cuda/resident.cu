@@ -12,7 +12,7 @@ namespace {
 using Run = Resident<
     AllPairs, ScatterFew, MakePlan, Survey, StoreKeys, Fill, Peek, EnterPhase, Idle,
     // Sorting.
-    RankSlabs<CrewSlabPolicy>, Partition<CompactPolicy>, DirectPartition, RankQuantiles<CompactPolicy>,
+    RankSample, RankSlabs<CrewSlabPolicy>, Partition<CompactPolicy>, DirectPartition, RankQuantiles<CompactPolicy>,
     SumKeys<kThreads>, RankGroups<CompactPolicy>, SumGroups<kThreads>, Scatter<kThreads>, ListGroups,
     GatherLinks<kThreads>, FollowLinks,
     // The bitmap.
@@ -21,7 +21,7 @@ using Run = Resident<
     ResetPairs<PivotPairs>, CompareShort<PivotPairs>, CompareLong<PivotPairs>, AddUp<Starts>,
     Number<Starts>, OpenTies, Rekey, RankPositions<CompactPolicy>, DrawPivots, Reopen, MarkLabels,
     // Hashing first.
-    HashSample, CountRepeats<kThreads>, InsertShort<u8>, InsertShort<u16>, InsertShort<u32>,
+    HashSample, ReadCensus, InsertShort<u8>, InsertShort<u16>, InsertShort<u32>,
     InsertShort<u64>, InsertShort<Chunk>, InsertLong<u8>, InsertLong<u16>, InsertLong<u32>,
     InsertLong<u64>, InsertLong<Chunk>, AddUp<Entries>, Number<Entries>, NumberEntries, VisitEntries,
     Tally<TableRanks, kThreads>,
@@ -62,13 +62,13 @@ FGC_DEVICE void publish(const Job& job, const Groups& groups) {
 
 FGC_DEVICE void conduct(const ResidentSetup& setup) {
   Run run(setup);
-  if (run.blocks() == 0) {
-    return;
-  }
   BlockJob& own = block_job();
-  own.job.plan = &own.plan;
+  if (threadIdx.x == kThreads) {
+    own.job.plan = &own.plan;
+  }
+  __syncwarp();
   const Groups groups = group(run, own.job);
-  if (blockIdx.x == 0) {
+  if (blockIdx.x == 0 && threadIdx.x == kThreads) {
     publish(own.job, groups);
   }
   run.stop();
@@ -77,9 +77,9 @@ FGC_DEVICE void conduct(const ResidentSetup& setup) {
 __global__ void __launch_bounds__(kResidentThreads, 2)
     resident_kernel(const __grid_constant__ Job job, const __grid_constant__ ResidentSetup setup) {
   await_previous_kernel();
-  if (threadIdx.x == kThreads) {
+  if (threadIdx.x >= kThreads) {
     conduct(setup);
-  } else if (threadIdx.x < kThreads) {
+  } else {
     block_for(sizeof job / sizeof(Chunk), [&](u32 k) {
       reinterpret_cast<Chunk*>(&block_job().job)[k] = reinterpret_cast<const Chunk*>(&job)[k];
     });
@@ -89,7 +89,11 @@ __global__ void __launch_bounds__(kResidentThreads, 2)
 
 }  // namespace
 
-void launch_resident(const Device& device, const Job& job, u32 blocks, u64 entropy) {
+void launch_resident(const Device& device, Job& job, u32 blocks, u64 entropy) {
+  if (!job.adjacent && job.view.count > job.limits.few_keys) {
+    job.scratch.sort.usual =
+        shape_of_sort(job.limits, job.scratch.sort, {true, Podium::kStageBytes, blocks}, job.view.count);
+  }
   const Roll roll{job.common.present, job.common.place, &job.signals()->arrivals,
                   (entropy | 1) << kPlaceBits, static_cast<u32>(job.limits.roll_patience)};
   // NOLINTNEXTLINE(performance-no-int-to-ptr)

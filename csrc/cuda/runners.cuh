@@ -15,6 +15,6 @@ GroupTable group_by_launches(const Device& device, const Job& job);
 
 // Launches the resident kernel, which publishes the table and reports to the job's mailbox, if it
 // has one. `entropy` is a random word.
-void launch_resident(const Device& device, const Job& job, u32 blocks, u64 entropy);
+void launch_resident(const Device& device, Job& job, u32 blocks, u64 entropy);
 
 }  // namespace flaggems_cpp::cuda

@@ -24,6 +24,10 @@ inline constexpr StrategyRules kStrategyRules{
 struct Tuning : SharedTuning {
   // Up to this many slices, the resident kernel's barriers beat launches and waits for answers.
   i64 resident_slices = 1 << 18;
+  // Beyond few_keys slices, more bytes than this are read faster by kernels of their own.
+  i64 resident_bytes = 32 << 20;
+  i64 x0 = 0;
+  i64 x1 = 0;
   // Up to these sizes, one of its blocks beats a crew and its barriers.
   i64 one_block_slices = 256;
   i64 one_block_bytes = 256 << 10;
@@ -59,7 +63,9 @@ struct Tuning : SharedTuning {
   i64 staged_buckets = 1 << 20;
   // How full buckets are on average. Fuller ones need a larger sample, emptier ones more scratch.
   i64 bucket_percent = 60;
-  // A larger sample is itself partitioned before it is ranked.
+  // A sample is ranked by comparing all pairs up to the first size, and in slabs up to the second. A
+  // larger one is itself partitioned first.
+  i64 paired_samples = 2048;
   i64 slab_samples = 56 << 10;
   // Tests set this to take a first sample that shows nothing but the first key.
   i64 blind_sample = 0;
@@ -90,7 +96,7 @@ struct Tuning : SharedTuning {
          FGC_SETTING(roll_patience), FGC_SETTING(shared_bytes), FGC_SETTING(overlap_launches),
          FGC_SETTING(few_keys), FGC_SETTING(few_slice_bytes), FGC_SETTING(guess_min_slices),
          FGC_SETTING(guess_slices), FGC_SETTING(large_tile_keys), FGC_SETTING(large_bucket_keys),
-         FGC_SETTING(bucket_capacity), FGC_SETTING(staged_buckets), FGC_SETTING(bucket_percent), FGC_SETTING(slab_samples),
+         FGC_SETTING(bucket_capacity), FGC_SETTING(staged_buckets), FGC_SETTING(bucket_percent), FGC_SETTING(paired_samples), FGC_SETTING(slab_samples), FGC_SETTING(resident_bytes), FGC_SETTING(x0), FGC_SETTING(x1),
          FGC_SETTING(blind_sample), FGC_SETTING(prefetch_bytes), FGC_SETTING(tail_bytes),
          FGC_SETTING(long_slice_bytes), FGC_SETTING(eager_output_bytes),
          FGC_SETTING(eager_output_slices), FGC_SETTING(staging_bytes), FGC_SETTING(timeline)});

@@ -19,6 +19,11 @@ u64 random_word() {
   return finish_hash(state.fetch_add(0x9e3779b97f4a7c15ULL, std::memory_order_relaxed));
 }
 
+bool suits_resident(const SliceView& view) {
+  return view.count <= tuning.resident_slices &&
+         (view.count <= tuning.few_keys || view.slice_bytes() <= tuning.resident_bytes / view.count);
+}
+
 u32 resident_blocks_for(const Device& device, const SliceView& view) {
   if (tuning.blocks > 0) {
     return min(static_cast<u32>(tuning.blocks), kMaxBlocks);
@@ -28,7 +33,7 @@ u32 resident_blocks_for(const Device& device, const SliceView& view) {
   }
   // More blocks than fit would only keep the roll call waiting.
   const u32 fitting = clamp(device.shared_bytes >> 16, 1U, static_cast<u32>(tuning.blocks_per_multiprocessor));
-  const bool thin = view.slice_bytes() <= tuning.thin_crew_bytes / view.count;
+  const bool thin = view.count <= tuning.few_keys || view.slice_bytes() <= tuning.thin_crew_bytes / view.count;
   return min(device.multiprocessors * (thin ? 1 : fitting), kMaxBlocks);
 }
 
@@ -86,7 +91,7 @@ u32 fewest_groups_to_keep(const SliceView& view) {
 i64 unique(Context& context, const Device& given, const SliceView& view, const Request& request,
            bool memory_short) {
   const Device device = tuned(given);
-  const bool resident = request.padded() || view.count <= tuning.resident_slices;
+  const bool resident = request.padded() || suits_resident(view);
   const u32 blocks = resident ? resident_blocks_for(device, view) : device.multiprocessors;
   const u64 entropy = random_word();
   Job job{.view = view,

@@ -53,6 +53,7 @@ struct Block {
 struct Fiber {
   std::unique_ptr<char[]> stack;
   Place place;
+  Place exit;
   const Barrier* waits_at = nullptr;
   unsigned round = 0;
   bool done = false;
@@ -81,10 +82,16 @@ __attribute__((noipa)) void switch_to(Place from, Place to) {
   }
 }
 
+__attribute__((noipa)) void run_thread() {
+  if (__builtin_setjmp(state.fiber->exit) == 0) {
+    (*state.kernel)();
+  }
+}
+
 void fiber_main() {
   while (true) {
     switch_to(state.fiber->place, state.scheduler);
-    (*state.kernel)();
+    run_thread();
     state.fiber->done = true;
     --state.block->running;
   }
@@ -186,6 +193,10 @@ bool sync_block(bool condition) {
 
 void meet(unsigned threads) {
   wait(state.block->meeting, threads);
+}
+
+void exit_thread() {
+  jump_to(state.fiber->exit);
 }
 
 void sleep() {

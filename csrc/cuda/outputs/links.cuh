@@ -19,6 +19,7 @@ struct GatherLinks {
   Bitmap firsts;
 
   u32 blocks(u32 full) const { return blocks_for(count, kBatch * kBlockThreads, full); }
+  bool needs_cache() const { return count >= kManyReads; }
 
   FGC_DEVICE void run(GridOf<kBlockThreads> grid) const {
     FGC_NO_UNROLL

@@ -28,6 +28,7 @@ struct Scatter {
   FGC_INLINE bool cached() const { return buckets.count <= kMostCached; }
   FGC_INLINE u32 shared_bytes() const { return cached() ? buckets.count * sizeof(u32) : 0; }
   u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
+  bool needs_cache() const { return count >= kManyReads; }
 
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
     const u32 rounds = ceil_div(count, kBatch * grid.threads());

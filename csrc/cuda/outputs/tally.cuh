@@ -31,6 +31,7 @@ struct Tally {
   Flag failed{};    // If this is there and raised, there is nothing to do.
 
   u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
+  bool needs_cache() const { return count >= kManyReads; }
 
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
     if (failed.word != nullptr && failed.raised()) {

@@ -39,12 +39,14 @@ struct Marks {
   Span<u32> first{};  // and this with kNone.
   u32 initial_size = 0;
 
-  FGC_DEVICE u32 value(u32 word) const { return __popc(words[word].x); }
+  FGC_DEVICE u32 value(u32 word) const { return words[word].x; }
+  static FGC_DEVICE u32 weight(u32 marks) { return __popc(marks); }
   FGC_DEVICE Outcome answer(u32 total) const {
     return {total, failed.word != nullptr && failed.raised(), nan.raised(), false};
   }
 
-  FGC_DEVICE void put(u32 word, u32 before, u32 marked) const {
+  FGC_DEVICE void put(u32 word, u32 before, u32 marks) const {
+    const u32 marked = weight(marks);
     if (marked != 0) {
       words[word].y = before;
     }
@@ -59,14 +61,13 @@ struct Marks {
       }
     }
     if (list) {
-      list_keys(word, before, marked);
+      list_keys(word, before, marks);
     }
   }
 
   // Where the marks are dense, the warp shares out each word's bits.
-  FGC_DEVICE void list_keys(u32 word, u32 before, u32 marked) const {
-    u32 own = marked != 0 ? words[word].x : 0;
-    const bool dense = marked > 6;
+  FGC_DEVICE void list_keys(u32 word, u32 before, u32 own) const {
+    const bool dense = weight(own) > 12;
     for (u32 waiting = warp_ballot(dense); waiting != 0; waiting &= waiting - 1) {
       const int source = __ffs(static_cast<int>(waiting)) - 1;
       const u32 bits = __shfl_sync(kAllLanes, own, source);

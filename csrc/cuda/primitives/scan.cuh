@@ -4,8 +4,9 @@
 // CUB's device-wide scan cannot run inside the resident kernel, and tells the total only at its end;
 // here the driver learns it while the second stage is still writing.
 //
-// `Items` has `count` and value(i). For the second stage it also has an Answer, answer(total), and
-// put(i, sum before, value), which whole warps call; lanes past the end have i >= count.
+// `Items` has `count` and value(i), and weight(value) if that is what an item adds to the sum. For the
+// second stage it also has an Answer, answer(total), and put(i, sum before, value), which whole warps
+// call; lanes past the end have i >= count and the value 0, which must weigh nothing.
 #pragma once
 
 #include "cuda/primitives/block.cuh"
@@ -46,6 +47,15 @@ struct WarpItems {
   }
 };
 
+template <class Items>
+FGC_DEVICE u32 weight_of(u32 value) {
+  if constexpr (requires { Items::weight(value); }) {
+    return Items::weight(value);
+  } else {
+    return value;
+  }
+}
+
 // A sum for each block, and after those one for each warp.
 inline constexpr u32 kScanSums = kMaxBlocks * (1 + Grid::kWarps);
 
@@ -66,7 +76,7 @@ struct AddUp {
   FGC_DEVICE void run(Grid grid) const {
     u32 sum = 0;
     WarpItems(grid, items.count)
-        .each([&](u32 i) { return items.value(i); }, [&](u32 /*i*/, u32 value) { sum += value; });
+        .each([&](u32 i) { return items.value(i); }, [&](u32 /*i*/, u32 value) { sum += weight_of<Items>(value); });
     const Scan warps = scan_warps(warp_sum(sum));
     if (lane() == 0) {
       sums[kMaxBlocks + grid.block * Grid::kWarps + warp()] = warps.before;
@@ -101,8 +111,8 @@ struct Number {
     WarpItems(grid, items.count)
         .each([&](u32 i) { return items.value(i); },
               [&](u32 i, u32 value) {
-                items.put(i, before + warp_exclusive_sum(value), value);
-                before += warp_sum(value);
+                items.put(i, before + warp_exclusive_sum(weight_of<Items>(value)), value);
+                before += warp_sum(weight_of<Items>(value));
               });
   }
 };

@@ -92,7 +92,7 @@ struct RankGroups {
       if (ranker.wide()) {
         ranker.load(array);
       }
-      ranker.pick(ranker.words);
+      ranker.pick_common(ranker.words);
       write_entries(ranker, array, 0);
     }
   }
@@ -147,7 +147,7 @@ struct RankGroups {
   // The words are the tags. Once they have split the cells, a key's cell is its position.
   FGC_DEVICE void write_members(u32 b, Ranker& ranker) const {
     ranker.split(ranker.words, bit_length(tails.view.count - 1), false);
-    ranker.pick(ranker.words);
+    ranker.pick_common(ranker.words);
     const u32 first = buckets.table.keys_before(b);
     block_for<Policy::kThreads>(ranker.facts.fill, [&](u32 position) {
       store_output(&order[first + position], ranker.picked(position));
@@ -207,7 +207,7 @@ struct RankOrder {
       if (ranker.wide()) {
         ranker.load(buckets.slots.low);
       }
-      ranker.pick(ranker.words);
+      ranker.pick_common(ranker.words);
       block_for<Policy::kThreads>(ranker.facts.fill, [&](u32 position) {
         store_output(&order[first + position], (splitter + ranker.picked(position)) & mask);
       });

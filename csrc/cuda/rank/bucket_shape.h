@@ -27,6 +27,7 @@ struct BucketShape {
   u32 capacity;  // Slots for each. The last one stands for the copies of a heavy splitter.
   u32 samples;
   u32 heavy_copies;  // A splitter is heavy if the sample holds it more often than this.
+  u64 per_sample;    // Buckets, times 2^32.
 
   // The scratch to set aside for sorting up to `keys` keys in buckets of `capacity` or more.
   static FGC_INLINE u32 slots_for(u32 keys, u32 percent) {
@@ -64,7 +65,8 @@ struct BucketShape {
     // Copies of a splitter that lie before its place in the sample add to its bucket. They may take
     // a quarter of the headroom.
     const float per_bucket = static_cast<float>(samples) / static_cast<float>(count);
-    return {count, capacity, samples, max(static_cast<u32>(per_bucket * (x - 1) / 4), 1U)};
+    return {count, capacity, samples, max(static_cast<u32>(per_bucket * (x - 1) / 4), 1U),
+            (u64{count} << 32) / samples};
   }
 };
 

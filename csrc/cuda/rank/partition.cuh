@@ -75,7 +75,7 @@ struct Partition : PartitionTask {
     // All blocks get as many tiles, of one size.
     const u32 waves = ceil_div(source.count, kTile * grid.blocks);
     const u32 tile = ceil_div(source.count, 32 * waves * grid.blocks) * 32;
-    if (grid.block * tile >= source.count || buckets.failed.raised_for_block()) {
+    if (grid.block * tile >= source.count) {
       return;
     }
     source.template prefetch_from<kThreads>(grid.block * tile, tile, prefetch_bytes);
@@ -83,17 +83,22 @@ struct Partition : PartitionTask {
     u32* const counters = reinterpret_cast<u32*>(splitters + buckets.count);
     const bool heavy = buckets.heavy.raised();
     source.prepare(shared.plan);
-    u32 wide = 0;
+    // The wide buckets, and above them whether the sort has already failed.
+    constexpr u32 kFault = 1 << 16;
+    u32 found_so_far = threadIdx.x == 0 && buckets.failed.raised() ? kFault : 0;
     map_strided(
         threadIdx.x, kThreads, buckets.count,
         [&](u32 b) { return Chunk{buckets.table.splitter(b), buckets.reach(b)}; },
         [&](u32 b, const Chunk& found) {
           splitters[b] = found.low;
           counters[b] = found.high > kMaxU32 ? Counter::kWide : 0;
-          wide += found.high > kMaxU32 ? 1 : 0;
+          found_so_far += found.high > kMaxU32 ? 1 : 0;
         });
-    const Block block{shared, splitters, counters, heavy,
-                      block_sum<kThreads>(wide) > buckets.count / 8};
+    found_so_far = block_sum<kThreads>(found_so_far);
+    if (found_so_far >= kFault) {
+      return;
+    }
+    const Block block{shared, splitters, counters, heavy, found_so_far > buckets.count / 8};
     const Search search(shared.shortcuts, splitters, buckets.count);
     FGC_NO_UNROLL
     for (u32 begin = grid.block * tile; begin < source.count; begin += grid.blocks * tile) {

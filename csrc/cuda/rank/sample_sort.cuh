@@ -20,6 +20,15 @@ struct SortSignals {
   u32 heavy[2];
 };
 
+// How to sort some number of keys.
+struct SortShape {
+  u32 keys;
+  BucketShape buckets;
+  u64 sample_step;
+  u16 tile_threads;  // Those of the policy that partitions,
+  u16 rank_threads;  // and of the one that ranks.
+};
+
 struct SortScratch {
   Slots slots;
   u32 slot_count;
@@ -28,7 +37,32 @@ struct SortScratch {
   Span<u64> sample;
   u32 sample_count;
   SortSignals* signals;
+  SortShape usual;  // For all the slices. The host works it out far sooner than a conductor.
 };
+
+// What a runner offers a sort.
+struct SortRoom {
+  bool resident;
+  u32 shared_bytes;
+  u32 blocks;  // The crew, or the multiprocessors.
+};
+
+FGC_INLINE SortShape shape_of_sort(const Tuning& limits, const SortScratch& scratch,
+                                   const SortRoom& room, u32 keys) {
+  const u32 tile_threads = policy_threads(room.shared_bytes, keys >= limits.large_tile_keys);
+  const u32 rank_threads = policy_threads(room.shared_bytes, keys >= limits.large_bucket_keys);
+  const u32 most_staged = with_policy<false>(tile_threads, [&](auto policy) {
+    return Partition<decltype(policy)>::most_buckets(room.shared_bytes);
+  });
+  const BucketShape buckets = BucketShape::of(
+      keys, {static_cast<u32>(min<i64>(i64{rank_threads} * CompactPolicy::kItems, limits.bucket_capacity)),
+             static_cast<u32>(limits.bucket_percent),
+             room.resident ? room.blocks : room.blocks * 1024 / rank_threads, most_staged,
+             scratch.slot_count, scratch.sample_count});
+  FGC_ASSERT(buckets.count <= scratch.table_stride);
+  return {keys, buckets, Sampler::of(buckets.samples, keys, 0).step, static_cast<u16>(tile_threads),
+          static_cast<u16>(rank_threads)};
+}
 
 // One try at sorting. 
 struct Sort {
@@ -119,30 +153,27 @@ FGC_SHARED_DRIVER Sort partition_keys(Run& run, const Tuning& limits, const Sort
                                       KeySource source, Span<u32> places, bool tags, u32 seed,
                                       u32 attempt) {
   constexpr bool kCompact = Run::kResident;
-  const u32 keys = source.count;
-  const u32 tile_threads = policy_threads(run.shared_bytes(), keys >= limits.large_tile_keys);
-  const u32 rank_threads = policy_threads(run.shared_bytes(), keys >= limits.large_bucket_keys);
-  const u32 most_staged = with_policy<kCompact>(tile_threads, [&](auto policy) {
-    return Partition<decltype(policy)>::most_buckets(run.shared_bytes());
-  });
-  BucketShape shape = BucketShape::of(
-      keys, {static_cast<u32>(min<i64>(rank_threads * CompactPolicy::kItems, limits.bucket_capacity)),
-             static_cast<u32>(limits.bucket_percent),
-             kCompact ? run.blocks() : run.multiprocessors() * 1024 / rank_threads, most_staged,
-             scratch.slot_count, scratch.sample_count});
-  FGC_ASSERT(shape.count <= scratch.table_stride);
-  shape.heavy_copies = attempt == 0 ? shape.heavy_copies : 1;
-  const Sort sort{shape.count, shape.capacity, run.stamp(), static_cast<u16>(source.bits),
-                  static_cast<u16>(rank_threads)};
+  SortShape shape = scratch.usual;
+  if (shape.keys != source.count) {
+    const SortRoom room{kCompact, run.shared_bytes(), kCompact ? run.blocks() : run.multiprocessors()};
+    shape = shape_of_sort(limits, scratch, room, source.count);
+  }
+  BucketShape& buckets = shape.buckets;
+  buckets.heavy_copies = attempt == 0 ? buckets.heavy_copies : 1;
+  const Sort sort{buckets.count, buckets.capacity, run.stamp(), static_cast<u16>(source.bits), shape.rank_threads};
 
   seed = scramble(seed + sort.stamp);
   const bool blind = limits.blind_sample != 0 && attempt == 0;
-  const Sampler sampler = blind ? Sampler::blind() : Sampler::of(shape.samples, keys, seed);
-  run(StoreKeys{source.sampled(sampler, shape.samples), scratch.sample});
-  choose_splitters(run, limits, scratch, sort, shape, seed);
+  const Sampler sampler = blind ? Sampler::blind() : Sampler{shape.sample_step, seed};
+  if (buckets.samples <= min<i64>(limits.paired_samples, RankSample::kMostSamples) && source.columns <= kFewColumns) {
+    run(RankSample{source.sampled(sampler, buckets.samples), Quantiles::of(sort.buckets(scratch), buckets)});
+  } else {
+    run(StoreKeys{source.sampled(sampler, buckets.samples), scratch.sample});
+    choose_splitters(run, limits, scratch, sort, buckets, seed);
+  }
 
   source.misfit.stamp = sort.stamp;
-  with_policy<kCompact>(tile_threads, [&](auto policy) {
+  with_policy<kCompact>(shape.tile_threads, [&](auto policy) {
     run_partition<decltype(policy)>(run, limits, {source, sort.buckets(scratch), places, tags,
                                           static_cast<u32>(limits.prefetch_bytes)});
   });

@@ -13,7 +13,7 @@ struct Quantiles {
   u32 heavy_copies;
 
   static FGC_INLINE Quantiles of(const Buckets& buckets, const BucketShape& shape) {
-    return {buckets, (u64{shape.count} << 32) / shape.samples, shape.heavy_copies};
+    return {buckets, shape.per_sample, shape.heavy_copies};
   }
 
   // `copies` samples from `position` on are `key`. Thread `own` of `threads` calls this.
@@ -38,6 +38,44 @@ struct Quantiles {
         put(position + trie.start_of(trie.cell(k)), trie.size_of(trie.cell(k)), key_of(k));
       }
     });
+  }
+};
+
+// For a sample that every block can afford to pack. A warp owns samples, and compares each with all.
+struct RankSample {
+  static constexpr Traits kTraits{"sample", kThreads, 1};
+  static constexpr u32 kMostSamples = 8 * kThreads;
+
+  struct Shared {
+    PackPlan plan;
+    u64 key[kMostSamples];
+  };
+
+  KeySource sample;
+  Quantiles quantiles;
+
+  u32 blocks(u32 full) const { return blocks_for(sample.count, Grid::kWarps, full); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    quantiles.buckets.empty(grid);
+    sample.prepare(shared.plan);
+    sync_block();
+    sample.for_each<kThreads>(shared.plan, 0, sample.count,
+                              [&](u32 i, u64 key, bool /*valid*/) { shared.key[i] = key; });
+    sync_block();
+    FGC_NO_UNROLL
+    for (u32 own = grid.spread_warp(); own < sample.count; own += grid.warps()) {
+      const u64 key = shared.key[own];
+      u32 counts = 0;  // The copies above the smaller keys.
+#ifdef __CUDA_ARCH__
+#pragma unroll 4
+#endif
+      for (u32 i = lane(); i < sample.count; i += 32) {
+        counts += shared.key[i] < key ? 1 : shared.key[i] == key ? 1 << 16 : 0;
+      }
+      counts = warp_sum(counts);
+      quantiles.put(counts & 0xffff, counts >> 16, key, lane(), 32);
+    }
   }
 };
 

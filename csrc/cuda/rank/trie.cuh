@@ -142,6 +142,13 @@ class Trie {
     sync_block();
   }
 
+  // The same where the members of a cell agree, so that their stores need not take turns.
+  FGC_DEVICE void pick_common(const Words& words) const {
+    sync_block();
+    owned_.each([&](u32 k) { memory_.cells.value[cell_[k]] = words[k]; });
+    sync_block();
+  }
+
   // Likewise the smallest.
   FGC_DEVICE void pick_smallest(const Words& words) const {
     sync_block();

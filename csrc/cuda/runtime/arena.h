@@ -23,7 +23,8 @@ struct Ledger {
   Entry entry[kChecked ? 72 : 1];
 };
 
-// A buffer lies above all earlier ones that are alive in one of its phases.
+// A buffer lies above all earlier ones that are alive in one of its phases. Those that are always
+// alive must come first.
 template <int kPhases>
 class Arena {
  public:
@@ -32,20 +33,23 @@ class Arena {
     ledger_ = {};
     if constexpr (kChecked) {
       ledger_.now = reinterpret_cast<Phases*>(base);
-      top_.fill(kAlignment);
+      floor_ = end_ = kAlignment;
     }
   }
 
   template <class T>
-  [[gnu::always_inline]] void place(Span<T>& span, const char* name, u64 length, Phases lifetime) {
-    u64 offset = 0;
-    for (int phase = 0; phase < kPhases; ++phase) {
-      offset = (lifetime >> phase & 1) != 0 ? max(offset, top_[phase]) : offset;
+  void place(Span<T>& span, const char* name, u64 length, Phases lifetime) {
+    FGC_ASSERT(lifetime != kAlways || floor_ == end_);
+    const Phases phases = lifetime == kAlways ? 0 : lifetime;
+    u64 offset = floor_;
+    for (Phases left = phases; left != 0; left &= left - 1) {
+      offset = max(offset, top_[trailing_zeros(left)]);
     }
     const u64 bytes = ceil_div<u64>(length * sizeof(T), kAlignment) * kAlignment;
-    for (int phase = 0; phase < kPhases; ++phase) {
-      top_[phase] = (lifetime >> phase & 1) != 0 ? offset + bytes : top_[phase];
+    for (Phases left = phases; left != 0; left &= left - 1) {
+      top_[trailing_zeros(left)] = offset + bytes;
     }
+    floor_ += lifetime == kAlways ? bytes : 0;
     end_ = max(end_, offset + bytes);
     if (base_ == nullptr || length == 0) {
       return;
@@ -66,6 +70,7 @@ class Arena {
   char* base_;
   Ledger& ledger_;
   std::array<u64, kPhases> top_{};
+  u64 floor_ = 0;
   u64 end_ = 0;
 };
 

@@ -42,6 +42,16 @@ struct Idle {
   FGC_DEVICE void run(Grid /*grid*/) const {}
 };
 
+// A kernel that overlaps the one before inherits its split between shared memory and L1.
+template <class Stage>
+bool needs_cache([[maybe_unused]] const Stage& stage) {
+  if constexpr (requires { stage.needs_cache(); }) {
+    return stage.needs_cache();
+  } else {
+    return false;
+  }
+}
+
 class Launcher {
  public:
   static constexpr bool kResident = false;
@@ -67,7 +77,7 @@ class Launcher {
       answer = mailbox_.open(Reply<typename Stage::Answer>::kWords);
     }
     const u32 shared = kReservedSharedBytes + shared_bytes_of(stage);
-    launch<stage_kernel<Stage>>(device_, {blocks, kTraits.threads, shared, steps_++ > 0}, stage,
+    launch<stage_kernel<Stage>>(device_, {blocks, kTraits.threads, shared, steps_++ > 0 && !needs_cache(stage)}, stage,
                                 answer, std::exchange(cleared_, {}));
   }
 

@@ -1,7 +1,7 @@
 // The runner for small inputs, and for calls that must not wait: one kernel, in which the stages lie
 // between barriers of the crew.
 //
-// Each block has an extra thread, the conductor, which does what the host does for the Launcher. It
+// Each block has an extra warp, the conductor, which does what the host does for the Launcher. It
 // runs the driver and posts each stage in shared memory while the others, the players, are still
 // busy with the one before. If all threads ran the driver, their stacks would cost more than a small
 // input does.
@@ -12,7 +12,8 @@
 
 namespace flaggems_cpp::cuda {
 
-// The players, and a warp whose first thread conducts.
+// The players, and the conductor. All its lanes run the driver alike, so that its stack lies in whole
+// lines of L1, and the first does the writing.
 inline constexpr u32 kResidentThreads = kThreads + 32;
 
 // Pairs of a stage's name and the nanosecond at which it started.
@@ -52,7 +53,7 @@ struct Podium {
 #ifdef __CUDA_ARCH__
     asm volatile("barrier.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
 #elif !defined(__CUDACC__)
-    emulator::meet(kThreads + 1);
+    emulator::meet(kResidentThreads);
 #endif
   }
 };
@@ -67,11 +68,11 @@ class Resident {
   static constexpr u32 kWidestBlock = kThreads;
   static_assert(sizeof...(Stages) < Podium::kPause);
 
-  // Waits for the roll call. In a block that came too late, blocks() is then zero.
-  FGC_DEVICE explicit Resident(const ResidentSetup& setup) {
+  // Waits until the players have started. It does not wait for their roll call, so it plans for a
+  // whole crew.
+  FGC_DEVICE explicit Resident(const ResidentSetup& setup)
+      : multiprocessors_(min(setup.multiprocessors, gridDim.x)) {
     Podium::meet();
-    blocks_ = Podium::get().place.blocks;
-    multiprocessors_ = min(setup.multiprocessors, blocks_);
   }
 
   template <class Stage>
@@ -99,7 +100,7 @@ class Resident {
   }
 
   FGC_DEVICE u32 stamp() const { return turn_ + 1; }
-  FGC_DEVICE u32 blocks() const { return blocks_; }
+  static FGC_DEVICE u32 blocks() { return gridDim.x; }
   FGC_DEVICE u32 multiprocessors() const { return multiprocessors_; }
   static FGC_DEVICE u32 shared_bytes() { return Podium::kStageBytes; }
 
@@ -108,14 +109,17 @@ class Resident {
   // The players' side: takes the roll call, and runs what is posted.
   static FGC_DEVICE void play(const ResidentSetup& setup) {
     Podium& podium = Podium::get();
-    take_place(setup, podium.place);
     Podium::meet();
-    const u32 blocks = podium.place.blocks;
+    take_place(setup, podium.place);
     u64* timeline = blockIdx.x == 0 && threadIdx.x == 0 ? setup.timeline : nullptr;
     u32 passed = 0;
     FGC_NO_UNROLL
-    for (u32 turn = 0; blocks != 0; ++turn) {
+    for (u32 turn = 0;; ++turn) {
       Podium::meet();
+      const u32 blocks = podium.place.blocks;
+      if (blocks == 0) {
+        break;
+      }
       const Podium::Post& post = podium.post[turn % 2];
       const u32 stage = post.stage;
       if (stage == Podium::kPause) {
@@ -154,19 +158,32 @@ class Resident {
     constexpr u64 kName = short_name(Stage::kTraits);
     constexpr bool kLocal = Stage::kTraits.local;
     Podium::Post& own = Podium::get().post[turn_ % 2];
-    *reinterpret_cast<Stage*>(own.arguments) = stage;
-    own.name = kName;
-    own.after_barrier = after && needs_barrier_ && blocks_ > 1;
+    if (threadIdx.x == kThreads) {
+      *reinterpret_cast<Stage*>(own.arguments) = stage;
+      own.name = kName;
+      own.after_barrier = after && needs_barrier_ && gridDim.x > 1;
+    }
     needs_barrier_ = !kLocal || (needs_barrier_ && !after);
     hand_over(kNumber<Stage>);
     answer_pending_ = HasAnswer<Stage>;
   }
 
-  // Returns once the players have finished the stage before.
+  // Returns once the players have finished the stage before. In a block that came too late for the
+  // crew, it ends the thread instead.
   FGC_DEVICE void hand_over(u32 stage) {
-    Podium::get().post[turn_++ % 2].stage = stage;
+    if (threadIdx.x == kThreads) {
+      Podium::get().post[turn_ % 2].stage = stage;
+    }
+    ++turn_;
     Podium::meet();
     answer_pending_ = false;
+    if (Podium::get().place.blocks == 0) {
+#ifdef __CUDA_ARCH__
+      asm volatile("exit;");
+#elif !defined(__CUDACC__)
+      emulator::exit_thread();
+#endif
+    }
   }
 
   static FGC_DEVICE void take_place(const ResidentSetup& setup, Place& place) {
@@ -206,7 +223,6 @@ class Resident {
     return now;
   }
 
-  u32 blocks_;
   u32 multiprocessors_;
   u32 turn_ = 0;
   bool needs_barrier_ = false;   // Some stage has run on the whole crew since the last one.

@@ -9,7 +9,8 @@
 //   u32 blocks(u32 full) const;        the blocks that it can use, where `full` fill the GPU
 //   void run(grid[, shared][, reply]) const;
 //
-// A stage whose shared memory is sized at run time also has shared_bytes(). run() must work for any
+// A stage whose shared memory is sized at run time also has shared_bytes(), and one that may depend on a
+// large L1 has needs_cache(). run() must work for any
 // number of blocks. A driver hands stages to a runner: the Launcher makes each a kernel, and the
 // Resident runs them all in one.
 #pragma once
@@ -38,6 +39,9 @@ namespace flaggems_cpp::cuda {
 
 // The usual size of a block, and that of the resident kernel's.
 inline constexpr u32 kThreads = 256;
+
+// With this many scattered reads, a larger L1 is worth the wait for the kernel before.
+inline constexpr u32 kManyReads = 1 << 22;
 
 // No grid that has scratch for each of its blocks is larger.
 inline constexpr u32 kMaxBlocks = 2048;

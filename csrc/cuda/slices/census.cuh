@@ -10,82 +10,82 @@ namespace flaggems_cpp::cuda {
 // Enough slices to see a few repeats among several million groups.
 inline constexpr u32 kCensusSlices = 8192;
 
+// A table of hashes, each above three bits: seen once, twice, and more often. After the slots come
+// the numbers of hashes that have each bit.
+struct Census {
+  Span<u32> words;
+  u32 drawn;
+
+  static FGC_INLINE u32 words_for(u32 slices) { return 4 * census_slices(slices, kCensusSlices) + 3; }
+  FGC_INLINE u32 slots() const { return 4 * drawn; }
+
+  // Returns the bit that it set, if any.
+  FGC_DEVICE u32 add(u64 hash) const {
+    const u32 entry = static_cast<u32>(hash) << 3 | 1;
+    u32 slot = scale_to(static_cast<u32>(hash >> 32), slots());
+    u32 old = 0;
+    while ((old = atomicCAS(&words[slot], 0U, entry)) != 0 && (old ^ entry) >> 3 != 0) {
+      slot = slot + 1 == slots() ? 0 : slot + 1;
+    }
+    if (old == 0) {
+      return 1;
+    }
+    if ((old & 2) == 0 && (atomicOr(&words[slot], 2U) & 2) == 0) {
+      return 2;
+    }
+    return (old & 4) == 0 && (atomicOr(&words[slot], 4U) & 4) == 0 ? 4 : 0;
+  }
+};
+
 // A team owns a slice of the sample.
 struct HashSample {
   static constexpr Traits kTraits{"census"};
 
   SliceView view;
-  u32 drawn;
+  Census census;
   u32 seed;
-  Span<u32> hashes;
 
-  u32 blocks(u32 full) const { return blocks_for(u64{drawn} << team_shift(view), 64, full); }
+  u32 blocks(u32 full) const { return blocks_for(u64{census.drawn} << team_shift(view), 64, full); }
 
   FGC_DEVICE void run(Grid grid) const {
+    u32 seen = 0;  // Lane k counts for bit k.
     with_grain(view.grain, [&](auto unit) {
       const Team<decltype(unit)> team(view);
-      for (u32 base = grid.spread_warp() * team.per_warp(); base < drawn;
+      for (u32 base = grid.spread_warp() * team.per_warp(); base < census.drawn;
            base += grid.warps() * team.per_warp()) {
         const u32 k = base + team.index();
         bool nan = false;
         const u64 hash =
-            team.hash(view, view.slice(sampled_slice(k, view.count, seed)), k < drawn, nan);
-        if (k < drawn && team.leads()) {
-          hashes[k] = static_cast<u32>(hash);
-        }
+            team.hash(view, view.slice(sampled_slice(k, view.count, seed)), k < census.drawn, nan);
+        const u32 set = k < census.drawn && team.leads() ? census.add(hash) : 0;
+        const u32 bytes = warp_sum(set * 0x4081U & 0x10101U);
+        seen += lane() < 3 ? bytes >> 8 * lane() & 0xff : 0;
       }
     });
+    if (seen != 0) {
+      atomicAdd(&census.words[census.slots() + lane()], seen);
+    }
   }
 };
 
-template <u32 kBlockThreads>
-struct CountRepeats {
-  static constexpr Traits kTraits{"repeats", kBlockThreads, 1, true};
-  static constexpr u32 kSlots = 12281;  // A prime, so that any step visits all.
+struct ReadCensus {
+  static constexpr Traits kTraits{"repeats", kThreads, 1, true};
   using Answer = SampleCensus;
 
-  // A slot holds a hash above three bits: seen once, twice, and more often.
-  struct Shared {
-    u32 slot[kSlots];
-  };
+  Census census;
 
-  Span<u32> hashes;
-  u32 drawn;
-
-  FGC_DEVICE void run(GridOf<kBlockThreads> /*grid*/, Shared& shared, Reply<Answer> reply) const {
-    block_for<kBlockThreads>(kSlots, [&](u32 slot) { shared.slot[slot] = 0; });
-    sync_block();
-    u32 seen[3] = {};
-    map_strided<8>(
-        threadIdx.x, kBlockThreads, drawn, [&](u32 k) { return hashes[k]; },
-        [&](u32 /*k*/, u32 hash) {
-          const u32 entry = hash << 3 | 1;
-          u32 slot = scale_to(hash, kSlots);
-          const u32 step = 1 + hash % 8192;
-          u32 old = 0;
-          while ((old = atomicCAS(&shared.slot[slot], 0U, entry)) != 0 && (old ^ entry) >> 3 != 0) {
-            slot += slot + step >= kSlots ? step - kSlots : step;
-          }
-          if (old == 0) {
-            ++seen[0];
-          } else if ((old & 2) == 0 && (atomicOr(&shared.slot[slot], 2U) & 2) == 0) {
-            ++seen[1];
-          } else if ((old & 4) == 0 && (atomicOr(&shared.slot[slot], 4U) & 4) == 0) {
-            ++seen[2];
-          }
-        });
-    const u32 distinct = block_sum<kBlockThreads>(seen[0]);
-    const u32 repeated = block_sum<kBlockThreads>(seen[1]);
-    const u32 frequent = block_sum<kBlockThreads>(seen[2]);
-    reply.send({drawn, distinct, distinct - repeated, repeated - frequent});
+  FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
+    const Span<u32> seen = census.words.from(census.slots());
+    reply.send({census.drawn, seen[0], seen[0] - seen[1], seen[1] - seen[2]});
   }
 };
 
 template <class Run>
-FGC_DRIVER SampleCensus take_census(Run& run, const SliceView& view, u32 seed, Span<u32> hashes) {
-  const u32 drawn = census_slices(view.count, kCensusSlices);
-  run(HashSample{view, drawn, seed, hashes});
-  return run.ask(CountRepeats<Run::kWidestBlock>{hashes, drawn});
+FGC_DRIVER SampleCensus take_census(Run& run, const SliceView& view, u32 seed, Span<u32> words) {
+  const Census census{words, census_slices(view.count, kCensusSlices)};
+  run(Fill{words, Census::words_for(view.count), 0});
+  run(HashSample{view, census, seed});
+  return run.ask(ReadCensus{census});
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -24,6 +24,7 @@ struct Comparison {
   u32 count;
   bool nan_differs;  // A NaN counts as a difference, at no particular chunk.
   Flag nan;          // Raised if equal slices may hold one.
+  bool is_reset = false;  // Every pair has been already.
 };
 
 // For slices of one chunk. A thread owns pairs, and has two in flight.
@@ -131,8 +132,9 @@ struct CompareLong {
   Comparison task;
   Pairs pairs;
   u32 parts;
+  u32 most_blocks;
 
-  static u32 blocks(u32 full) { return full; }
+  u32 blocks(u32 full) const { return min(most_blocks, full); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const i64 chunks = task.view.chunks();
@@ -206,13 +208,15 @@ FGC_DRIVER void compare_pairs(Run& run, const Comparison& task, const Pairs& pai
     run(CompareShort<Pairs>{task, pairs});
     return;
   }
-  const u32 teams = run.blocks() * kThreads >> team_shift(task.view);
+  // Across a matrix, fewer threads keep fewer of its rows in L2 at once.
+  const u32 blocks = task.view.column_major() ? min(run.blocks(), 2 * run.multiprocessors()) : run.blocks();
+  const u32 teams = blocks * kThreads >> team_shift(task.view);
   const u32 parts = static_cast<u32>(
       clamp<i64>(2 * teams / task.count, 1, ceil_div(task.view.chunks(), segment_chunks(task.view))));
-  if (parts > 1) {
+  if (parts > 1 && !task.is_reset) {
     run(ResetPairs<Pairs>{pairs, task.count});
   }
-  run(CompareLong<Pairs>{task, pairs, parts});
+  run(CompareLong<Pairs>{task, pairs, parts, blocks});
 }
 
 // The part of `Pairs` that only records whether each pair differs.

@@ -26,8 +26,8 @@ FGC_INLINE int label_shift(const SliceView& view) {
 struct PivotPairs {
   Span<u32> label;
   Span<u32> difference;
-  u32* ties_differ;
-  // The open slices. Without a list all are open, the labels are still group numbers, the pivots are
+  Signals* signals;
+  // The open slices, as many as the signals say. Without a list all are open, the labels are still group numbers, the pivots are
   // the groups' first slices, and all ties share `shared_chunks`.
   Span<u32> open;
   Span<u32> pivot;
@@ -38,7 +38,7 @@ struct PivotPairs {
   FGC_DEVICE SlicePair pair(u32 item) const {
     SlicePair own{item, item, shared_chunks};
     if (open) {
-      own = {open[item], pivot[item], depth[item]};
+      own = item < signals->open ? SlicePair{open[item], pivot[item], depth[item]} : own;
     } else if (alone[item] == 0) {
       own.other = pivot[label[item] & ~kFlagged];
     }
@@ -54,8 +54,8 @@ struct PivotPairs {
     if ((label[own.other] & kFlagged) == 0) {
       atomicOr(&label[own.other], kFlagged);
     }
-    if (*ties_differ == 0) {
-      atomicOr(ties_differ, 1U);
+    if (signals->ties_differ == 0) {
+      atomicOr(&signals->ties_differ, 1U);
     }
   }
 
@@ -75,10 +75,14 @@ struct OpenTies {
   Span<u32> label;
   Span<u32> open;
   Span<u32> pivot;
+  Signals* signals;
 
   u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
+    if (grid.thread() == 0) {
+      signals->open = count;
+    }
     grid_map(
         grid, count,
         [&](u32 slice) {
@@ -100,7 +104,7 @@ struct Rekey {
   using Shared = WarpQueues;
 
   SliceView view;
-  u32 count;
+  u32 count;  // No more are open.
   Span<u32> open;
   Span<u32> pivot;
   Span<u32> difference;
@@ -108,6 +112,7 @@ struct Rekey {
   Span<u32> ranked;
   Span<u64> keys;
   Span<u32> least_rank;
+  Span<u32> pivot_tag;
   Signals* signals;
 
   u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
@@ -115,14 +120,12 @@ struct Rekey {
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const int shift = label_shift(view);
     const CascadeKey cascade_key(view, shift);
-    if (grid.thread() == 0) {
-      signals->open = 0;
-    }
     WarpList list(shared, &signals->ranked, [&](u32 slot, const ListEntry& entry) {
       ranked[slot] = entry.a;
+      pivot_tag[slot] = kNone;
       keys[slot] = u64{entry.c} << 32 | entry.b;
     });
-    grid_for_warps(grid, count, [&](u32 item, bool valid) {
+    grid_for_warps(grid, signals->open, [&](u32 item, bool valid) {
       u32 slice = kNone;
       u64 key = 0;
       if (valid) {
@@ -172,7 +175,7 @@ struct RankedSlices {
 // Finds each tie's smallest rank, and draws the next pivots. If there are buckets, `rank` holds
 // places until then.
 struct DrawPivots {
-  static constexpr Traits kTraits{"pivots", kThreads, 6};
+  static constexpr Traits kTraits{"pivots", kThreads, 8};
 
   RankedSlices slices;
   Buckets buckets;
@@ -188,30 +191,34 @@ struct DrawPivots {
     return (buckets.table.keys_before(b) + within) | (stored != position ? kAlone : 0);
   }
 
-  // Reading first, through L1, keeps many slices from queueing on one address.
-  static FGC_DEVICE void lower(u32& word, u32 value) {
-    if (value < word) {
-      atomicMin(&word, value);
+  // Lowers words[index] to the value, unless the index is kNone. Agreeing within the warp, and
+  // reading first through L1, keep many slices from queueing on one address.
+  static FGC_DEVICE void lower(Span<u32> words, u32 index, u32 value) {
+    if (!warp_any(index != __shfl_sync(kAllLanes, index, 0))) {
+      value = warp_min(value);
+      index = lane() == 0 ? index : kNone;
+    }
+    if (index != kNone && value < words[index]) {
+      atomicMin(&words[index], value);
     }
   }
 
   FGC_DEVICE void run(Grid grid) const {
     if (grid.thread() == 0) {
       signals->ranked = 0;
+      signals->open = 0;
     }
-    grid_map(
-        grid, slices.count,
-        [&](u32 item) {
-          return uint2{buckets.count != 0 ? rank_at(slices.rank[item]) : slices.rank[item],
-                       static_cast<u32>(slices.keys[item] >> slices.label_shift)};
-        },
-        [&](u32 item, uint2 found) {
-          slices.rank[item] = found.x;
-          lower(slices.least_rank[found.y], found.x & ~kAlone);
-          if ((found.x & kAlone) == 0) {
-            lower(slices.pivot_tag[found.x], slices.code.tag(item));
-          }
-        });
+    grid_for_warps(grid, slices.count, [&](u32 item, bool valid) {
+      u32 rank = kAlone;
+      u32 tie = kNone;
+      if (valid) {
+        tie = static_cast<u32>(slices.keys[item] >> slices.label_shift);
+        rank = buckets.count != 0 ? rank_at(slices.rank[item]) : slices.rank[item];
+        slices.rank[item] = rank;
+      }
+      lower(slices.least_rank, tie, rank & ~kAlone);
+      lower(slices.pivot_tag, (rank & kAlone) == 0 ? rank : kNone, slices.code.tag(item));
+    });
   }
 };
 
@@ -227,6 +234,7 @@ struct Reopen {
   Span<u32> open;
   Span<u32> pivot;
   Span<u32> depth;
+  Span<u32> difference;
   Signals* signals;
 
   u32 blocks(u32 full) const { return blocks_for(slices.count, kThreads, full); }
@@ -236,6 +244,7 @@ struct Reopen {
       open[slot] = entry.a;
       pivot[slot] = entry.b;
       depth[slot] = entry.c;
+      difference[slot] = kNone;
     });
     grid_for_warps(grid, slices.count, [&](u32 item, bool valid) {
       const u32 rank = valid ? slices.rank[item] : kAlone;
@@ -286,15 +295,15 @@ template <class Run>
 FGC_SHARED_DRIVER void compare_with_pivots(Run& run, Work work, u32 count, bool first_round,
                                            u32 shared_chunks) {
   const Scratch& scratch = work.scratch();
-  compare_pairs(run, {work.view(), work.view(), count, false, work.job.nan()},
-                PivotPairs{scratch.label, scratch.difference, &work.job.signals()->ties_differ,
+  compare_pairs(run, {work.view(), work.view(), count, false, work.job.nan(), !first_round},
+                PivotPairs{scratch.label, scratch.difference, work.job.signals(),
                            scratch.open.only_if(!first_round), first_round ? scratch.first : scratch.pivot,
                            scratch.depth, scratch.flag, shared_chunks});
 }
 
-// Ranks the `count` listed slices, and returns how many remain open.
+// Ranks the `count` listed slices, and opens the ties that remain.
 template <class Run>
-FGC_DRIVER u32 split_ties(Run& run, const Work& work, u32 count, u32 round) {
+FGC_DRIVER void split_ties(Run& run, const Work& work, u32 count, u32 round) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   const int shift = label_shift(work.view());
@@ -303,10 +312,9 @@ FGC_DRIVER u32 split_ties(Run& run, const Work& work, u32 count, u32 round) {
                         scratch.rank, scratch.least_rank, scratch.pivot_tag};
   };
   enter(run, work, phase::kRerank);
-  run(Fill{scratch.pivot_tag, count, kNone});
   Sort sort{};
   if (count <= job.limits.few_keys) {
-    run.beside(AllPairs{count, {scratch.keys}, {}, 0, {}, scratch.rank, true, {}});
+    run(AllPairs{count, {scratch.keys}, {}, 0, {}, scratch.rank, true, {}});
   } else {
     sort = sort_plain_keys(run, work, {count, 64, {scratch.keys}}, scratch.rank,
                            [](auto policy, const Buckets& buckets) {
@@ -316,8 +324,7 @@ FGC_DRIVER u32 split_ties(Run& run, const Work& work, u32 count, u32 round) {
   run(DrawPivots{slices(), sort.buckets(scratch.sort), job.signals()});
   enter(run, work, phase::kReopen);
   run(Reopen{slices(), CascadeKey(job.view, shift), scratch.ranked, scratch.label, scratch.open,
-             scratch.pivot, scratch.depth, job.signals()});
-  return run.ask(Peek{job.signals()}).open;
+             scratch.pivot, scratch.depth, scratch.difference, job.signals()});
 }
 
 // Refines groups that are tied. If the slices that share a key are all equal, as they usually are,
@@ -335,8 +342,9 @@ FGC_SHARED_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_
   }
   start_scan(run, Starts{scratch.size, scratch.start, groups.count + 1}, job.common.sums);
   run(OpenTies{work.count, scratch.start, scratch.first, scratch.flag, scratch.label, scratch.open,
-               scratch.pivot});
+               scratch.pivot, job.signals()});
   run.template answer<u32>();
+  // No more slices are open than were ranked, which spares the driver a look at their number.
   FGC_NO_UNROLL
   for (u32 round = 1, open = work.count; open != 0; ++round) {
     enter(run, work, phase::kRekey);
@@ -344,9 +352,11 @@ FGC_SHARED_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_
       compare_with_pivots(run, work, open, false, 0);
     }
     run(Rekey{work.view(), open, scratch.open, scratch.pivot, scratch.difference, scratch.label,
-              scratch.ranked, scratch.keys, scratch.least_rank, job.signals()});
-    const u32 ranked = run.ask(Peek{job.signals()}).ranked;
-    open = ranked == 0 ? 0 : split_ties(run, work, ranked, round);
+              scratch.ranked, scratch.keys, scratch.least_rank, scratch.pivot_tag, job.signals()});
+    open = run.ask(Peek{job.signals()}).ranked;
+    if (open != 0) {
+      split_ties(run, work, open, round);
+    }
   }
 
   // The final labels are in order but have gaps, which a bitmap closes.

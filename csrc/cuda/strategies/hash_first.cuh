@@ -80,11 +80,12 @@ struct Entries {
   Flag full;
   Flag nan;
 
-  FGC_DEVICE u32 value(u32 slot) const { return table.slots[slot] != kNone ? 1 : 0; }
+  FGC_DEVICE u32 value(u32 slot) const { return ~table.slots[slot]; }
+  static FGC_DEVICE u32 weight(u32 inverted) { return min(inverted, 1U); }
   FGC_DEVICE Outcome answer(u32 total) const { return {total, full.raised(), nan.raised(), false}; }
-  FGC_DEVICE void put(u32 slot, u32 before, u32 used) const {
-    if (used != 0) {
-      representatives[before] = table.format.slice(table.slots[slot]);
+  FGC_DEVICE void put(u32 slot, u32 before, u32 inverted) const {
+    if (inverted != 0) {
+      representatives[before] = table.format.slice(~inverted);
       slot_of[before] = slot;
     }
   }

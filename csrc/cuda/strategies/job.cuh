@@ -120,7 +120,6 @@ struct Peek {
     u32 nan;
     u32 ties_differ;
     u32 ranked;
-    u32 open;
   };
 
   const Signals* signals;
@@ -128,7 +127,7 @@ struct Peek {
   FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
     if (threadIdx.x == 0) {
       const volatile Signals& now = *signals;
-      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked, now.open});
+      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked});
     }
   }
 };
@@ -163,7 +162,7 @@ template <class Run>
 FGC_DRIVER void report(Run& /*run*/, [[maybe_unused]] const Job& job,
                        [[maybe_unused]] const Groups& groups) {
   if constexpr (Run::kResident) {
-    if (blockIdx.x == 0 && job.mailbox != nullptr) {
+    if (blockIdx.x == 0 && threadIdx.x == kThreads && job.mailbox != nullptr) {
       *static_cast<volatile u64*>(job.mailbox) = report_word(groups.strategy, groups.count);
       job.mailbox = nullptr;
     }

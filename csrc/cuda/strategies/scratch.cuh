@@ -60,7 +60,7 @@ struct CommonScratch {
   Span<Signals> signals;
   Span<Published> published;
   Span<u32> sums;       // For scans.
-  Span<u32> census;     // Its hashes.
+  Span<u32> census;     // Its table.
   Span<u32> positions;  // Of few keys.
   Span<u64> present;    // For the roll call.
   Span<u64> place;
@@ -69,7 +69,7 @@ struct CommonScratch {
     arena.place(signals, "signals", 1, kAlways);
     arena.place(published, "published", 1, kAlways);
     arena.place(sums, "sums", kScanSums, kAlways);
-    arena.place(census, "census", census_slices(slices, kCensusSlices), kAlways);
+    arena.place(census, "census", Census::words_for(slices), kAlways);
     arena.place(positions, "positions", min(slices, kMostFewKeys), kAlways);
     arena.place(present, "present", kMaxBlocks, kAlways);
     arena.place(place, "place", kMaxBlocks, kAlways);
@@ -111,11 +111,10 @@ struct Scratch {
   // takes more than 46 bytes a slice. `shift` turns the phases into nested ones, and `also` keeps
   // the labels alive in others. then() lays out what must lie low beside the groups.
   template <class Then>
-  [[gnu::always_inline]] void lay_out(JobArena& arena, u32 n, u32 percent, int bitmap_bits,
+  void lay_out(JobArena& arena, u32 n, u32 percent, int bitmap_bits,
                                       int shift, Phases also, Then then) {
     using namespace phase;  // NOLINT(google-build-using-namespace)
-    const auto place = [&](auto& span, const char* name, u64 length, Phases lifetime)
-        __attribute__((always_inline)) { arena.place(span, name, length, lifetime << shift); };
+    const auto place = [&](auto& span, const char* name, u64 length, Phases lifetime) { arena.place(span, name, length, lifetime << shift); };
     constexpr Phases kListed = kGroups | kOpen | kBitmap | kAppear | kMembers | kHash;
     constexpr Phases kRound = kRekey | kRerank | kReopen;
     constexpr Phases kBuckets = kSort | kGroups | kRerank | kMembers;
@@ -131,7 +130,7 @@ struct Scratch {
     place(flag, "flag", n + 3, kSort | kGroups | kOpen);
     place(ranked, "ranked", n, kRound);
     place(least_rank, "least_rank", n, kRound);
-    place(pivot_tag, "pivot_tag", n, kRerank | kReopen);
+    place(pivot_tag, "pivot_tag", n, kRound);
     place(rank, "rank", n, kRerank | kReopen);
     place(group_keys, "group_keys", n, kBitmap);
     place(new_size, "new_size", n, kAppear | kMembers);
@@ -142,7 +141,7 @@ struct Scratch {
     place(sort.slots.rank, "slots.rank", slots, kBuckets);
     place(open, "open", n, kOpen | kRekey | kReopen);
     place(pivot, "pivot", n, kOpen | kRekey | kReopen);
-    place(difference, "difference", n, kOpen | kRekey);
+    place(difference, "difference", n, kOpen | kRekey | kReopen);
     place(depth, "depth", n, kRekey | kReopen);
     place(start, "start", n + 1, kOpen);
     place(bitmap, "bitmap", Bitmap::words_for(max<u64>(n, u64{1} << max(bitmap_bits, 0))), kBitmap);

@@ -47,6 +47,7 @@ const Lanes& exchange(std::uint64_t value);
 bool sync_block(bool condition);
 // A second barrier, for this many threads.
 void meet(unsigned threads);
+void exit_thread();
 // Lets all other threads run.
 void sleep();
 void run(unsigned blocks, unsigned threads, std::size_t shared_bytes,
