@@ -7,7 +7,7 @@ project(flaggems_cpp VERSION ${version} LANGUAGES CXX)
 
 set(FLAGGEMS_CPP_CUDA auto CACHE STRING "Build the CUDA back end: auto, on or off")
 option(FLAGGEMS_CPP_PYTHON "Build and install the Python package's files, not the C++ package" OFF)
-option(FLAGGEMS_CPP_TEST_LIBRARIES "Also build the emulated and the sanitized library" OFF)
+option(FLAGGEMS_CPP_TEST_LIBRARIES "Also build the emulated and the sanitized library, and the unit tests" OFF)
 option(FLAGGEMS_CPP_CHECKED "Test bounds, lifetimes and invariants in the CUDA back end" OFF)
 option(FLAGGEMS_CPP_WERROR "Treat compiler warnings as errors" OFF)
 
@@ -41,9 +41,7 @@ file(GLOB aten_sources CONFIGURE_DEPENDS csrc/aten/*.cpp)
 add_library(aten OBJECT ${aten_sources})
 target_include_directories(aten PRIVATE csrc/include)
 target_link_libraries(aten PRIVATE core libtorch::cpu)
-# Without OpenMP, at::parallel_for silently runs on one thread.
-target_compile_options(aten PRIVATE -fopenmp)
-set(aten_libraries libtorch::cpu -fopenmp)
+set(aten_libraries libtorch::cpu)
 
 add_library(flaggems_cpp SHARED $<TARGET_OBJECTS:aten> $<TARGET_OBJECTS:cpu>)
 target_include_directories(flaggems_cpp INTERFACE
@@ -54,7 +52,7 @@ if(with_cuda)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(cuda_backend OBJECT ${cuda_sources})
   target_link_libraries(cuda_backend PRIVATE core)
-  # libtorch has a CUB of its own, whose kernels ours must not be mistaken for.
+  # libtorch has a CUB of its own, whose symbols ours must not be mistaken for.
   target_compile_definitions(cuda_backend PRIVATE THRUST_CUB_WRAPPED_NAMESPACE=flaggems_cpp_cccl
                              $<$<BOOL:${FLAGGEMS_CPP_CHECKED}>:FLAGGEMS_CPP_CHECKED>)
   target_compile_options(cuda_backend PRIVATE --expt-relaxed-constexpr ${cuda_gencode})
@@ -71,6 +69,8 @@ if(FLAGGEMS_CPP_TEST_LIBRARIES)
   endif()
   add_subdirectory(tests/emulator)
   add_subdirectory(tests/sanitized)
+  enable_testing()
+  add_subdirectory(tests/unit)
 endif()
 
 if(FLAGGEMS_CPP_PYTHON)

@@ -49,7 +49,9 @@ def resident_stages(call: measure.Call) -> str:
 
 
 def short_name(kernel: str) -> str:
-    found = re.search(r"stage_kernel<(?:[\w:]|\(anonymous namespace\))*::(\w+)|(\w+)_kernel", kernel)
+    found = re.search(
+        r"stage_kernel<(?:[\w:]|\(anonymous namespace\))*::(\w+)|(\w+)_kernel", kernel
+    )
     return found[1] or found[2] if found else "other"
 
 

@@ -14,6 +14,7 @@ import support
 import torch
 
 import flaggems_cpp
+from flaggems_cpp._tuning import tuned
 
 
 def check_unique_all(x, dim, options, expected, _rng):
@@ -106,8 +107,10 @@ def check_case(seed, devices, most_slices=20_000, path=None):
 
 
 def _failure(arguments):
+    *case, settings = arguments
     try:
-        check_case(*arguments)
+        with tuned("cuda", **settings):
+            check_case(*case)
     except AssertionError as error:
         return str(error)[:600]
     return None
@@ -118,11 +121,13 @@ def main():
     parser.add_argument("--cases", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0, help="the first case's seed")
     parser.add_argument("--slices", type=int, default=20_000, help="the most slices in a case")
+    parser.add_argument("--set", nargs="+", default=[], help="name=value from csrc/cuda/tuning.h")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--devices", nargs="+", default=["cpu", "cuda"][: 1 + support.HAS_CUDA])
     arguments = parser.parse_args()
+    settings = {name: int(value) for name, value in (pair.split("=") for pair in arguments.set)}
     seeds = range(arguments.seed, arguments.seed + arguments.cases)
-    cases = [(seed, arguments.devices, arguments.slices) for seed in seeds]
+    cases = [(seed, arguments.devices, arguments.slices, settings) for seed in seeds]
     if arguments.workers == 1:
         outcomes = map(_failure, cases)
     else:

@@ -11,8 +11,11 @@ for tool in memcheck racecheck initcheck synccheck; do
   if [ $tool = racecheck ]; then
     cases=$(((cases + 3) / 4)) # It is by far the slowest.
   fi
+  # The roll call is the one place that reads uninitialised memory on purpose.
+  clear_roll=$([ $tool = initcheck ] && echo 1 || echo 0)
   compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
-    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "$cases" 2>&1 |
+    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "$cases" \
+    --set clear_roll="$clear_roll" 2>&1 |
     sed -u "s/^/$tool: /" &
   jobs+=($!)
 done

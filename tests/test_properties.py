@@ -158,6 +158,23 @@ def test_a_hash_never_decides_equality(device, length):
         assert torch.equal(flaggems_cpp.index_of(x, x), result.indices[result.inverse_indices])
 
 
+@pytest.mark.parametrize("mask", [-1, 0])
+@pytest.mark.parametrize(("dtype", "length"), [(torch.float32, 9000), (torch.uint8, 20_001)])
+def test_few_long_slices_are_looked_up(device, dtype, length, mask):
+    table = torch.zeros(5, length, dtype=dtype)
+    table[1, -1] = table[2, 0] = table[3, -1] = table[4, length // 2] = 1
+    queries = torch.cat([table.flip(0), table[:1] + 1])
+    expected = [4, 1, 2, 1, 0, -1]
+    if dtype.is_floating_point:
+        table[2, 7] = queries[2, 7] = float("nan")
+        queries[4, 5] = -0.0
+    with flaggems_cpp._tuning.tuned(device, hash_mask=mask):
+        tensors = queries.to(device), table.to(device)
+        assert flaggems_cpp.index_of(*tensors, equal_nan=True).tolist() == expected
+        expected[2] = -1 if dtype.is_floating_point else 2
+        assert flaggems_cpp.index_of(*tensors).tolist() == expected
+
+
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64], ids=str)
 @pytest.mark.parametrize("scale", SCALES)
 def test_every_element_of_a_ragged_matrix_of_columns_is_gathered(device, dtype, scale):
@@ -167,6 +184,20 @@ def test_every_element_of_a_ragged_matrix_of_columns_is_gathered(device, dtype, 
         with forced(device, "auto", scale):
             differential.check_unique_all(x, 1, {}, expected, None)
             differential.check_padded(x, 1, {}, expected, np.random.default_rng(scale))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("columns", [2, 3, 5, 17, 40, 700])
+def test_long_columns_of_either_layout(device, dtype, columns):
+    """Neighbours differ in one element, early or late, or not at all."""
+    x = torch.zeros(1100, columns, dtype=dtype)
+    x[torch.randint(1100, (columns,)), torch.arange(columns)] = torch.randint(3, (columns,)).to(
+        dtype
+    )
+    x[-1, -1] = float("nan") if dtype.is_floating_point else 9
+    for laid_out in (x.to(device), x.t().contiguous().to(device).t()):
+        differential.check_unique_all(laid_out, 1, {}, oracle.grouping(x, 1), None)
+        differential.check_consecutive(laid_out, 1, None, None, None)
 
 
 @pytest.mark.skipif(EMULATED, reason="the emulator has no threads")

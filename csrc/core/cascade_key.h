@@ -30,14 +30,17 @@ class CascadeKey {
   // For slices that first differ in `chunk`. If another thread has since made them agree there, the
   // key is arbitrary but still not the pivot's, so that the cascade ends.
   FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
-    return with_width(view.codec.width, [&](auto zero) { return of<decltype(zero)>(view, slice, pivot, chunk); });
+    return with_width(view.codec.width,
+                      [&](auto zero) { return of<decltype(zero)>(view, slice, pivot, chunk); });
   }
 
   template <class Raw>
   FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
     constexpr int kWidth = 8 * sizeof(Raw);
     constexpr int kElements = kChunkBytes / sizeof(Raw);
-    const auto code = [&](const Chunk& of, int e) -> u64 { return view.codec.encode<Raw>(of.element<Raw>(e)); };
+    const auto code = [&](const Chunk& of, int e) -> u64 {
+      return view.codec.encode<Raw>(of.element<Raw>(e));
+    };
     // Reading whole chunks lets the loads of their elements overlap.
     const auto read = [&](const char* from, i64 index) {
       return index < view.chunks() ? view.chunk<Raw>(from, index) : Chunk{0, 0};

@@ -79,8 +79,9 @@ struct alignas(16) ColumnCode {
     if (range.varying == 0) {
       return {range.low, {}, {}};
     }
+    // A range can contradict itself if another thread wrote the input during the survey.
     const auto field = [](int from, int end) {
-      return Field{static_cast<u8>(from), static_cast<u8>(end - from), 0};
+      return Field{static_cast<u8>(from), static_cast<u8>(max(end - from, 0)), 0};
     };
     const int start = trailing_zeros(range.varying);
     const int end = bit_length(range.varying);

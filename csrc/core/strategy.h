@@ -70,7 +70,8 @@ FGC_INLINE bool may_hash(const StrategyRules& rules, const SliceView& view, bool
   }
   const bool is_short = view.slice_bytes() <= rules.hash_unsorted_bytes;
   return view.slice_bytes() > 8 && view.slice_bytes() <= rules.hash_slice_bytes &&
-         (is_short || view.dense()) && (view.count >= rules.hash_min_slices || (!sorted && is_short));
+         (is_short || view.dense()) &&
+         (view.count >= rules.hash_min_slices || (!sorted && is_short));
 }
 
 // If the groups are to be sorted, their first slices need scratch of their own beside the table.
@@ -81,7 +82,9 @@ FGC_INLINE u32 most_sorted_slots(u32 slices) {
 // No choice of hash_slots() is larger.
 FGC_INLINE u32 most_hash_slots(const StrategyRules& rules, u32 slices, bool sorted) {
   const u32 most = sorted ? most_sorted_slots(slices) : SlotFormat::slots_for_all(slices);
-  return rules.forced() == Strategy::kHash ? most : static_cast<u32>(min<i64>(most, rules.hash_table_slots));
+  return rules.forced() == Strategy::kHash
+             ? most
+             : static_cast<u32>(min<i64>(most, rules.hash_table_slots));
 }
 
 // Where may_hash(): the slots to hash the slices into, or 0 if sorting promises better. It calls

@@ -3,16 +3,8 @@
 
 #include "core/backend.h"
 #include "cuda/runtime/device.h"
-#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
-
-// The device as the tuning would have it.
-inline Device tuned(Device device) {
-  device.shared_bytes = static_cast<u32>(min<i64>(device.shared_bytes, tuning.shared_bytes));
-  device.overlaps_launches = device.overlaps_launches && tuning.overlap_launches != 0;
-  return device;
-}
 
 // Writes the outputs and returns the number of groups, or for a padded request its size. With
 // `memory_short`, it uses a quarter of the scratch and many times the time.

@@ -106,7 +106,7 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
     arena.place(signal, "signal", 1, kAlways);
   });
   const Forest forest{parent, items, {signal.data()}};
-  Launcher run(tuned(device));
+  Launcher run(device);
   run(Plant{forest});
   run(Join{forest, pairs});
   start_scan(run, Roots{forest, {labels, items}}, sums);

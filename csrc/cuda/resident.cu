@@ -1,8 +1,7 @@
 // The grouping in one kernel.
 #define FGC_RESIDENT
-#include "cuda/runtime/resident.cuh"
-
 #include "cuda/runners.cuh"
+#include "cuda/runtime/resident.cuh"
 #include "cuda/strategies/grouping.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -12,7 +11,7 @@ namespace {
 using Run = Resident<
     AllPairs, ScatterFew, MakePlan, Survey, StoreKeys, Fill, Peek, EnterPhase, Idle,
     // Sorting.
-    RankSample, RankSlabs<CrewSlabPolicy>, Partition<CompactPolicy>, DirectPartition, RankQuantiles<CompactPolicy>,
+    RankSample, RankSlabs<CrewSlabPolicy>, Partition<CompactPolicy>, DirectPartition<kThreads>, RankQuantiles<CompactPolicy>,
     SumKeys<kThreads>, RankGroups<CompactPolicy>, SumGroups<kThreads>, Scatter<kThreads>, ListGroups,
     GatherLinks<kThreads>, FollowLinks,
     // The bitmap.
@@ -33,43 +32,16 @@ using Run = Resident<
     RenumberGroups, RenumberSlices, FirstsAsMembers, MoveRuns, RankOrder<CompactPolicy>>;
 // clang-format on
 
-// Each block has its own copy of these, after the runner's shared memory.
-struct BlockJob {
-  Job job;
-  KeyPlan plan;
-};
+static_assert(sizeof(Job) <= Podium::kBriefBytes && sizeof(Job) % sizeof(Chunk) == 0);
 
-constexpr u32 kJobOffset = ceil_div<u32>(kResidentBytes, alignof(BlockJob)) * alignof(BlockJob);
-constexpr u32 kSharedBytes = kJobOffset + sizeof(BlockJob);
-static_assert(kSharedBytes <= 64 << 10 && sizeof(Job) % sizeof(Chunk) == 0);
-
-FGC_DEVICE BlockJob& block_job() {
-  return *reinterpret_cast<BlockJob*>(shared_memory() + kJobOffset);
-}
-
-FGC_DEVICE void publish(const Job& job, const Groups& groups) {
-  Published& published = job.common.published[0];
-  const GroupTable table = Work{job, job.view.count, false}.table(groups);
-  published.table = table;
-  FGC_NO_UNROLL
-  for (int column = 0; table.plan != nullptr && column < job.view.length; ++column) {
-    published.plan.column[column] = job.plan->column[column];
-  }
-  if (job.request.padded()) {
-    *job.request.num_unique = groups.count;
-  }
-}
-
-FGC_DEVICE void conduct(const ResidentSetup& setup) {
+FGC_DEVICE void conduct(const Job& job, const ResidentSetup& setup) {
   Run run(setup);
-  BlockJob& own = block_job();
-  if (threadIdx.x == kThreads) {
-    own.job.plan = &own.plan;
-  }
-  __syncwarp();
-  const Groups groups = group(run, own.job);
+  const Groups groups = group(run, job);
   if (blockIdx.x == 0 && threadIdx.x == kThreads) {
-    publish(own.job, groups);
+    job.common.table[0] = Work{job, job.view.count, false}.table(groups);
+    if (job.request.padded()) {
+      *job.request.num_unique = groups.count;
+    }
   }
   run.stop();
 }
@@ -77,14 +49,15 @@ FGC_DEVICE void conduct(const ResidentSetup& setup) {
 __global__ void __launch_bounds__(kResidentThreads, 2)
     resident_kernel(const __grid_constant__ Job job, const __grid_constant__ ResidentSetup setup) {
   await_previous_kernel();
+  char* const copy = Podium::get().brief;
   if (threadIdx.x >= kThreads) {
-    conduct(setup);
-  } else {
-    block_for(sizeof job / sizeof(Chunk), [&](u32 k) {
-      reinterpret_cast<Chunk*>(&block_job().job)[k] = reinterpret_cast<const Chunk*>(&job)[k];
-    });
-    Run::play(setup);
+    conduct(*reinterpret_cast<const Job*>(copy), setup);
+    return;
   }
+  block_for(sizeof job / sizeof(Chunk), [&](u32 k) {
+    reinterpret_cast<Chunk*>(copy)[k] = reinterpret_cast<const Chunk*>(&job)[k];
+  });
+  Run::play(setup);
 }
 
 }  // namespace
@@ -92,14 +65,15 @@ __global__ void __launch_bounds__(kResidentThreads, 2)
 void launch_resident(const Device& device, Job& job, u32 blocks, u64 entropy) {
   if (!job.adjacent && job.view.count > job.limits.few_keys) {
     job.scratch.sort.usual =
-        shape_of_sort(job.limits, job.scratch.sort, {true, Podium::kStageBytes, blocks}, job.view.count);
+        shape_of_sort(job.limits, job.scratch.sort, {true, kStageBytes, blocks}, job.view.count);
   }
   const Roll roll{job.common.present, job.common.place, &job.signals()->arrivals,
                   (entropy | 1) << kPlaceBits, static_cast<u32>(job.limits.roll_patience)};
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   u64* const timeline = reinterpret_cast<u64*>(job.limits.timeline);
-  launch<resident_kernel>(device, {blocks, kResidentThreads, kSharedBytes, false}, job,
-                          ResidentSetup{roll, cleared_words(job), device.multiprocessors, timeline});
+  launch<resident_kernel>(
+      device, {blocks, kResidentThreads, kResidentBytes, false}, job,
+      ResidentSetup{roll, cleared_words(job), device.multiprocessors, job.common.relay, timeline});
 }
 
 }  // namespace flaggems_cpp::cuda

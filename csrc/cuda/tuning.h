@@ -26,8 +26,6 @@ struct Tuning : SharedTuning {
   i64 resident_slices = 1 << 18;
   // Beyond few_keys slices, more bytes than this are read faster by kernels of their own.
   i64 resident_bytes = 32 << 20;
-  i64 x0 = 0;
-  i64 x1 = 0;
   // Up to these sizes, one of its blocks beats a crew and its barriers.
   i64 one_block_slices = 256;
   i64 one_block_bytes = 256 << 10;
@@ -39,6 +37,9 @@ struct Tuning : SharedTuning {
   i64 blocks = 0;
   // A look at the roll takes about half a microsecond, and an idle GPU starts all blocks in two.
   i64 roll_patience = 24;
+  // The roll call reads scratch that nothing has written. Set this to clear it first, for
+  // initcheck.
+  i64 clear_roll = 0;
   // A stage may have this much shared memory, if the GPU offers it; see policy.h.
   i64 shared_bytes = 1 << 20;
   // Whether a kernel may start while the one before it ends.
@@ -58,24 +59,23 @@ struct Tuning : SharedTuning {
   // largest tiles, and then the largest buckets.
   i64 large_tile_keys = 12 << 20;
   i64 large_bucket_keys = 24 << 20;
-  // Tests lower these to get many buckets from few keys, and more than a partition can stage.
+  // Tests lower these to get many buckets from few keys, and more than either partition has room
+  // for.
   i64 bucket_capacity = 1 << 20;
   i64 staged_buckets = 1 << 20;
   // How full buckets are on average. Fuller ones need a larger sample, emptier ones more scratch.
   i64 bucket_percent = 60;
-  // A sample is ranked by comparing all pairs up to the first size, and in slabs up to the second. A
-  // larger one is itself partitioned first.
+  // A sample is ranked by comparing all pairs up to the first size, and in slabs up to the second.
+  // A larger one is itself partitioned first.
   i64 paired_samples = 2048;
   i64 slab_samples = 56 << 10;
   // Tests set this to take a first sample that shows nothing but the first key.
   i64 blind_sample = 0;
-  // While a block works on a tile, this much of its next one is fetched into L2.
-  i64 prefetch_bytes = 128 << 10;
   // Up to this many bytes of a slice that its key leaves out are compared while it is ranked. Each
   // four cost a scattered read, where the cascade reads 16 at a time but needs many passes.
   i64 tail_bytes = 24;
 
-  // index_of cuts slices into parts if that many are at least this long, and too few to give every
+  // index_of cuts slices into parts if they are at least this long, and too few to give every
   // warp one.
   i64 long_slice_bytes = 16 << 10;
 
@@ -89,17 +89,35 @@ struct Tuning : SharedTuning {
   i64 timeline = 0;
 
   i64* find(std::string_view name) {
-    i64* const own = find_setting(
-        name,
-        {FGC_SETTING(resident_slices), FGC_SETTING(one_block_slices), FGC_SETTING(one_block_bytes),
-         FGC_SETTING(thin_crew_bytes), FGC_SETTING(blocks_per_multiprocessor), FGC_SETTING(blocks),
-         FGC_SETTING(roll_patience), FGC_SETTING(shared_bytes), FGC_SETTING(overlap_launches),
-         FGC_SETTING(few_keys), FGC_SETTING(few_slice_bytes), FGC_SETTING(guess_min_slices),
-         FGC_SETTING(guess_slices), FGC_SETTING(large_tile_keys), FGC_SETTING(large_bucket_keys),
-         FGC_SETTING(bucket_capacity), FGC_SETTING(staged_buckets), FGC_SETTING(bucket_percent), FGC_SETTING(paired_samples), FGC_SETTING(slab_samples), FGC_SETTING(resident_bytes), FGC_SETTING(x0), FGC_SETTING(x1),
-         FGC_SETTING(blind_sample), FGC_SETTING(prefetch_bytes), FGC_SETTING(tail_bytes),
-         FGC_SETTING(long_slice_bytes), FGC_SETTING(eager_output_bytes),
-         FGC_SETTING(eager_output_slices), FGC_SETTING(staging_bytes), FGC_SETTING(timeline)});
+    i64* const own = find_setting(name, {FGC_SETTING(resident_slices),
+                                         FGC_SETTING(one_block_slices),
+                                         FGC_SETTING(one_block_bytes),
+                                         FGC_SETTING(thin_crew_bytes),
+                                         FGC_SETTING(blocks_per_multiprocessor),
+                                         FGC_SETTING(blocks),
+                                         FGC_SETTING(roll_patience),
+                                         FGC_SETTING(clear_roll),
+                                         FGC_SETTING(shared_bytes),
+                                         FGC_SETTING(overlap_launches),
+                                         FGC_SETTING(few_keys),
+                                         FGC_SETTING(few_slice_bytes),
+                                         FGC_SETTING(guess_min_slices),
+                                         FGC_SETTING(guess_slices),
+                                         FGC_SETTING(large_tile_keys),
+                                         FGC_SETTING(large_bucket_keys),
+                                         FGC_SETTING(bucket_capacity),
+                                         FGC_SETTING(staged_buckets),
+                                         FGC_SETTING(bucket_percent),
+                                         FGC_SETTING(paired_samples),
+                                         FGC_SETTING(slab_samples),
+                                         FGC_SETTING(resident_bytes),
+                                         FGC_SETTING(blind_sample),
+                                         FGC_SETTING(tail_bytes),
+                                         FGC_SETTING(long_slice_bytes),
+                                         FGC_SETTING(eager_output_bytes),
+                                         FGC_SETTING(eager_output_slices),
+                                         FGC_SETTING(staging_bytes),
+                                         FGC_SETTING(timeline)});
     return own != nullptr ? own : find_shared(name);
   }
 };

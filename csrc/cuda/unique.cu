@@ -21,19 +21,23 @@ u64 random_word() {
 
 bool suits_resident(const SliceView& view) {
   return view.count <= tuning.resident_slices &&
-         (view.count <= tuning.few_keys || view.slice_bytes() <= tuning.resident_bytes / view.count);
+         (view.count <= tuning.few_keys ||
+          view.slice_bytes() <= tuning.resident_bytes / view.count);
 }
 
 u32 resident_blocks_for(const Device& device, const SliceView& view) {
   if (tuning.blocks > 0) {
     return min(static_cast<u32>(tuning.blocks), kMaxBlocks);
   }
-  if (view.count <= tuning.one_block_slices && view.slice_bytes() <= tuning.one_block_bytes / view.count) {
+  if (view.count <= tuning.one_block_slices &&
+      view.slice_bytes() <= tuning.one_block_bytes / view.count) {
     return 1;
   }
   // More blocks than fit would only keep the roll call waiting.
-  const u32 fitting = clamp(device.shared_bytes >> 16, 1U, static_cast<u32>(tuning.blocks_per_multiprocessor));
-  const bool thin = view.count <= tuning.few_keys || view.slice_bytes() <= tuning.thin_crew_bytes / view.count;
+  const u32 fitting =
+      clamp(device.shared_bytes >> 16, 1U, static_cast<u32>(tuning.blocks_per_multiprocessor));
+  const bool thin =
+      view.count <= tuning.few_keys || view.slice_bytes() <= tuning.thin_crew_bytes / view.count;
   return min(device.multiprocessors * (thin ? 1 : fitting), kMaxBlocks);
 }
 
@@ -59,7 +63,8 @@ void lay_out_sorting(JobArena& arena, Job& job) {
   const u32 capacity = static_cast<u32>(min<i64>(CompactPolicy::kCapacity, limits.bucket_capacity));
   SortScratch& sort = job.scratch.sort;
   sort.signals = job.common.signals ? &job.signals()->sort : nullptr;
-  sort.table_stride = (BucketShape::most_buckets(slices, capacity, percent, kMaxBlocks) + 1) / 2 * 2;
+  sort.table_stride =
+      (BucketShape::most_buckets(slices, capacity, percent, kMaxBlocks) + 1) / 2 * 2;
   sort.sample_count = BucketShape::most_samples(slices, capacity);
   arena.place(sort.tables, "tables", 2 * u64{BucketTable::kWords} * sort.table_stride, kAlways);
   arena.place(sort.sample, "sample", sort.sample_count, kAlways);
@@ -88,9 +93,8 @@ u32 fewest_groups_to_keep(const SliceView& view) {
 
 }  // namespace
 
-i64 unique(Context& context, const Device& given, const SliceView& view, const Request& request,
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
            bool memory_short) {
-  const Device device = tuned(given);
   const bool resident = request.padded() || suits_resident(view);
   const u32 blocks = resident ? resident_blocks_for(device, view) : device.multiprocessors;
   const u64 entropy = random_word();
@@ -109,21 +113,25 @@ i64 unique(Context& context, const Device& given, const SliceView& view, const R
   job.adjacent = request.consecutive || order.get() != nullptr;
   Buffer<u8> flags(context, job.adjacent ? view.count : 0);
   job.scratch.flag = {flags.get(), view.count};
-  Buffer<char> scratch = allocate_scratch<2 * phase::kCount>(context, job.ledger, [&](JobArena& arena) {
-    job.common.lay_out(arena, view.count);
-    if (job.adjacent) {
-      job.scratch.lay_out_adjacent(arena, view.count, request);
-    } else {
-      lay_out_sorting(arena, job);
-    }
-  });
-  Published* const published = job.common.published.data();
-  job.plan = &published->plan;
+  Buffer<char> scratch =
+      allocate_scratch<2 * phase::kCount>(context, job.ledger, [&](JobArena& arena) {
+        job.common.lay_out(arena, view.count);
+        if (job.adjacent) {
+          job.scratch.lay_out_adjacent(arena, view.count, request);
+        } else {
+          lay_out_sorting(arena, job);
+        }
+      });
 
   GroupTable table{};
   Mailbox mailbox(device.stream);
   if (resident) {
     job.mailbox = request.padded() ? nullptr : mailbox.open(1);
+    if (tuning.clear_roll != 0) {
+      Launcher run(device);
+      run(Fill{job.common.present.as<u32>(), 2 * kMaxBlocks, 0});
+      run(Fill{job.common.place.as<u32>(), 2 * kMaxBlocks, 0});
+    }
     launch_resident(device, job, blocks, entropy);
   } else {
     table = group_by_launches(device, job);
@@ -132,7 +140,7 @@ i64 unique(Context& context, const Device& given, const SliceView& view, const R
   flags = {};
   const auto write_outputs = [&](i64 capacity, u32 fewest_groups) {
     emit(device,
-         {view, request, table, resident ? &published->table : nullptr,
+         {view, request, table, resident ? job.common.table.data() : nullptr,
           context.allocate_outputs(capacity), fewest_groups},
          capacity);
     return capacity;

@@ -2,7 +2,6 @@
 # folder first on LD_LIBRARY_PATH and AddressSanitizer's runtime preloaded, the tests exercise the
 # checked build of the kernels on a machine without a GPU.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cuda/*.cu)
-list(FILTER kernels EXCLUDE REGEX lean.cu$)
 set(sources "")
 foreach(kernel IN LISTS kernels)
   get_filename_component(name ${kernel} NAME_WE)
@@ -20,6 +19,8 @@ target_link_libraries(emulation INTERFACE core -fsanitize=address)
 
 add_library(scheduler OBJECT scheduler.cpp)
 target_include_directories(scheduler BEFORE PRIVATE include)
+# A jump between fibers changes registers that the function which makes it does not name.
+target_compile_options(scheduler PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-ra -fno-ipa-modref -fno-ipa-pure-const -fno-ipa-reference>)
 target_link_libraries(scheduler PRIVATE core)
 
 add_library(emulated_backend OBJECT ${sources} backend.cpp ${PROJECT_SOURCE_DIR}/csrc/aten/tuning.cpp)

@@ -1,12 +1,9 @@
 // Puts the emulated CUDA back end in the place of the CPU back end.
 #include "cpu/backend.h"
 
-#include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "cuda/backend.h"
-#include "cuda/strategies/lean.h"
 
 namespace flaggems_cpp {
 namespace {
@@ -28,15 +25,6 @@ class JunkContext final : public Context {
 };
 
 }  // namespace
-
-Buffer<u32> cuda::merge_sort_slices(Context& context, const Device& /*device*/,
-                                    const SliceView& view) {
-  Buffer<u32> order(context, view.count);
-  std::iota(order.get(), order.get() + view.count, 0);
-  std::sort(order.get(), order.get() + view.count,
-            [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
-  return order;
-}
 
 i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& view,
                 const Request& request, bool lean) {

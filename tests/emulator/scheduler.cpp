@@ -72,17 +72,17 @@ struct State {
   Block* block = nullptr;
 } state;  // NOLINT(bugprone-throwing-static-initialization)
 
-__attribute__((noipa)) void jump_to(Place to) {
+__attribute__((noinline)) void jump_to(Place to) {
   __builtin_longjmp(to, 1);
 }
 
-__attribute__((noipa)) void switch_to(Place from, Place to) {
+__attribute__((noinline)) void switch_to(Place from, Place to) {
   if (__builtin_setjmp(from) == 0) {
     jump_to(to);
   }
 }
 
-__attribute__((noipa)) void run_thread() {
+__attribute__((noinline)) void run_thread() {
   if (__builtin_setjmp(state.fiber->exit) == 0) {
     (*state.kernel)();
   }
@@ -97,7 +97,7 @@ void fiber_main() {
   }
 }
 
-__attribute__((noipa)) void add_fiber() {
+__attribute__((noinline)) void add_fiber() {
   state.fiber = &state.fibers.emplace_back();
   state.fiber->stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
   ucontext_t context;
@@ -218,7 +218,8 @@ void run(unsigned blocks, unsigned threads, std::size_t shared_bytes,
       }
     }
     ++state.clock.round;
-    if (!run_while_able(seats.size(), [&](unsigned seat) { return run_block(seat, seats[seat]); }) ||
+    if (!run_while_able(seats.size(),
+                        [&](unsigned seat) { return run_block(seat, seats[seat]); }) ||
         ++state.slept > kLongestSleep) {
       state.fibers.clear();
       throw std::logic_error("the emulated kernel hangs");

@@ -92,26 +92,6 @@ struct KeySource {
     });
   }
 
-  // Starts to fetch into L2 what keys from `begin` on are made of, up to `most_bytes`.
-  template <u32 kBlockThreads>
-  FGC_DEVICE void prefetch_from(u32 begin, u32 keys, u32 most_bytes) const {
-    const bool across = !plain && view.column_major();
-    const i64 stride = plain ? (plain.stored ? 8 : 4) : view.slice_stride;
-    if (begin >= count || sampler.step != 0 || view.subset != nullptr || stride > 64) {
-      return;
-    }
-    const char* const data = !plain         ? view.data
-                             : plain.stored ? reinterpret_cast<const char*>(plain.stored.data())
-                                            : reinterpret_cast<const char*>(plain.labels.data());
-    const u32 streams = across ? max(columns, 1) : 1;
-    const u32 bytes = min(min(keys, count - begin) * static_cast<u32>(stride), most_bytes / streams);
-    for (u32 stream = 0; stream < streams; ++stream) {
-      block_for<kBlockThreads>(bytes / 64, [&](u32 k) {
-        prefetch(data + stream * view.element_stride + begin * stride + 64 * k);
-      });
-    }
-  }
-
  private:
   template <u32 kBlockThreads, class F>
   FGC_DEVICE void for_each_plain(u32 begin, u32 end, F& f) const {

@@ -15,7 +15,7 @@ struct Planned {
 // Plans with one block, from a sample, from a Survey, or from all slices if they are few. Thread c
 // owns column c.
 struct MakePlan {
-  static constexpr Traits kTraits{"plan", kThreads, 1, true};
+  static constexpr Traits kTraits{"plan", kThreads, 1, Scope::kOneBlock};
   using Answer = Planned;
 
   struct Shared {
@@ -38,10 +38,9 @@ struct MakePlan {
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
     const u32 own = threadIdx.x;
     if (surveyed == nullptr) {
-      survey_block(grid, shared.survey, view, columns, sample != 0 ? sample : view.count,
-                   [&](u32 k) {
-                     return view.source(sample != 0 ? sampled_slice(k, view.count, seed) : k);
-                   });
+      survey_block(
+          grid, shared.survey, view, columns, sample != 0 ? sample : view.count,
+          [&](u32 k) { return view.source(sample != 0 ? sampled_slice(k, view.count, seed) : k); });
     }
     ColumnRange range{};
     ColumnCode code{};

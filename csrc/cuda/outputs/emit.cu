@@ -31,7 +31,8 @@ FGC_DEVICE u32 count_before(const BucketGroups& groups, u32 end) {
 }
 
 // Shares the groups out among `blocks` blocks.
-FGC_DEVICE void write_indices(const EmitTask& task, const GroupTable& groups, u32 block, u32 blocks) {
+FGC_DEVICE void write_indices(const EmitTask& task, const GroupTable& groups, u32 block,
+                              u32 blocks) {
   const GroupOutputs& out = task.out;
   const u64 extent = extent_of(task, groups);
   const u32 real = static_cast<u32>(min<u64>(extent, groups.count));
@@ -165,7 +166,8 @@ FGC_DEVICE void copy_values(const EmitTask& task, const GroupTable& groups, u32 
 
 // Decodes the values from the groups' keys. A thread owns one column of every so many groups.
 template <class Raw>
-FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u32 block, u32 blocks) {
+FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u32 block,
+                              u32 blocks) {
   const u32 inner = static_cast<u32>(task.request.inner);
   const u32 rows = kGatherThreads / static_cast<u32>(task.view.length);
   const u32 plane = threadIdx.x / (rows * inner);
@@ -192,8 +194,7 @@ FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u3
           [&](u32 k) { return own.key(k); }, [&](u32 k, u64 key) { write(own.before + k, key); });
     });
   } else {
-    map_strided(
-        first, blocks * rows, real, [&](u32 group) { return groups.keys[group]; }, write);
+    map_strided(first, blocks * rows, real, [&](u32 group) { return groups.keys[group]; }, write);
   }
   for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
     values[group * inner] = padding<Raw>(task.request.fill, 0);
@@ -227,7 +228,8 @@ __global__ void __launch_bounds__(kGatherThreads)
 
 // For groups that are known to decode. It needs half the registers of the gather.
 template <class Raw>
-__global__ void __launch_bounds__(kGatherThreads, kDecodeBlocks) decode_kernel(const __grid_constant__ EmitTask task) {
+__global__ void __launch_bounds__(kGatherThreads, kDecodeBlocks)
+    decode_kernel(const __grid_constant__ EmitTask task) {
   await_previous_kernel();
   decode_values<Raw>(task, task.table, blockIdx.x, gridDim.x);
   if (has_indices(task.out)) {
@@ -269,7 +271,8 @@ FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u3
 // Gathers columns of a row-major matrix. A block owns bands of whole rows and picks from a copy in
 // shared memory, so that both its reads and its writes coalesce.
 template <class Raw>
-__global__ void __launch_bounds__(kColumnThreads) column_kernel(const __grid_constant__ ColumnTask task) {
+__global__ void __launch_bounds__(kColumnThreads)
+    column_kernel(const __grid_constant__ ColumnTask task) {
   constexpr u32 kPicks = 8;
   await_previous_kernel();
   const GroupTable groups = table_of(task.emit);
@@ -344,8 +347,8 @@ bool gather_columns(const Device& device, const EmitTask& task) {
       alignment_of(reinterpret_cast<std::uintptr_t>(view.data) | view.element_stride | row_bytes)};
   const u32 blocks = static_cast<u32>(min<i64>(ceil_div<i64>(view.length, band), 1 << 20));
   with_width(view.codec.width, [&](auto zero) {
-    launch<column_kernel<decltype(zero)>>(
-        device, {blocks, kColumnThreads, band * pitch, true}, columns);
+    launch<column_kernel<decltype(zero)>>(device, {blocks, kColumnThreads, band * pitch, true},
+                                          columns);
   });
   return true;
 }
@@ -356,15 +359,13 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   if (gather_columns(device, task)) {
     return;
   }
-  const int grain =
-      min(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
+  const int grain = min(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
   // Short slices may be decoded, an element to a thread.
   const i64 units =
       task.view.length <= kFewColumns ? task.view.length : task.view.slice_bytes() / grain;
   const auto blocks_of = [&](i64 items, i64 per_multiprocessor) {
-    const i64 blocks =
-        max(ceil_div<i64>(items, kTile),
-                min<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
+    const i64 blocks = max(ceil_div<i64>(items, kTile),
+                           min<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
     return static_cast<u32>(clamp<i64>(blocks, 1, per_multiprocessor * device.multiprocessors));
   };
   if (task.table.plan != nullptr) {
@@ -379,8 +380,7 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   const GatherTask gather{task, has_indices(task.out) ? blocks_of(capacity, 4) : 0};
   const u32 blocks = gather.index_blocks + blocks_of(capacity * units, 24);
   with_grain(grain, [&](auto unit) {
-    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, true},
-                                          gather);
+    launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, true}, gather);
   });
 }
 

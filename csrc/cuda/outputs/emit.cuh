@@ -16,8 +16,8 @@ struct EmitTask {
   u32 fewest_groups;  // With fewer the outputs are too roomy to keep, so nothing is written.
 };
 
-// `capacity` is the number of groups that the outputs have room for. The stream's last kernel must be
-// one of the same call.
+// `capacity` is the number of groups that the outputs have room for. The stream's last kernel must
+// be one of the same call.
 void emit(const Device& device, const EmitTask& task, i64 capacity);
 
 }  // namespace flaggems_cpp::cuda

@@ -38,7 +38,8 @@ class BucketGroups {
         wide_(buckets.wide(b)) {}
 
   FGC_DEVICE u64 key(u32 k) const {
-    return splitter_ + (u64{wide_ ? slots_.high[first_slot_ + k] : 0} << 32 | slots_.low[first_slot_ + k]);
+    return splitter_ +
+           (u64{wide_ ? slots_.high[first_slot_ + k] : 0} << 32 | slots_.low[first_slot_ + k]);
   }
   FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }
   FGC_DEVICE u32 size(u32 k) const {

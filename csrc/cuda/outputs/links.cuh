@@ -39,8 +39,8 @@ struct GatherLinks {
       for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
         const u32 marks = warp_ballot(i < count && (link[k] == i || (link[k] & kFirstLink) != 0));
         if (i < count) {
-          places[i] =
-              link[k] == i ? kFirstLink | buckets.table.heads(buckets.bucket_of(place[k])) : link[k];
+          places[i] = link[k] == i ? kFirstLink | buckets.table.heads(buckets.bucket_of(place[k]))
+                                   : link[k];
           if (lane() == 0) {
             firsts.words[i / 32].x = marks;
           }

@@ -67,7 +67,8 @@ struct Scatter {
   }
 };
 
-// Moves the groups' entries from the buckets into arrays without gaps. A block owns parts of buckets.
+// Moves the groups' entries from the buckets into arrays without gaps. A block owns parts of
+// buckets.
 struct ListGroups {
   static constexpr Traits kTraits{"list", kThreads, 6};
 
@@ -128,7 +129,7 @@ struct ScatterFew {
 
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
     const bool holds_nan = nan.raised();
-    map_strided(
+    map_strided<8>(
         threadIdx.x, kThreads, count, [&](u32 i) { return positions[i]; },
         [&](u32 i, u32 position) {
           shared.position[i] = static_cast<u16>(position);
@@ -136,30 +137,39 @@ struct ScatterFew {
           shared.first[i] = kNone;
         });
     sync_block();
-    block_for(count, [&](u32 i) {
-      atomicAdd(&shared.size[shared.position[i]], 1U);
-      atomicMin(&shared.first[shared.position[i]], i);
-    });
+    bool tie = false;
+    block_for(count, [&](u32 i) { tie |= atomicAdd(&shared.size[shared.position[i]], 1U) != 0; });
+    if (!block_any(tie)) {
+      reply.send({count, false, holds_nan, false});
+      grid_for(grid, count, [&](u32 i) { put(i, by_appearance ? i : shared.position[i], i, 1); });
+      return;
+    }
+    block_for(count, [&](u32 i) { atomicMin(&shared.first[shared.position[i]], i); });
     sync_block();
     const u32 groups = scan_array(
         count,
         [&](u32 i) {
-          return (by_appearance ? shared.first[shared.position[i]] == i : shared.size[i] != 0) ? 1U : 0U;
+          return (by_appearance ? shared.first[shared.position[i]] == i : shared.size[i] != 0) ? 1U
+                                                                                               : 0U;
         },
         [&](u32 i, u32 before) { shared.number[i] = static_cast<u16>(before); });
     reply.send({groups, false, holds_nan, false});
     grid_for(grid, count, [&](u32 i) {
       const u32 position = shared.position[i];
       const u32 group = shared.number[by_appearance ? shared.first[position] : position];
-      sink.put(i, group);
-      if (alone) {
-        alone[i] = shared.size[position] == 1 ? 1 : 0;
-      }
-      if (shared.first[position] == i) {
-        first[group] = i;
-        size[group] = shared.size[position];
-      }
+      put(i, group, shared.first[position], shared.size[position]);
     });
+  }
+
+  FGC_DEVICE void put(u32 slice, u32 group, u32 its_first, u32 its_size) const {
+    sink.put(slice, group);
+    if (alone) {
+      alone[slice] = its_size == 1 ? 1 : 0;
+    }
+    if (its_first == slice) {
+      first[group] = slice;
+      size[group] = its_size;
+    }
   }
 };
 

@@ -34,8 +34,8 @@ struct Marks {
   Flag failed;
   Flag nan;
   // Each only if wanted.
-  Span<u32> list{};  // Gets the marked keys in order.
-  Span<u32> size{};  // Is filled with initial_size,
+  Span<u32> list{};   // Gets the marked keys in order.
+  Span<u32> size{};   // Is filled with initial_size,
   Span<u32> first{};  // and this with kNone.
   u32 initial_size = 0;
 

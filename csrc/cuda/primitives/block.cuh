@@ -47,8 +47,8 @@ FGC_DEVICE u32 block_or(u32 value) {
 }
 
 // Calls put(i, the sum of the earlier values) for i < count and returns the total. It suits arrays
-// in shared memory: a thread owns a run, whose odd length avoids bank conflicts, and reads it twice.
-// Ends with a barrier.
+// in shared memory: a thread owns a run, whose odd length avoids bank conflicts, and reads it
+// twice. Ends with a barrier.
 template <u32 kBlockThreads = kThreads, class Value, class Put>
 FGC_DEVICE u32 scan_array(u32 count, Value value, Put put) {
   const u32 run = ceil_div(count, kBlockThreads) | 1;

@@ -1,12 +1,12 @@
 // A prefix sum over the whole grid, as two stages: one adds up each block's items, the next gives
 // every item the sum of those before it.
 //
-// CUB's device-wide scan cannot run inside the resident kernel, and tells the total only at its end;
-// here the driver learns it while the second stage is still writing.
+// CUB's device-wide scan cannot run inside the resident kernel, and tells the total only at its
+// end; here the driver learns it while the second stage is still writing.
 //
-// `Items` has `count` and value(i), and weight(value) if that is what an item adds to the sum. For the
-// second stage it also has an Answer, answer(total), and put(i, sum before, value), which whole warps
-// call; lanes past the end have i >= count and the value 0, which must weigh nothing.
+// `Items` has `count` and value(i), and weight(value) if that is what an item adds to the sum. For
+// the second stage it also has an Answer, answer(total), and put(i, sum before, value), which whole
+// warps call; lanes past the end have i >= count and the value 0, which must weigh nothing.
 #pragma once
 
 #include "cuda/primitives/block.cuh"
@@ -37,10 +37,13 @@ struct WarpItems {
       for (u32 k = 0; k < kBatch; ++k) {
         values[k] = 32 * k + lane() < end - base ? value(base + 32 * k + lane()) : 0;
       }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        if (32 * k < end - base) {
-          use(base + 32 * k + lane(), values[k]);
+      // The values move up, so that `use` is compiled only once.
+      FGC_NO_UNROLL
+      for (u32 done = 0; done < min(32 * kBatch, end - base); done += 32) {
+        use(base + done + lane(), values[0]);
+        FGC_UNROLL
+        for (u32 k = 1; k < kBatch; ++k) {
+          values[k - 1] = values[k];
         }
       }
     }
@@ -76,7 +79,8 @@ struct AddUp {
   FGC_DEVICE void run(Grid grid) const {
     u32 sum = 0;
     WarpItems(grid, items.count)
-        .each([&](u32 i) { return items.value(i); }, [&](u32 /*i*/, u32 value) { sum += weight_of<Items>(value); });
+        .each([&](u32 i) { return items.value(i); },
+              [&](u32 /*i*/, u32 value) { sum += weight_of<Items>(value); });
     const Scan warps = scan_warps(warp_sum(sum));
     if (lane() == 0) {
       sums[kMaxBlocks + grid.block * Grid::kWarps + warp()] = warps.before;
@@ -102,7 +106,9 @@ struct Number {
     Scan own{0, 0};
     map_strided(
         threadIdx.x, kThreads, grid.blocks, [&](u32 block) { return sums[block]; },
-        [&](u32 block, u32 sum) { own = {own.before + (block < grid.block ? sum : 0), own.total + sum}; });
+        [&](u32 block, u32 sum) {
+          own = {own.before + (block < grid.block ? sum : 0), own.total + sum};
+        });
     before += block_sum(own.before);
     const u32 total = block_sum(own.total);
     if (threadIdx.x == 0) {

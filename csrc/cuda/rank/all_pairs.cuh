@@ -1,5 +1,5 @@
-// Ranks a few thousand keys, or short slices, by comparing all pairs. That is more work than sorting
-// but takes less time: it is a few instructions long, and no block needs another.
+// Ranks a few thousand keys, or short slices, by comparing all pairs. That is more work than
+// sorting but takes less time: it is a few instructions long, and no block needs another.
 #pragma once
 
 #include <algorithm>

@@ -182,8 +182,8 @@ struct RankPositions {
   }
 };
 
-// For keys that all differ: writes their lowest `index_bits` bits in sorted order. Needs the table's
-// keys_before.
+// For keys that all differ: writes their lowest `index_bits` bits in sorted order. Needs the
+// table's keys_before.
 template <class Policy>
 struct RankOrder {
   static constexpr Traits kTraits{"rank", Policy::kThreads, Policy::kPerMultiprocessor};

@@ -54,10 +54,10 @@ struct BucketShape {
         min(min(limits.capacity, kMostHeadroom * mean + 64), limits.slots / count) / 8 * 8;
 
     // With s samples for each, a bucket's size over the mean follows a gamma distribution, and
-    // exceeds x with a chance of about exp(-s (x - 1 - ln x)) / 12. This s keeps the chance that any
-    // bucket overflows near 0.3%.
-    const float x = static_cast<float>(capacity - 1) * static_cast<float>(count) /
-                    static_cast<float>(keys);
+    // exceeds x with a chance of about exp(-s (x - 1 - ln x)) / 12. This s keeps the chance that
+    // any bucket overflows near 0.3%.
+    const float x =
+        static_cast<float>(capacity - 1) * static_cast<float>(count) / static_cast<float>(keys);
     const float each = (logf(static_cast<float>(count)) + 3.3F) / (x - 1 - logf(x)) + 4;
     u32 samples = count * static_cast<u32>(each);
     samples = min(samples > keys / 4 && keys > kSmallestBucket * 8 ? keys : min(samples, keys),

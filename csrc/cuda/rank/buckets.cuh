@@ -48,7 +48,8 @@ struct Buckets {
   u32 capacity;
   int key_bits;
   Flag heavy;
-  Flag failed;  // A bucket overflowed, or a slice did not fit a guessed plan. Nothing is valid then.
+  Flag
+      failed;  // A bucket overflowed, or a slice did not fit a guessed plan. Nothing is valid then.
 
   FGC_DEVICE u32 first_slot(u32 b) const { return b * capacity; }
   FGC_DEVICE u32 head_offset() const { return capacity - 1; }
@@ -118,7 +119,7 @@ FGC_DEVICE u32 scan_buckets(u32 count, Value value, Put put) {
 // Fills the table's keys_before, after a partition.
 template <u32 kBlockThreads>
 struct SumKeys {
-  static constexpr Traits kTraits{"sum keys", kBlockThreads, 1, true};
+  static constexpr Traits kTraits{"sum keys", kBlockThreads, 1, Scope::kEachBlock};
 
   Buckets buckets;
 
@@ -133,7 +134,7 @@ struct SumKeys {
 // Fills the table's groups_before, after RankGroups.
 template <u32 kBlockThreads>
 struct SumGroups {
-  static constexpr Traits kTraits{"sum", kBlockThreads, 1, true};
+  static constexpr Traits kTraits{"sum", kBlockThreads, 1, Scope::kEachBlock};
   using Answer = Outcome;
 
   Buckets buckets;

@@ -1,7 +1,7 @@
 // Moves keys to their buckets, a tile at a time.
 //
-// A block counts its tile's keys by bucket, reserves a run of slots in each, puts the keys in bucket
-// order in shared memory, and writes the runs out. The order within a bucket is arbitrary.
+// A block counts its tile's keys by bucket, reserves a run of slots in each, puts the keys in
+// bucket order in shared memory, and writes the runs out. The order within a bucket is arbitrary.
 #pragma once
 
 #include "cuda/keys/key_source.cuh"
@@ -17,7 +17,6 @@ struct PartitionTask {
   Buckets buckets;
   Span<u32> places;  // Gets each key's place, if wanted.
   bool tags;         // Whether the slots get tags.
-  u32 prefetch_bytes;
 };
 
 // A block owns tiles, and a thread Policy::kItems keys of each.
@@ -40,8 +39,8 @@ struct Partition : PartitionTask {
     u32 high[kTile];
   };
 
-  // A bucket's word has two fields and a flag. The fields first count the tile's keys and its heads.
-  // Then they say where the bucket's run starts in the tile, and in the bucket.
+  // A bucket's word has two fields and a flag. The fields first count the tile's keys and its
+  // heads. Then they say where the bucket's run starts in the tile, and in the bucket.
   struct Counter {
     static constexpr u32 kBits = 15;
     static constexpr u32 kMask = (1U << kBits) - 1;
@@ -78,7 +77,6 @@ struct Partition : PartitionTask {
     if (grid.block * tile >= source.count) {
       return;
     }
-    source.template prefetch_from<kThreads>(grid.block * tile, tile, prefetch_bytes);
     u64* const splitters = reinterpret_cast<u64*>(&shared + 1);
     u32* const counters = reinterpret_cast<u32*>(splitters + buckets.count);
     const bool heavy = buckets.heavy.raised();
@@ -103,11 +101,11 @@ struct Partition : PartitionTask {
     FGC_NO_UNROLL
     for (u32 begin = grid.block * tile; begin < source.count; begin += grid.blocks * tile) {
       const u32 count = min(tile, source.count - begin);
-      source.template for_each<kThreads>(shared.plan, begin, begin + count, [&](u32 i, u64 key, bool /*valid*/) {
-        shared.low[i - begin] = static_cast<u32>(key);
-        shared.high[i - begin] = static_cast<u32>(key >> 32);
-      });
-      source.template prefetch_from<kThreads>(begin + grid.blocks * tile, tile, prefetch_bytes);
+      source.template for_each<kThreads>(shared.plan, begin, begin + count,
+                                         [&](u32 i, u64 key, bool /*valid*/) {
+                                           shared.low[i - begin] = static_cast<u32>(key);
+                                           shared.high[i - begin] = static_cast<u32>(key >> 32);
+                                         });
       if (!move_tile(block, search, begin, count)) {
         break;
       }
@@ -140,7 +138,9 @@ struct Partition : PartitionTask {
     }
     const u32 moved = scan_array<kThreads>(
         buckets.count, [&](u32 b) { return Counter::lower(block.counters[b]); },
-        [&](u32 b, u32 start) { block.counters[b] = (block.counters[b] & ~Counter::kMask) | start; });
+        [&](u32 b, u32 start) {
+          block.counters[b] = (block.counters[b] & ~Counter::kMask) | start;
+        });
 
     // From here on the position is that in the tile.
     items.each([&](u32 k) {
@@ -183,7 +183,8 @@ struct Partition : PartitionTask {
   }
 
   // Writes the staged words to their slots, between two barriers.
-  FGC_DEVICE void write_runs(const Block& block, u32 moved, Span<u32> to, bool with_tags, u32 begin) const {
+  FGC_DEVICE void write_runs(const Block& block, u32 moved, Span<u32> to, bool with_tags,
+                             u32 begin) const {
     sync_block();
 #ifdef __CUDA_ARCH__
 #pragma unroll 2
@@ -191,7 +192,8 @@ struct Partition : PartitionTask {
     for (u32 i = threadIdx.x; i < moved; i += kThreads) {
       const u32 owner = block.shared.high[i];
       const u32 counter = block.counters[owner >> 16];
-      const u32 slot = buckets.first_slot(owner >> 16) + Counter::upper(counter) + i - Counter::lower(counter);
+      const u32 slot =
+          buckets.first_slot(owner >> 16) + Counter::upper(counter) + i - Counter::lower(counter);
       to[slot] = block.shared.low[i];
       if (with_tags) {
         buckets.slots.tag[slot] = begin + (owner & kHead);
@@ -237,91 +239,6 @@ struct Partition : PartitionTask {
         });
     buckets.failed.raise_if(overflows);
     return overflows;
-  }
-};
-
-// For more buckets than shared memory holds, where a tile would hardly have two keys for one. Each
-// key goes straight to its slot. Shared memory has every so many splitters, and the search ends in
-// global memory. A block owns a range of keys.
-struct DirectPartition : PartitionTask {
-  static constexpr Traits kTraits{"direct"};
-  static constexpr u32 kGuides = 4096;
-  using Search = BucketSearch<kThreads>;
-
-  struct Shared {
-    PackPlan plan;
-    Search::Shortcuts shortcuts;
-    u64 guide[kGuides];
-    u64 packed[4 * kThreads];
-  };
-
-  u32 blocks(u32 full) const { return blocks_for(source.count, kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    if (buckets.failed.raised_for_block()) {
-      return;
-    }
-    const u32 stride = ceil_div(buckets.count, u32{kGuides});
-    const u32 guides = ceil_div(buckets.count, stride);
-    const bool heavy = buckets.heavy.raised();
-    source.prepare(shared.plan);
-    block_for(guides, [&](u32 k) { shared.guide[k] = buckets.table.splitter(k * stride); });
-    sync_block();
-    const Search search(shared.shortcuts, shared.guide, guides);
-    const Share share = Share::of(grid, source.count);
-    FGC_NO_UNROLL
-    for (u32 begin = share.begin; begin < share.end; begin += 4 * kThreads) {
-      const u32 end = min(begin + 4 * kThreads, share.end);
-      source.for_each<kThreads>(shared.plan, begin, end, [&](u32 i, u64 key, bool /*valid*/) {
-        shared.packed[i - begin] = key;
-      });
-      FGC_NO_UNROLL
-      for (u32 i = begin + threadIdx.x; i - lane() < end; i += kThreads) {
-        const u64 key = shared.packed[i - begin];
-        u32 b = search.find(key) * stride;
-        for (u32 last = min(b + stride, buckets.count) - 1; b < last;) {
-          const u32 middle = (b + last + 1) / 2;
-          const bool within = buckets.table.splitter(middle) <= key;
-          b = within ? middle : b;
-          last = within ? last : middle - 1;
-        }
-        move(i, i < end, b, key - buckets.table.splitter(b), heavy);
-      }
-    }
-  }
-
-  // Lanes with the same bucket share one atomic.
-  FGC_DEVICE void move(u32 i, bool valid, u32 b, u64 offset, bool heavy) const {
-    const BucketTable& table = buckets.table;
-    const bool head = heavy && offset == 0;
-    const u32 peers = __match_any_sync(kAllLanes, valid ? 2 * b + (head ? 1 : 0) : kNone);
-    const int leader = __ffs(static_cast<int>(peers)) - 1;
-    u32 before = 0;
-    if (valid && static_cast<int>(lane()) == leader) {
-      before = atomicAdd(head ? &table.heads(b) : &table.fill(b), static_cast<u32>(__popc(peers)));
-      if (head && tags) {
-        atomicMin(&table.head_tag(b), i);
-      }
-    }
-    before = __shfl_sync(kAllLanes, before, leader) + count_below(peers, lane());
-    if (!valid) {
-      return;
-    }
-    const bool fits = !head && before < buckets.head_offset();
-    buckets.failed.raise_if(!head && !fits);
-    if (places) {
-      places[i] = buckets.place(b, fits ? before : buckets.head_offset());
-    }
-    if (fits) {
-      const u32 slot = buckets.first_slot(b) + before;
-      buckets.slots.low[slot] = static_cast<u32>(offset);
-      if (buckets.key_bits > 32 && buckets.wide(b)) {
-        buckets.slots.high[slot] = static_cast<u32>(offset >> 32);
-      }
-      if (tags) {
-        buckets.slots.tag[slot] = i;
-      }
-    }
   }
 };
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/policy.h"
-#include "cuda/rank/partition.cuh"
+#include "cuda/rank/direct_partition.cuh"
 #include "cuda/rank/splitters.cuh"
 #include "cuda/tuning.h"
 
@@ -49,22 +49,25 @@ struct SortRoom {
 
 FGC_INLINE SortShape shape_of_sort(const Tuning& limits, const SortScratch& scratch,
                                    const SortRoom& room, u32 keys) {
-  const u32 tile_threads = policy_threads(room.shared_bytes, keys >= limits.large_tile_keys);
-  const u32 rank_threads = policy_threads(room.shared_bytes, keys >= limits.large_bucket_keys);
+  const u32 tile_threads =
+      policy_threads(room.resident ? 0 : room.shared_bytes, keys >= limits.large_tile_keys);
+  const u32 rank_threads =
+      policy_threads(room.resident ? 0 : room.shared_bytes, keys >= limits.large_bucket_keys);
   const u32 most_staged = with_policy<false>(tile_threads, [&](auto policy) {
     return Partition<decltype(policy)>::most_buckets(room.shared_bytes);
   });
-  const BucketShape buckets = BucketShape::of(
-      keys, {static_cast<u32>(min<i64>(i64{rank_threads} * CompactPolicy::kItems, limits.bucket_capacity)),
-             static_cast<u32>(limits.bucket_percent),
-             room.resident ? room.blocks : room.blocks * 1024 / rank_threads, most_staged,
-             scratch.slot_count, scratch.sample_count});
+  const BucketShape buckets =
+      BucketShape::of(keys, {static_cast<u32>(min<i64>(i64{rank_threads} * CompactPolicy::kItems,
+                                                       limits.bucket_capacity)),
+                             static_cast<u32>(limits.bucket_percent),
+                             room.resident ? room.blocks : room.blocks * 1024 / rank_threads,
+                             most_staged, scratch.slot_count, scratch.sample_count});
   FGC_ASSERT(buckets.count <= scratch.table_stride);
   return {keys, buckets, Sampler::of(buckets.samples, keys, 0).step, static_cast<u16>(tile_threads),
           static_cast<u16>(rank_threads)};
 }
 
-// One try at sorting. 
+// One try at sorting.
 struct Sort {
   u32 count;  // Of buckets.
   u32 capacity;
@@ -87,10 +90,14 @@ struct Sort {
 
 template <class Policy, class Run>
 FGC_DRIVER void run_partition(Run& run, const Tuning& limits, const PartitionTask& task) {
-  if (task.buckets.count <= min<i64>(Partition<Policy>::most_buckets(run.shared_bytes()), limits.staged_buckets)) {
+  if (task.buckets.count <=
+      min<i64>(Partition<Policy>::most_buckets(run.shared_bytes()), limits.staged_buckets)) {
     run(Partition<Policy>{task});
   } else {
-    run(DirectPartition{task});
+    using Direct = DirectPartition<Run::kWidestBlock>;
+    const u32 room = static_cast<u32>(
+        min<i64>(run.shared_bytes(), sizeof(typename Direct::Shared) + 16 * limits.staged_buckets));
+    run(Direct{task, Direct::stride_for(task.buckets.count, room)});
   }
 }
 
@@ -105,8 +112,8 @@ FGC_DRIVER BucketShape shape_of_sample_sort(Run& run, const Tuning& limits,
 
 // Fills the splitters of `sort` from the sample that lies in the scratch.
 template <class Run>
-FGC_DRIVER void choose_splitters(Run& run, const Tuning& limits, const SortScratch& scratch,
-                                 const Sort& sort, const BucketShape& shape, u32 seed) {
+FGC_SIDE_DRIVER void choose_splitters(Run& run, const Tuning& limits, const SortScratch& scratch,
+                                      Sort sort, BucketShape shape, u32 seed) {
   using Slabs = RankSlabs<std::conditional_t<Run::kResident, CrewSlabPolicy, Policy<1024, 4>>>;
   const u32 most = static_cast<u32>(limits.slab_samples) / (Run::kResident ? 2 : 1);
   const auto shape_at = [&](u32 level) {
@@ -139,7 +146,7 @@ FGC_DRIVER void choose_splitters(Run& run, const Tuning& limits, const SortScrat
                            .bits = sort.key_bits,
                            .plain = {scratch.sample},
                            .sampler = Sampler::of(fine.samples, shape.samples, seed + level + 1)};
-    run_partition<CompactPolicy>(run, limits, {sample, buckets, {}, false, 0});
+    run_partition<CompactPolicy>(run, limits, {sample, buckets, {}, false});
     run(SumKeys<Run::kWidestBlock>{buckets});
     run(RankQuantiles<CompactPolicy>{buckets, Quantiles::of(buckets_of(fine, level - 1), fine)});
     coarse = fine;
@@ -149,33 +156,36 @@ FGC_DRIVER void choose_splitters(Run& run, const Tuning& limits, const SortScrat
 // Puts the source's keys in buckets, unless the sort fails. `places` gets their places if it is
 // wanted. If the source has a guessed plan, a misfit makes the sort fail too.
 template <class Run>
-FGC_SHARED_DRIVER Sort partition_keys(Run& run, const Tuning& limits, const SortScratch& scratch,
-                                      KeySource source, Span<u32> places, bool tags, u32 seed,
-                                      u32 attempt) {
+FGC_DRIVER Sort partition_keys(Run& run, const Tuning& limits, const SortScratch& scratch,
+                               KeySource source, Span<u32> places, bool tags, u32 seed,
+                               u32 attempt) {
   constexpr bool kCompact = Run::kResident;
   SortShape shape = scratch.usual;
   if (shape.keys != source.count) {
-    const SortRoom room{kCompact, run.shared_bytes(), kCompact ? run.blocks() : run.multiprocessors()};
+    const SortRoom room{kCompact, run.shared_bytes(),
+                        kCompact ? run.blocks() : run.multiprocessors()};
     shape = shape_of_sort(limits, scratch, room, source.count);
   }
   BucketShape& buckets = shape.buckets;
   buckets.heavy_copies = attempt == 0 ? buckets.heavy_copies : 1;
-  const Sort sort{buckets.count, buckets.capacity, run.stamp(), static_cast<u16>(source.bits), shape.rank_threads};
+  const Sort sort{buckets.count, buckets.capacity, run.stamp(), static_cast<u16>(source.bits),
+                  shape.rank_threads};
 
   seed = scramble(seed + sort.stamp);
   const bool blind = limits.blind_sample != 0 && attempt == 0;
   const Sampler sampler = blind ? Sampler::blind() : Sampler{shape.sample_step, seed};
-  if (buckets.samples <= min<i64>(limits.paired_samples, RankSample::kMostSamples) && source.columns <= kFewColumns) {
-    run(RankSample{source.sampled(sampler, buckets.samples), Quantiles::of(sort.buckets(scratch), buckets)});
+  if (buckets.samples <= min<i64>(limits.paired_samples, RankSample::kMostSamples) &&
+      source.columns <= kFewColumns) {
+    run(RankSample{source.sampled(sampler, buckets.samples),
+                   Quantiles::of(sort.buckets(scratch), buckets)});
   } else {
     run(StoreKeys{source.sampled(sampler, buckets.samples), scratch.sample});
-    choose_splitters(run, limits, scratch, sort, buckets, seed);
+    aside(run, [&](Run& own) { choose_splitters(own, limits, scratch, sort, buckets, seed); });
   }
 
   source.misfit.stamp = sort.stamp;
   with_policy<kCompact>(shape.tile_threads, [&](auto policy) {
-    run_partition<decltype(policy)>(run, limits, {source, sort.buckets(scratch), places, tags,
-                                          static_cast<u32>(limits.prefetch_bytes)});
+    run_partition<decltype(policy)>(run, limits, {source, sort.buckets(scratch), places, tags});
   });
   return sort;
 }

@@ -41,7 +41,8 @@ struct Quantiles {
   }
 };
 
-// For a sample that every block can afford to pack. A warp owns samples, and compares each with all.
+// For a sample that every block can afford to pack. A warp owns samples, and compares each with
+// all.
 struct RankSample {
   static constexpr Traits kTraits{"sample", kThreads, 1};
   static constexpr u32 kMostSamples = 8 * kThreads;
@@ -168,7 +169,8 @@ struct RankSlabs {
     below = block_sum<kThreads>(below);
     copies = block_sum<kThreads>(copies);
     const u32 listed = min(shared.listed, u32{Policy::kCapacity});
-    quantiles.put(below + listed, shared.listed - listed + copies, slab.high, threadIdx.x, kThreads);
+    quantiles.put(below + listed, shared.listed - listed + copies, slab.high, threadIdx.x,
+                  kThreads);
 
     Trie<Policy> trie(shared.trie, listed);
     u64 offset[Policy::kItems];
@@ -200,8 +202,9 @@ struct RankQuantiles {
       quantiles.put(first, ranker.facts.heads, splitter, threadIdx.x, Policy::kThreads);
       quantiles.put_cells(ranker, first + ranker.facts.heads, [&](u32 k) {
         const u32 slot = ranker.slot(k);
-        return splitter + (ranker.wide() ? u64{sample.slots.high[slot]} << 32 | sample.slots.low[slot]
-                                         : ranker.words[k]);
+        return splitter + (ranker.wide()
+                               ? u64{sample.slots.high[slot]} << 32 | sample.slots.low[slot]
+                               : ranker.words[k]);
       });
     });
   }

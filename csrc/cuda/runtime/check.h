@@ -7,11 +7,11 @@
 #include "core/portable.h"
 
 // The condition is not evaluated in an ordinary build.
-#define FGC_ASSERT(condition)                                    \
-  do {                                                           \
-    if (::flaggems_cpp::cuda::kChecked && !(condition)) {        \
+#define FGC_ASSERT(condition)                                     \
+  do {                                                            \
+    if (::flaggems_cpp::cuda::kChecked && !(condition)) {         \
       ::flaggems_cpp::cuda::fail(__FILE__, __LINE__, #condition); \
-    }                                                            \
+    }                                                             \
   } while (false)
 
 namespace flaggems_cpp::cuda {

@@ -27,7 +27,8 @@ struct Place {
   u32 blocks;  // Zero for a block that came too late.
 };
 
-// These order a thread's accesses, and those of its block before a block barrier, for the whole GPU.
+// These order a thread's accesses, and those of its block before a block barrier, for the whole
+// GPU.
 template <class T>
 FGC_DEVICE T load_acquire(const T* at) {
 #ifdef __CUDA_ARCH__

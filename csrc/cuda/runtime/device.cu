@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/runtime/device.h"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -35,7 +36,7 @@ void prepare(int index, Prepared& prepared) {
     cudaFuncAttributes attributes{};
     const cudaError_t status = cudaFuncGetAttributes(&attributes, kernel);
     if (status == cudaErrorNoKernelImageForDevice || status == cudaErrorInvalidDeviceFunction ||
-        status == cudaErrorUnsupportedPtxVersion) {
+        status == cudaErrorUnsupportedPtxVersion || status == cudaErrorJitCompilationDisabled) {
       static_cast<void>(cudaGetLastError());
       const std::string capability = std::to_string(attribute(cudaDevAttrComputeCapabilityMajor)) +
                                      "." +
@@ -74,6 +75,8 @@ const std::string& obstacle(int index) {
 Device describe(int index, cudaStream_t stream) {
   Device device = prepared(index).device;
   device.stream = stream;
+  device.shared_bytes = static_cast<u32>(min<i64>(device.shared_bytes, tuning.shared_bytes));
+  device.overlaps_launches = device.overlaps_launches && tuning.overlap_launches != 0;
   return device;
 }
 

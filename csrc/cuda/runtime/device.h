@@ -22,7 +22,7 @@ struct Device {
 // Why this build cannot run on a GPU, or an empty string. The GPU must be current.
 const std::string& obstacle(int index);
 
-// Describes the current GPU, which must have no obstacle.
+// Describes the current GPU, which must have no obstacle, as far as the tuning lets it be used.
 Device describe(int index, cudaStream_t stream);
 
 // Throws unless the status is success.

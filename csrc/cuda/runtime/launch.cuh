@@ -14,7 +14,8 @@ struct LaunchShape {
   bool follows;
 };
 
-// Waits for the kernel before this one and its writes, and lets the next one take its place in line.
+// Waits for the kernel before this one and its writes, and lets the next one take its place in
+// line.
 FGC_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   cudaGridDependencySynchronize();

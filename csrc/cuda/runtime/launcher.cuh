@@ -27,17 +27,17 @@ template <class Stage>
 __global__ void __launch_bounds__(Stage::kTraits.threads, kResidentBlocks<Stage>)
     stage_kernel(const __grid_constant__ Stage stage, u64* answer, Cleared cleared) {
   await_previous_kernel();
-  if constexpr (Stage::kTraits.local) {
+  if constexpr (Stage::kTraits.scope != Scope::kGrid) {
     cleared.clear(blockDim.x);
     sync_block();
   }
-  run_stage(stage, blockIdx.x, gridDim.x, blockIdx.x == 0 ? answer : nullptr);
+  run_stage(stage, blockIdx.x, gridDim.x, kReservedSharedBytes, blockIdx.x == 0 ? answer : nullptr);
 }
 
-// A local stage that does nothing. In the resident kernel it is a barrier, and as the first launch it
-// clears the words on its way, as any local stage would.
+// A stage that does nothing. In the resident kernel it is a barrier, and as the first launch it
+// clears the words on its way, as any stage of one block would.
 struct Idle {
-  static constexpr Traits kTraits{"idle", kThreads, 1, true};
+  static constexpr Traits kTraits{"idle", kThreads, 1, Scope::kEachBlock};
 
   FGC_DEVICE void run(Grid /*grid*/) const {}
 };
@@ -66,7 +66,7 @@ class Launcher {
   void operator()(const Stage& stage) {
     constexpr Traits kTraits = Stage::kTraits;
     u32 blocks = 1;
-    if constexpr (!kTraits.local) {
+    if constexpr (kTraits.scope == Scope::kGrid) {
       if (cleared_.count != 0) {
         (*this)(Idle{});
       }
@@ -77,8 +77,10 @@ class Launcher {
       answer = mailbox_.open(Reply<typename Stage::Answer>::kWords);
     }
     const u32 shared = kReservedSharedBytes + shared_bytes_of(stage);
-    launch<stage_kernel<Stage>>(device_, {blocks, kTraits.threads, shared, steps_++ > 0 && !needs_cache(stage)}, stage,
-                                answer, std::exchange(cleared_, {}));
+    const bool follows = std::exchange(overlaps_, true) && !needs_cache(stage);
+    ++steps_;
+    launch<stage_kernel<Stage>>(device_, {blocks, kTraits.threads, shared, follows}, stage, answer,
+                                std::exchange(cleared_, {}));
   }
 
   // Runs a stage that is independent of the one before.
@@ -86,6 +88,9 @@ class Launcher {
   void beside(const Stage& stage) {
     (*this)(stage);
   }
+
+  // The next stage does not start before the earlier ones have ended.
+  void wait_for_all() { overlaps_ = false; }
 
   // Waits for the answer of the last stage that has one. Later stages keep the GPU busy meanwhile.
   template <class Answer>
@@ -113,6 +118,7 @@ class Launcher {
   Mailbox mailbox_;
   Cleared cleared_;
   u32 steps_ = 0;
+  bool overlaps_ = false;
 };
 
 }  // namespace flaggems_cpp::cuda

@@ -1,10 +1,10 @@
-// The runner for small inputs, and for calls that must not wait: one kernel, in which the stages lie
-// between barriers of the crew.
+// The runner for small inputs, and for calls that must not wait: one kernel, in which the stages
+// lie between barriers of the crew.
 //
 // Each block has an extra warp, the conductor, which does what the host does for the Launcher. It
 // runs the driver and posts each stage in shared memory while the others, the players, are still
-// busy with the one before. If all threads ran the driver, their stacks would cost more than a small
-// input does.
+// busy with the one before. If all threads ran the driver, their stacks would cost more than a
+// small input does.
 #pragma once
 
 #include "cuda/runtime/crew.cuh"
@@ -12,8 +12,8 @@
 
 namespace flaggems_cpp::cuda {
 
-// The players, and the conductor. All its lanes run the driver alike, so that its stack lies in whole
-// lines of L1, and the first does the writing.
+// The players, and the conductor. All its lanes run the driver alike, so that its stack lies in
+// whole lines of L1, and the first does the writing.
 inline constexpr u32 kResidentThreads = kThreads + 32;
 
 // Pairs of a stage's name and the nanosecond at which it started.
@@ -23,15 +23,15 @@ struct ResidentSetup {
   Roll roll;
   Cleared cleared;
   u32 multiprocessors;
-  u64* timeline;  // Null unless a benchmark wants it.
+  Span<u64> relay;  // Room for two answers, on their way from the first block to the others.
+  u64* timeline;    // Null unless a benchmark wants it.
 };
 
-// A block's shared memory, after that of the stages.
+// What the players and the conductor share. It comes before the stages' shared memory.
 struct Podium {
   static constexpr u32 kPause = 254;  // In place of a stage's number.
   static constexpr u32 kStop = 255;
-  // With what the kernel adds, this fits 64 KiB, so that every GPU can run it.
-  static constexpr u32 kStageBytes = (kChecked ? 53 : 59) << 10;
+  static constexpr u32 kBriefBytes = kChecked ? 5632 : 1280;
 
   struct Post {
     alignas(16) char arguments[kChecked ? 1792 : 512];
@@ -40,25 +40,32 @@ struct Podium {
     bool after_barrier;
   };
 
-  Post post[2];  // They take turns.
+  alignas(16) char brief[kBriefBytes];  // For the driver's own arguments.
+  Post post[2];                         // They take turns.
   u64 answer[kAnswerWords];
   Place place;
+  u32 passed;   // For crew_barrier().
+  u32 relayed;  // Answers.
 
   static FGC_DEVICE Podium& get() {
-    return *reinterpret_cast<Podium*>(shared_memory() + kReservedSharedBytes + kStageBytes);
+    return *reinterpret_cast<Podium*>(shared_memory() + kReservedSharedBytes);
   }
 
   // The players and the conductor wait for each other.
   static FGC_DEVICE void meet() {
+    __syncwarp();
 #ifdef __CUDA_ARCH__
-    asm volatile("barrier.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
+    asm volatile("bar.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
 #elif !defined(__CUDACC__)
     emulator::meet(kResidentThreads);
 #endif
   }
 };
 
-inline constexpr u32 kResidentBytes = kReservedSharedBytes + Podium::kStageBytes + sizeof(Podium);
+inline constexpr u32 kStageOffset = kReservedSharedBytes + sizeof(Podium);
+// Every GPU offers this much.
+inline constexpr u32 kResidentBytes = 64 << 10;
+inline constexpr u32 kStageBytes = kResidentBytes - kStageOffset;
 
 // The conductor's side, with the Launcher's interface, for a kernel that has these stages.
 template <class... Stages>
@@ -102,7 +109,7 @@ class Resident {
   FGC_DEVICE u32 stamp() const { return turn_ + 1; }
   static FGC_DEVICE u32 blocks() { return gridDim.x; }
   FGC_DEVICE u32 multiprocessors() const { return multiprocessors_; }
-  static FGC_DEVICE u32 shared_bytes() { return Podium::kStageBytes; }
+  static FGC_DEVICE u32 shared_bytes() { return kStageBytes; }
 
   FGC_DEVICE void stop() { hand_over(Podium::kStop); }
 
@@ -110,14 +117,12 @@ class Resident {
   static FGC_DEVICE void play(const ResidentSetup& setup) {
     Podium& podium = Podium::get();
     Podium::meet();
-    take_place(setup, podium.place);
+    take_place(setup, podium);
     u64* timeline = blockIdx.x == 0 && threadIdx.x == 0 ? setup.timeline : nullptr;
-    u32 passed = 0;
     FGC_NO_UNROLL
     for (u32 turn = 0;; ++turn) {
       Podium::meet();
-      const u32 blocks = podium.place.blocks;
-      if (blocks == 0) {
+      if (podium.place.blocks == 0) {
         break;
       }
       const Podium::Post& post = podium.post[turn % 2];
@@ -127,7 +132,7 @@ class Resident {
       }
       if (stage != Podium::kStop && post.after_barrier) {
         if (threadIdx.x == 0) {
-          crew_barrier(setup.roll.arrivals, blocks, passed);
+          crew_barrier(setup.roll.arrivals, podium.place.blocks, podium.passed);
         }
         sync_block();
       }
@@ -136,7 +141,7 @@ class Resident {
         *timeline++ = nanoseconds();
       }
       u32 number = 0;
-      if (!((stage == number++ && (call<Stages>(turn % 2), true)) || ...)) {
+      if (!((stage == number++ && (perform<Stages>(setup, turn % 2), true)) || ...)) {
         break;
       }
     }
@@ -153,10 +158,11 @@ class Resident {
   template <class Stage>
   FGC_DEVICE void post(const Stage& stage, bool after) {
     static_assert(kNumber<Stage> < sizeof...(Stages), "add the stage to the kernel's list");
-    static_assert(Stage::kTraits.threads == kThreads && sizeof stage <= sizeof(Podium::Post::arguments));
-    FGC_ASSERT(shared_bytes_of(stage) <= Podium::kStageBytes);
+    static_assert(Stage::kTraits.threads == kThreads &&
+                  sizeof stage <= sizeof(Podium::Post::arguments));
+    FGC_ASSERT(shared_bytes_of(stage) <= kStageBytes);
     constexpr u64 kName = short_name(Stage::kTraits);
-    constexpr bool kLocal = Stage::kTraits.local;
+    constexpr bool kLocal = Stage::kTraits.scope != Scope::kGrid;
     Podium::Post& own = Podium::get().post[turn_ % 2];
     if (threadIdx.x == kThreads) {
       *reinterpret_cast<Stage*>(own.arguments) = stage;
@@ -186,7 +192,7 @@ class Resident {
     }
   }
 
-  static FGC_DEVICE void take_place(const ResidentSetup& setup, Place& place) {
+  static FGC_DEVICE void take_place(const ResidentSetup& setup, Podium& podium) {
     Place own{0, 1};
     if (blockIdx.x == 0) {
       setup.cleared.clear(kThreads);
@@ -195,16 +201,49 @@ class Resident {
       own = answer_roll(setup.roll);
     }
     if (threadIdx.x == 0) {
-      place = own;
+      podium.place = own;
+      podium.passed = 0;
+      podium.relayed = 0;
+    }
+  }
+
+  template <class Stage>
+  static FGC_DEVICE void perform(const ResidentSetup& setup, u32 post) {
+    if constexpr (Stage::kTraits.scope == Scope::kOneBlock) {
+      if (blockIdx.x == 0) {
+        call<Stage>(post);
+      }
+      if (gridDim.x > 1) {
+        sync_block();
+        relay_answer(setup);
+      }
+    } else {
+      call<Stage>(post);
+    }
+  }
+
+  // The two rooms take turns, since a slow block may still be reading the last answer.
+  static FGC_DEVICE void relay_answer(const ResidentSetup& setup) {
+    if (threadIdx.x != 0) {
+      return;
+    }
+    Podium& podium = Podium::get();
+    const Span<u64> room = setup.relay.from(podium.relayed++ % 2 * kAnswerWords);
+    for (u32 k = 0; blockIdx.x == 0 && k < kAnswerWords; ++k) {
+      room[k] = podium.answer[k];
+    }
+    crew_barrier(setup.roll.arrivals, podium.place.blocks, podium.passed);
+    for (u32 k = 0; blockIdx.x != 0 && k < kAnswerWords; ++k) {
+      podium.answer[k] = room[k];
     }
   }
 
   template <class Stage>
   static FGC_OUTLINED void call(u32 post) {
     Podium& podium = Podium::get();
-    const Place place = Stage::kTraits.local ? Place{0, 1} : podium.place;
-    run_stage(*reinterpret_cast<const Stage*>(podium.post[post].arguments), place.block, place.blocks,
-              podium.answer);
+    const Place place = Stage::kTraits.scope == Scope::kGrid ? podium.place : Place{0, 1};
+    run_stage(*reinterpret_cast<const Stage*>(podium.post[post].arguments), place.block,
+              place.blocks, kStageOffset, podium.answer);
   }
 
   static FGC_INLINE constexpr u64 short_name(Traits traits) {

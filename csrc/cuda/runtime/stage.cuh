@@ -9,10 +9,9 @@
 //   u32 blocks(u32 full) const;        the blocks that it can use, where `full` fill the GPU
 //   void run(grid[, shared][, reply]) const;
 //
-// A stage whose shared memory is sized at run time also has shared_bytes(), and one that may depend on a
-// large L1 has needs_cache(). run() must work for any
-// number of blocks. A driver hands stages to a runner: the Launcher makes each a kernel, and the
-// Resident runs them all in one.
+// A stage whose shared memory is sized at run time also has shared_bytes(), and one that may depend
+// on a large L1 has needs_cache(). run() must work for any number of blocks. A driver hands stages
+// to a runner: the Launcher makes each a kernel, and the Resident runs them all in one.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -26,13 +25,14 @@
 #define FGC_OUTLINED inline __device__ __noinline__
 
 // A driver runs where its runner does. The file that builds the resident kernel defines
-// FGC_RESIDENT. A driver with several callers is FGC_SHARED_DRIVER, so that it is compiled once.
+// FGC_RESIDENT. Drivers are inlined there, which spares the usual paths a stack. One that is long
+// and runs for long is an FGC_SIDE_DRIVER instead, and is called through aside().
 #ifdef FGC_RESIDENT
 #define FGC_DRIVER FGC_DEVICE
-#define FGC_SHARED_DRIVER FGC_OUTLINED
+#define FGC_SIDE_DRIVER FGC_OUTLINED
 #else
 #define FGC_DRIVER inline
-#define FGC_SHARED_DRIVER inline
+#define FGC_SIDE_DRIVER inline
 #endif
 
 namespace flaggems_cpp::cuda {
@@ -46,13 +46,22 @@ inline constexpr u32 kManyReads = 1 << 22;
 // No grid that has scratch for each of its blocks is larger.
 inline constexpr u32 kMaxBlocks = 2048;
 
+// Which blocks run a stage. The Launcher gives either of the last two a single block.
+enum class Scope : u8 {
+  kGrid,
+  // In the resident kernel each block does all the work for itself. The next stage starts without a
+  // barrier, so it must not overwrite what this one reads.
+  kEachBlock,
+  // The first block works, and passes its answer on. This is for answers that come from the input:
+  // blocks must agree on them even if another stream writes it meanwhile.
+  kOneBlock,
+};
+
 struct Traits {
   char name[12];  // For the resident kernel's timeline, which keeps eight characters.
   u32 threads = kThreads;
   u32 per_multiprocessor = 4;  // Blocks; this sets the registers that a thread may have.
-  // One block does all the work. In the resident kernel each block does it for itself, and the next
-  // stage starts without a barrier, so that one must not overwrite what this one reads.
-  bool local = false;
+  Scope scope = Scope::kGrid;
 };
 
 template <u32 kBlockThreads>
@@ -108,7 +117,7 @@ inline constexpr u64 kWordSent = u64{1} << 32;
 template <class Answer>
 class Reply {
  public:
-  static constexpr u32 kWords = sizeof(Answer) / sizeof(u32);
+  static constexpr u32 kWords = sizeof(Answer) / 4;
   static_assert(kWords <= kAnswerWords && sizeof(Answer) % sizeof(u32) == 0);
 
   // Null in a block whose answer nobody reads.
@@ -184,9 +193,28 @@ FGC_INLINE u32 shared_bytes_of([[maybe_unused]] const Stage& stage) {
   }
 }
 
+// Calls drive(runner). The resident kernel lends a copy, so that its own can stay in registers.
+template <class Run, class Drive>
+FGC_DRIVER auto aside(Run& run, Drive drive) {
+  if constexpr (Run::kResident) {
+    Run lent = run;
+    if constexpr (std::is_void_v<decltype(drive(lent))>) {
+      drive(lent);
+      run = lent;
+    } else {
+      const auto result = drive(lent);
+      run = lent;
+      return result;
+    }
+  } else {
+    return drive(run);
+  }
+}
+
 // Calls run() with what the stage declares.
 template <class Stage>
 FGC_DEVICE void run_stage(const Stage& stage, u32 block, u32 blocks,
+                          [[maybe_unused]] u32 shared_offset,
                           [[maybe_unused]] volatile u64* answer) {
   const GridOf<Stage::kTraits.threads> grid{block, blocks};
   const auto call = [&](auto&... shared) {
@@ -197,7 +225,7 @@ FGC_DEVICE void run_stage(const Stage& stage, u32 block, u32 blocks,
     }
   };
   if constexpr (HasShared<Stage>) {
-    call(*reinterpret_cast<typename Stage::Shared*>(shared_memory() + kReservedSharedBytes));
+    call(*reinterpret_cast<typename Stage::Shared*>(shared_memory() + shared_offset));
   } else {
     call();
   }

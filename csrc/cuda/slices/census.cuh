@@ -16,7 +16,9 @@ struct Census {
   Span<u32> words;
   u32 drawn;
 
-  static FGC_INLINE u32 words_for(u32 slices) { return 4 * census_slices(slices, kCensusSlices) + 3; }
+  static FGC_INLINE u32 words_for(u32 slices) {
+    return 4 * census_slices(slices, kCensusSlices) + 3;
+  }
   FGC_INLINE u32 slots() const { return 4 * drawn; }
 
   // Returns the bit that it set, if any.
@@ -69,7 +71,7 @@ struct HashSample {
 };
 
 struct ReadCensus {
-  static constexpr Traits kTraits{"repeats", kThreads, 1, true};
+  static constexpr Traits kTraits{"repeats", kThreads, 1, Scope::kEachBlock};
   using Answer = SampleCensus;
 
   Census census;

@@ -22,8 +22,8 @@ struct Comparison {
   SliceView view;
   SliceView others;  // Where each pair's other slice is. It has the same grain.
   u32 count;
-  bool nan_differs;  // A NaN counts as a difference, at no particular chunk.
-  Flag nan;          // Raised if equal slices may hold one.
+  bool nan_differs;       // A NaN counts as a difference, at no particular chunk.
+  Flag nan;               // Raised if equal slices may hold one.
   bool is_reset = false;  // Every pair has been already.
 };
 
@@ -209,10 +209,11 @@ FGC_DRIVER void compare_pairs(Run& run, const Comparison& task, const Pairs& pai
     return;
   }
   // Across a matrix, fewer threads keep fewer of its rows in L2 at once.
-  const u32 blocks = task.view.column_major() ? min(run.blocks(), 2 * run.multiprocessors()) : run.blocks();
+  const u32 blocks =
+      task.view.column_major() ? min(run.blocks(), 2 * run.multiprocessors()) : run.blocks();
   const u32 teams = blocks * kThreads >> team_shift(task.view);
-  const u32 parts = static_cast<u32>(
-      clamp<i64>(2 * teams / task.count, 1, ceil_div(task.view.chunks(), segment_chunks(task.view))));
+  const u32 parts = static_cast<u32>(clamp<i64>(
+      2 * teams / task.count, 1, ceil_div(task.view.chunks(), segment_chunks(task.view))));
   if (parts > 1 && !task.is_reset) {
     run(ResetPairs<Pairs>{pairs, task.count});
   }

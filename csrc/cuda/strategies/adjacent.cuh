@@ -57,10 +57,11 @@ FGC_DRIVER Groups group_adjacent(Run& run, const Work& work) {
   announce(run, work, groups.strategy);
   compare_pairs(run, {job.view, job.view, work.count, nan_differs, job.nan()},
                 AdjacentPairs{{scratch.flag}});
-  groups.count = scan(run,
-                      Runs{job.view, work.count, scratch.flag, work.sink(groups), scratch.first, scratch.offsets,
-                           Span<i64>(job.request.order, work.count).only_if(groups.members)},
-                      job.common.sums);
+  groups.count =
+      scan(run,
+           Runs{job.view, work.count, scratch.flag, work.sink(groups), scratch.first,
+                scratch.offsets, Span<i64>(job.request.order, work.count).only_if(groups.members)},
+           job.common.sums);
   return groups;
 }
 

@@ -29,15 +29,17 @@ struct MarkKeys {
     source.prepare(shared.plan);
     block_for<kBlockThreads>(kRecent, [&](u32 slot) { shared.recent[slot] = kNone; });
     sync_block();
-    source.for_each<kBlockThreads>(shared.plan, share.begin, share.end, [&](u32 i, u64 wide, bool valid) {
-      const u32 key = static_cast<u32>(wide);
-      if (valid && keys) {
-        keys[i] = key;
-      }
-      if (valid && atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) != key) {
-        bitmap.mark(key);
-      }
-    });
+    source.for_each<kBlockThreads>(
+        shared.plan, share.begin, share.end, [&](u32 i, u64 wide, bool valid) {
+          const u32 key = static_cast<u32>(wide);
+          if (valid && keys) {
+            keys[i] = key;
+          }
+          if (valid &&
+              atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) != key) {
+            bitmap.mark(key);
+          }
+        });
   }
 };
 
@@ -54,8 +56,8 @@ FGC_INLINE bool needs_tally(const Work& work, bool decodes) {
 
 // Groups the slices by the keys in their labels, which are marked in the bitmap.
 template <class Run>
-FGC_SHARED_DRIVER Groups number_marked(Run& run, Work work, u32 words, Strategy strategy,
-                                       bool decodes, u32 stamp) {
+FGC_DRIVER Groups number_marked(Run& run, Work work, u32 words, Strategy strategy, bool decodes,
+                                u32 stamp) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   const Flag failed{&job.signals()->sort.failed, stamp};
@@ -64,11 +66,17 @@ FGC_SHARED_DRIVER Groups number_marked(Run& run, Work work, u32 words, Strategy 
   // The steps that may follow need the phases that would overwrite the keys.
   decodes = decodes && !work.followed();
   start_scan(run,
-             Marks{scratch.bitmap, words, failed, job.nan(), scratch.group_keys.only_if(decodes), size, first},
+             Marks{scratch.bitmap, words, failed, job.nan(), scratch.group_keys.only_if(decodes),
+                   size, first},
              job.common.sums);
   if (needs_tally(work, decodes)) {
-    run(Tally<BitmapRanks, Run::kWidestBlock>{
-        {{scratch.bitmap, words}}, scratch.label, work.count, work.cautious_sink(false), size, first, failed});
+    run(Tally<BitmapRanks, Run::kWidestBlock>{{{scratch.bitmap, words}},
+                                              scratch.label,
+                                              work.count,
+                                              work.cautious_sink(false),
+                                              size,
+                                              first,
+                                              failed});
   }
   const Outcome outcome = run.template answer<Outcome>();
   const Groups groups{.count = outcome.failed ? 0 : outcome.groups,
@@ -119,7 +127,8 @@ FGC_DRIVER Groups group_by_bitmap(Run& run, const Work& work, const Plan& plan) 
   run(bitmap.clear());
   KeySource source = keys_by(work, plan);
   source.misfit.stamp = stamp;
-  run(MarkKeys<Run::kWidestBlock>{source, bitmap, scratch.label.only_if(needs_tally(work, decodes))});
+  run(MarkKeys<Run::kWidestBlock>{source, bitmap,
+                                  scratch.label.only_if(needs_tally(work, decodes))});
   return number_marked(run, work, bitmap.count, Strategy::kBitmap, decodes, stamp);
 }
 

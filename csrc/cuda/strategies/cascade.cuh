@@ -27,8 +27,8 @@ struct PivotPairs {
   Span<u32> label;
   Span<u32> difference;
   Signals* signals;
-  // The open slices, as many as the signals say. Without a list all are open, the labels are still group numbers, the pivots are
-  // the groups' first slices, and all ties share `shared_chunks`.
+  // The open slices, as many as the signals say. Without a list all are open, the labels are still
+  // group numbers, the pivots are the groups' first slices, and all ties share `shared_chunks`.
   Span<u32> open;
   Span<u32> pivot;
   Span<u32> depth;
@@ -290,15 +290,17 @@ struct MarkLabels {
   }
 };
 
-// Compares `count` open slices with their pivots, or in the first round all with their groups' first.
+// Compares `count` open slices with their pivots, or in the first round all with their groups'
+// first.
 template <class Run>
-FGC_SHARED_DRIVER void compare_with_pivots(Run& run, Work work, u32 count, bool first_round,
-                                           u32 shared_chunks) {
+FGC_DRIVER void compare_with_pivots(Run& run, Work work, u32 count, bool first_round,
+                                    u32 shared_chunks) {
   const Scratch& scratch = work.scratch();
-  compare_pairs(run, {work.view(), work.view(), count, false, work.job.nan(), !first_round},
-                PivotPairs{scratch.label, scratch.difference, work.job.signals(),
-                           scratch.open.only_if(!first_round), first_round ? scratch.first : scratch.pivot,
-                           scratch.depth, scratch.flag, shared_chunks});
+  compare_pairs(
+      run, {work.view(), work.view(), count, false, work.job.nan(), !first_round},
+      PivotPairs{scratch.label, scratch.difference, work.job.signals(),
+                 scratch.open.only_if(!first_round), first_round ? scratch.first : scratch.pivot,
+                 scratch.depth, scratch.flag, shared_chunks});
 }
 
 // Ranks the `count` listed slices, and opens the ties that remain.
@@ -308,8 +310,13 @@ FGC_DRIVER void split_ties(Run& run, const Work& work, u32 count, u32 round) {
   const Scratch& scratch = work.scratch();
   const int shift = label_shift(work.view());
   const auto slices = [&] {
-    return RankedSlices{count,        shift,           {scramble(job.seed + round)}, scratch.keys,
-                        scratch.rank, scratch.least_rank, scratch.pivot_tag};
+    return RankedSlices{count,
+                        shift,
+                        {scramble(job.seed + round)},
+                        scratch.keys,
+                        scratch.rank,
+                        scratch.least_rank,
+                        scratch.pivot_tag};
   };
   enter(run, work, phase::kRerank);
   Sort sort{};
@@ -330,7 +337,7 @@ FGC_DRIVER void split_ties(Run& run, const Work& work, u32 count, u32 round) {
 // Refines groups that are tied. If the slices that share a key are all equal, as they usually are,
 // the groups stand.
 template <class Run>
-FGC_SHARED_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_chunks) {
+FGC_SIDE_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_chunks) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   enter(run, work, phase::kOpen);

@@ -19,10 +19,13 @@ FGC_DRIVER Groups find_groups(Run& run, const Work& work) {
   Plan sketch{};
   if (job.hash.table) {
     sketch = sketch_plan(run, work);
-    const u32 slots = hash_slots(job.limits, job.view, job.request.sorted, sketch,
-                                 [&] { return take_census(run, job.view, job.seed, job.common.census); });
+    const u32 slots = hash_slots(job.limits, job.view, job.request.sorted, sketch, [&] {
+      return take_census(run, job.view, job.seed, job.common.census);
+    });
     if (slots != 0) {
-      if (const Groups groups = group_by_hash(run, work, slots); !groups.failed()) {
+      if (const Groups groups =
+              aside(run, [&](Run& own) { return group_by_hash(own, work, slots); });
+          !groups.failed()) {
         return groups;
       }
     }
@@ -37,14 +40,14 @@ FGC_DRIVER Groups group(Run& run, const Job& job) {
   enter(run, work, 0);
   Groups groups = job.adjacent ? group_adjacent(run, work) : find_groups(run, work);
   if (work.splits(groups)) {
-    groups = split_nan_groups(run, work, groups);
+    groups = aside(run, [&](Run& own) { return split_nan_groups(own, work, groups); });
   }
   report(run, job, groups);
   if (work.wants_appearance() && !groups.by_appearance) {
     groups = order_by_appearance(run, work, groups);
   }
   if (work.wants_members() && !groups.members) {
-    list_members(run, work, groups);
+    aside(run, [&](Run& own) { list_members(own, work, groups); });
   }
   return groups;
 }

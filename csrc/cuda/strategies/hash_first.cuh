@@ -19,7 +19,9 @@ template <class Unit>
 struct InsertLong : Insertion {
   static constexpr Traits kTraits{"insert"};
 
-  u32 blocks(u32 most) const { return blocks_for(u64{view.count} << team_shift(view), kThreads, most); }
+  u32 blocks(u32 most) const {
+    return blocks_for(u64{view.count} << team_shift(view), kThreads, most);
+  }
 
   FGC_DEVICE void run(Grid grid) const {
     const Team<Unit> team(view);
@@ -148,12 +150,13 @@ struct TableRanks {
 
 // Groups in the order requested. Fails if the table overflows.
 template <class Run>
-FGC_SHARED_DRIVER Groups group_by_hash(Run& run, Work work, u32 slots) {
+FGC_SIDE_DRIVER Groups group_by_hash(Run& run, Work work, u32 slots) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   const HashScratch& hash = job.hash;
   const auto table = [&] {
-    return HashTable{hash.table, SlotFormat(work.count, slots), static_cast<u64>(job.limits.hash_mask),
+    return HashTable{hash.table, SlotFormat(work.count, slots),
+                     static_cast<u64>(job.limits.hash_mask),
                      min(static_cast<u32>(job.limits.hash_probes), slots)};
   };
   const Flag full{&job.signals()->table_full};
@@ -198,8 +201,12 @@ FGC_SHARED_DRIVER Groups group_by_hash(Run& run, Work work, u32 slots) {
   counted(run, work, groups);
   const LabelSink sink = work.sink(groups);
   if (sink || work.wants_sizes()) {
-    run(Tally<TableRanks, Run::kWidestBlock>{
-        {hash.table}, scratch.label, work.count, sink, scratch.size.only_if(work.wants_sizes()), {}});
+    run(Tally<TableRanks, Run::kWidestBlock>{{hash.table},
+                                             scratch.label,
+                                             work.count,
+                                             sink,
+                                             scratch.size.only_if(work.wants_sizes()),
+                                             {}});
   }
   return groups;
 }

@@ -12,7 +12,6 @@ struct Job {
   Tuning limits;  // Fitted to the GPU and the call.
   bool adjacent;  // Equal slices are adjacent in the view.
   u32 seed;       // For samples; every call has another.
-  KeyPlan* plan;
   CommonScratch common;
   Scratch scratch;
   HashScratch hash;
@@ -105,7 +104,7 @@ struct Work {
             own.first,
             groups.form == kRenumbered ? own.new_size : own.size.only_if(groups.form != kRuns),
             own.offsets,
-            decodes ? &job.common.published.data()->plan : nullptr,
+            decodes ? job.common.plan.data() : nullptr,
             own.group_keys.only_if(groups.form == kKeys),
             groups.form == kBuckets ? groups.sort.buckets(own.sort) : Buckets{}};
   }
@@ -113,7 +112,7 @@ struct Work {
 
 // Tells the driver what the signals say.
 struct Peek {
-  static constexpr Traits kTraits{"peek", kThreads, 1, true};
+  static constexpr Traits kTraits{"peek", kThreads, 1, Scope::kEachBlock};
 
   struct Answer {
     u32 failed;  // The stamp of the last sort that did.

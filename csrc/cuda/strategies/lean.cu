@@ -1,33 +1,98 @@
-// CUB's merge sort, on slice numbers.
-#include <thrust/iterator/counting_iterator.h>
-
-#include <cub/device/device_merge_sort.cuh>
-
+// A merge sort of slice numbers, a kernel for each level.
+//
+// CUB's is faster, but the one in CUDA 13.0 reads a level's partitions before it waits for the
+// kernel that writes them, and fails on a GPU that is shared.
+#include "cuda/primitives/loops.cuh"
+#include "cuda/runtime/launcher.cuh"
 #include "cuda/strategies/lean.h"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
-struct SliceLess {
-  SliceView view;
+// Merges pairs of sorted runs. A thread owns stretches of the result, and finds by a binary search
+// where each starts in the two runs.
+struct MergeRuns {
+  static constexpr Traits kTraits{"merge", kThreads, 6};
+  static constexpr u32 kLongestStretch = 16;
 
-  __device__ __noinline__ bool operator()(u32 a, u32 b) const { return slice_precedes(view, a, b); }
+  SliceView view;
+  u32 length;      // Of a run.
+  Span<u32> from;  // Without it the slices are in input order.
+  Span<u32> to;
+
+  FGC_INLINE u32 stretch() const { return 2 * min(length, kLongestStretch / 2); }
+  u32 blocks(u32 full) const { return blocks_for(view.count, stretch() * kThreads, full); }
+
+  FGC_DEVICE u32 at(u32 i) const { return from ? from[i] : i; }
+  FGC_DEVICE bool precedes(u32 i, u32 j) const { return slice_precedes(view, at(i), at(j)); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, ceil_div(view.count, stretch()), [&](u32 k) {
+      const u32 begin = k * stretch();
+      const u32 left = begin / 2 / length * length * 2;
+      const u32 right = min(left + length, view.count);
+      const u32 end = min(right + length, view.count);
+      // The result before `begin` takes the left run up to i, and the rest from the right one.
+      u32 i = max(left, begin - min(begin, end - right));
+      for (u32 last = min(begin, right); i < last;) {
+        const u32 middle = i + (last - i) / 2;
+        const bool taken = precedes(middle, right + (begin - middle - 1));
+        i = taken ? middle + 1 : i;
+        last = taken ? last : middle;
+      }
+      u32 j = right + (begin - i);
+      for (u32 next = begin; next < min(begin + stretch(), end); ++next) {
+        to[next] = at(j == end || (i < right && precedes(i, j)) ? i++ : j++);
+      }
+    });
+  }
+};
+
+// If another stream changes the slices, threads can disagree and lose some numbers. Three passes
+// then put the input order in the result's place, so that later stages still meet each slice once.
+struct KeepEverySlice {
+  static constexpr Traits kTraits{"keep"};
+  enum class Pass : u8 { kInvert, kCheck, kRepair };
+
+  Pass pass;
+  u32 count;
+  Span<u32> order;
+  Span<u32> position;  // It starts as any numbers below the count.
+  Flag lost;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, pass != Pass::kRepair || lost.raised() ? count : 0, [&](u32 i) {
+      if (pass == Pass::kInvert) {
+        position[order[i]] = i;
+      } else if (pass == Pass::kCheck) {
+        lost.raise_if(order[position[i]] != i);
+      } else {
+        order[i] = i;
+      }
+    });
+  }
 };
 
 }  // namespace
 
 Buffer<u32> merge_sort_slices(Context& context, const Device& device, const SliceView& view) {
   Buffer<u32> order(context, view.count);
-  const auto sort = [&](void* scratch, std::size_t& bytes) {
-    check(CUB_NS_QUALIFIER::DeviceMergeSort::SortKeysCopy(
-              scratch, bytes, THRUST_NS_QUALIFIER::counting_iterator<u32>(0), order.get(),
-              i64{view.count}, SliceLess{view}, device.stream),
-          "merge-sorting slices");
-  };
-  std::size_t bytes = 0;
-  sort(nullptr, bytes);
-  const Buffer<char> scratch(context, bytes);
-  sort(scratch.get(), bytes);
+  Buffer<u32> spare(context, view.count);
+  const Buffer<u32> signal(context, 1);
+  const auto span = [&](const Buffer<u32>& buffer) { return Span<u32>(buffer.get(), view.count); };
+  Launcher run(device, {signal.get(), 1});
+  run(Fill{span(spare), view.count, 0});
+  run(MergeRuns{view, 1, {}, span(order)});
+  for (u32 length = 2; length < view.count; length *= 2) {
+    run(MergeRuns{view, length, span(order), span(spare)});
+    std::swap(order, spare);
+  }
+  using enum KeepEverySlice::Pass;
+  for (const auto pass : {kInvert, kCheck, kRepair}) {
+    run(KeepEverySlice{pass, view.count, span(order), span(spare), {signal.get()}});
+  }
   return order;
 }
 

@@ -1,5 +1,5 @@
-// Lists each group's members in input order, where the strategy did not do so on its way. The groups
-// must be listed and labelled.
+// Lists each group's members in input order, where the strategy did not do so on its way. The
+// groups must be listed and labelled.
 #pragma once
 
 #include "cuda/strategies/packed.cuh"
@@ -51,14 +51,15 @@ struct MoveRuns {
 };
 
 template <class Run>
-FGC_SHARED_DRIVER void list_members(Run& run, Work work, Groups groups) {
+FGC_SIDE_DRIVER void list_members(Run& run, Work work, Groups groups) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   const Span<i64> order(job.request.order, work.count);
   const int index_bits = bit_length(work.count - 1);
   const PlainKeys keys{.labels = scratch.label, .index_bits = index_bits};
   enter(run, work, phase::kMembers);
-  start_scan(run, Starts{work.table(groups).size, scratch.offsets, groups.count + 1}, job.common.sums);
+  start_scan(run, Starts{work.table(groups).size, scratch.offsets, groups.count + 1},
+             job.common.sums);
   if (groups.count == work.count) {
     run.beside(FirstsAsMembers{work.count, scratch.first, order});
   } else if (job.adjacent) {

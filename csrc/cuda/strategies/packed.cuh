@@ -23,10 +23,10 @@ FGC_DRIVER Groups group_few(Run& run, const Work& work, PlainKeys keys, u32 colu
   run(AllPairs{work.count, keys, work.view(), columns, job.nan(), job.common.positions, false, {}});
   enter(run, work, phase::kGroups);
   const bool by_appearance = exact && work.wants_appearance();
-  const Outcome outcome = run.ask(
-      ScatterFew{job.common.positions, work.count, by_appearance,
-                 exact ? work.cautious_sink(by_appearance) : work.sink(false, true),
-                 scratch.flag.only_if(!exact), scratch.first, scratch.size, job.nan()});
+  const Outcome outcome =
+      run.ask(ScatterFew{job.common.positions, work.count, by_appearance,
+                         exact ? work.cautious_sink(by_appearance) : work.sink(false, true),
+                         scratch.flag.only_if(!exact), scratch.first, scratch.size, job.nan()});
   const Groups groups{.count = outcome.groups,
                       .strategy = strategy,
                       .nan = outcome.nan,
@@ -57,9 +57,11 @@ template <class Run>
 FGC_DRIVER void follow_links(Run& run, const Work& work, const Groups& groups) {
   const Scratch& scratch = work.scratch();
   const Bitmap firsts = Bitmap::of(scratch.marks, work.count);
-  run(GatherLinks<Run::kWidestBlock>{groups.sort.buckets(scratch.sort), scratch.label, work.count, firsts});
+  run(GatherLinks<Run::kWidestBlock>{groups.sort.buckets(scratch.sort), scratch.label, work.count,
+                                     firsts});
   start_scan(run, Marks{firsts.words, firsts.count, {}, work.job.nan()}, work.job.common.sums);
-  run(FollowLinks{scratch.label, work.count, firsts, work.sink(groups), scratch.first, scratch.size});
+  run(FollowLinks{scratch.label, work.count, firsts, work.sink(groups), scratch.first,
+                  scratch.size});
   run.template answer<Outcome>();
 }
 
@@ -67,13 +69,12 @@ FGC_DRIVER void follow_links(Run& run, const Work& work, const Groups& groups) {
 // Fails only if the plan is a guess. If ties remain, the groups are listed and labelled, and each
 // slice's flag says whether it is known to be alone.
 template <class Run>
-FGC_SHARED_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy strategy,
-                                       u32 attempt) {
+FGC_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy strategy, u32 attempt) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
-  const Keys keys = !plan.complete                                        ? Keys::kPrefix
+  const Keys keys = !plan.complete                                     ? Keys::kPrefix
                     : plan.made && !plan.raw && plan.decodes(job.view) ? Keys::kDecodable
-                                                                          : Keys::kExact;
+                                                                       : Keys::kExact;
   bool stored = !plan.made;
   const auto store_keys = [&] {
     if (!stored) {
@@ -82,10 +83,12 @@ FGC_SHARED_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy 
     stored = true;
   };
   if (work.few()) {
-    if (!plan.raw) {
+    // Every block reads all the keys, which for many is quicker where they lie side by side.
+    if (!plan.raw || work.count > 4 * kThreads) {
       store_keys();
     }
-    return group_few(run, work, {scratch.keys.only_if(stored)}, plan.columns, plan.complete, strategy);
+    return group_few(run, work, {scratch.keys.only_if(stored)}, plan.columns, plan.complete,
+                     strategy);
   }
 
   const int tail_start = plan.exact * job.view.codec.width;
@@ -94,8 +97,8 @@ FGC_SHARED_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy 
   Groups groups{.strategy = strategy};
   const auto scatter = [&](bool labels, bool flags) {
     if (const LabelSink sink = work.sink(false, labels)) {
-      run(Scatter<Run::kWidestBlock>{groups.sort.buckets(scratch.sort), scratch.label, work.count, sink,
-                                     scratch.flag.only_if(flags)});
+      run(Scatter<Run::kWidestBlock>{groups.sort.buckets(scratch.sort), scratch.label, work.count,
+                                     sink, scratch.flag.only_if(flags)});
     }
   };
   // The scatter starts before it is known whether labels are needed, and is repeated if so.
@@ -109,14 +112,16 @@ FGC_SHARED_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy 
     }
     KeySource source = keys_by(work, plan);
     source.plain.stored = scratch.keys.only_if(stored);
-    groups.sort = partition_keys(run, job.limits, scratch.sort, source, scratch.label.only_if(wishes.ranks),
-                                 wishes.needs_tags(), job.seed, attempt++);
+    groups.sort =
+        partition_keys(run, job.limits, scratch.sort, source, scratch.label.only_if(wishes.ranks),
+                       wishes.needs_tags(), job.seed, attempt++);
     const Buckets buckets = groups.sort.buckets(scratch.sort);
     if (wishes.members) {
       run(SumKeys<Run::kWidestBlock>{buckets});
     }
     with_policy<Run::kResident>(groups.sort.rank_threads, [&](auto policy) {
-      run(RankGroups<decltype(policy)>{groups.sort.buckets(scratch.sort), wishes,
+      run(RankGroups<decltype(policy)>{groups.sort.buckets(scratch.sort),
+                                       wishes,
                                        {work.view(), tail_start, job.nan()},
                                        {job.request.order, work.count}});
     });
@@ -155,7 +160,8 @@ FGC_SHARED_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy 
   } else if (granted.firsts) {
     groups.form = granted.members ? Groups::Form::kRuns : Groups::Form::kListed;
     run.beside(ListGroups{groups.sort.buckets(scratch.sort), work.count, scratch.first,
-                          scratch.size.only_if(granted.sizes), scratch.offsets.only_if(granted.members)});
+                          scratch.size.only_if(granted.sizes),
+                          scratch.offsets.only_if(granted.members)});
   }
   return groups;
 }
@@ -168,7 +174,8 @@ FGC_DRIVER Sort sort_plain_keys(Run& run, const Work& work, const KeySource& sou
   const Job& job = work.job;
   const SortScratch& scratch = work.scratch().sort;
   for (u32 attempt = 0;; ++attempt) {
-    const Sort sort = partition_keys(run, job.limits, scratch, source, places, false, job.seed, attempt);
+    const Sort sort =
+        partition_keys(run, job.limits, scratch, source, places, false, job.seed, attempt);
     run(Peek{job.signals()});
     run(SumKeys<Run::kWidestBlock>{sort.buckets(scratch)});
     with_policy<Run::kResident>(sort.rank_threads,

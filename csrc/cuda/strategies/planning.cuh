@@ -11,7 +11,7 @@ inline constexpr u32 kFewElements = 8192;
 
 struct Plan : PlanShape {
   bool made = false;
-  bool raw = false;  // It is raw_plan(), and not in Job::plan.
+  bool raw = false;  // It is raw_plan(), and not in the scratch.
   bool nan = false;
 };
 
@@ -20,7 +20,7 @@ FGC_INLINE KeySource keys_by(const Work& work, const Plan& plan) {
   return {.count = work.count,
           .bits = plan.bits,
           .view = work.view(),
-          .plan = plan.raw ? nullptr : job.plan,
+          .plan = plan.raw ? nullptr : job.common.plan.data(),
           .columns = plan.columns,
           .nan = job.nan(),
           .misfit = {plan.guessed ? &job.signals()->sort.failed : nullptr}};
@@ -35,7 +35,7 @@ FGC_INLINE bool may_guess(const Work& work) {
 
 // Plans the leading columns from a sample of this many slices, or with 0 from all.
 template <class Run>
-FGC_SHARED_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool guess) {
+FGC_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool guess) {
   const Job& job = work.job;
   SharedRanges* ranges = nullptr;
   if (sample == 0 && u64{work.count} * columns > kFewElements) {
@@ -44,7 +44,7 @@ FGC_SHARED_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, b
   }
   const Planned planned =
       run.ask(MakePlan{work.view(), columns, ranges, sample, job.seed, guess,
-                       widest_bitmap(job.limits, work.count), job.plan, job.nan()});
+                       widest_bitmap(job.limits, work.count), job.common.plan.data(), job.nan()});
   return {planned.shape, true, false, planned.nan != 0};
 }
 
@@ -62,11 +62,12 @@ FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan sketch) {
   const SliceView& view = work.job.view;
   const Strategy forced = work.job.limits.forced();
   // Few keys rank equally fast at any width, so packing pays only where it may complete them.
-  const bool raw = forced == Strategy::kCascade ||
-                   (forced == Strategy::kAuto && work.few() &&
-                    (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
-  // A survey of a subset reads at random, which makes even a short one worth avoiding. Floats seldom
-  // pack, which a sketch shows sooner.
+  const bool raw =
+      forced == Strategy::kCascade ||
+      (forced == Strategy::kAuto && work.few() &&
+       (view.slice_bytes() <= 8 || (view.length > kPlanColumns / 2 && view.codec.width <= 4)));
+  // A survey of a subset reads at random, which makes even a short one worth avoiding. Floats
+  // seldom pack, which a sketch shows sooner.
   const bool many_floats = view.codec.kind == Kind::kFloat && view.slice_bytes() > 8 &&
                            u64{work.count} * view.length > kFewElements;
   if (!raw && !sketch.made &&
@@ -79,7 +80,8 @@ FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan sketch) {
   if (sketch.guessed) {
     return sketch;
   }
-  return plan_from(run, work, sketch.made ? sketch.reach() : static_cast<u32>(view.length), 0, false);
+  return plan_from(run, work, sketch.made ? sketch.reach() : static_cast<u32>(view.length), 0,
+                   false);
 }
 
 }  // namespace flaggems_cpp::cuda

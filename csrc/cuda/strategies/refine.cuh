@@ -1,5 +1,5 @@
-// Two steps on top of any strategy's groups, which must be listed and labelled: splitting those that
-// hold a NaN, and putting them in order of first appearance.
+// Two steps on top of any strategy's groups, which must be listed and labelled: splitting those
+// that hold a NaN, and putting them in order of first appearance.
 #pragma once
 
 #include "cuda/slices/compare.cuh"
@@ -41,7 +41,7 @@ struct SplitKeys {
 
 // Gives each slice that holds a NaN a group of its own; tied ones keep their input order.
 template <class Run>
-FGC_SHARED_DRIVER Groups split_nan_groups(Run& run, Work work, Groups groups) {
+FGC_SIDE_DRIVER Groups split_nan_groups(Run& run, Work work, Groups groups) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   enter(run, work, phase::kOpen);
@@ -117,15 +117,16 @@ struct RenumberSlices {
 };
 
 template <class Run>
-FGC_SHARED_DRIVER Groups order_by_appearance(Run& run, Work work, Groups groups) {
+FGC_DRIVER Groups order_by_appearance(Run& run, Work work, Groups groups) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   const Bitmap firsts = Bitmap::of(scratch.marks, work.count);
   enter(run, work, phase::kAppear);
   run(firsts.clear());
   run(MarkFirsts{groups.count, scratch.first, scratch.renumbered, firsts});
-  start_scan(run, Marks{firsts.words, firsts.count, {}, job.nan(), scratch.first, scratch.new_size, {}, 1},
-             job.common.sums);
+  start_scan(
+      run, Marks{firsts.words, firsts.count, {}, job.nan(), scratch.first, scratch.new_size, {}, 1},
+      job.common.sums);
   run(RenumberGroups{work.table(groups), firsts, scratch.renumbered, scratch.new_size});
   groups.form = Groups::Form::kRenumbered;
   groups.by_appearance = true;

@@ -48,26 +48,23 @@ struct Signals {
   alignas(128) u32 arrivals;  // At the resident kernel's barriers.
 };
 
-// What the resident kernel leaves for the one that writes the outputs. The plan of a launched call
-// is here all along.
-struct Published {
-  GroupTable table;
-  KeyPlan plan;
-};
-
 // Buffers that are small, and alive throughout.
 struct CommonScratch {
   Span<Signals> signals;
-  Span<Published> published;
-  Span<u32> sums;       // For scans.
-  Span<u32> census;     // Its table.
-  Span<u32> positions;  // Of few keys.
-  Span<u64> present;    // For the roll call.
+  Span<KeyPlan> plan;
+  Span<GroupTable> table;  // The resident kernel leaves it for the one that writes the outputs.
+  Span<u32> sums;          // For scans.
+  Span<u32> census;        // Its table.
+  Span<u32> positions;     // Of few keys.
+  Span<u64> present;       // For the roll call.
   Span<u64> place;
+  Span<u64> relay;
 
   void lay_out(JobArena& arena, u32 slices) {
     arena.place(signals, "signals", 1, kAlways);
-    arena.place(published, "published", 1, kAlways);
+    arena.place(plan, "plan", 1, kAlways);
+    arena.place(table, "table", 1, kAlways);
+    arena.place(relay, "relay", u64{2} * kAnswerWords, kAlways);
     arena.place(sums, "sums", kScanSums, kAlways);
     arena.place(census, "census", Census::words_for(slices), kAlways);
     arena.place(positions, "positions", min(slices, kMostFewKeys), kAlways);
@@ -107,14 +104,16 @@ struct Scratch {
   Span<u32> least_rank;  // Per label: the smallest rank in the tie.
   Span<u32> pivot_tag;   // Per rank: a random member.
 
-  // A buffer lies above the earlier ones that it meets, so the order matters: with this one no phase
-  // takes more than 46 bytes a slice. `shift` turns the phases into nested ones, and `also` keeps
-  // the labels alive in others. then() lays out what must lie low beside the groups.
+  // A buffer lies above the earlier ones that it meets, so the order matters: with this one no
+  // phase takes more than 46 bytes a slice. `shift` turns the phases into nested ones, and `also`
+  // keeps the labels alive in others. then() lays out what must lie low beside the groups.
   template <class Then>
-  void lay_out(JobArena& arena, u32 n, u32 percent, int bitmap_bits,
-                                      int shift, Phases also, Then then) {
+  void lay_out(JobArena& arena, u32 n, u32 percent, int bitmap_bits, int shift, Phases also,
+               Then then) {
     using namespace phase;  // NOLINT(google-build-using-namespace)
-    const auto place = [&](auto& span, const char* name, u64 length, Phases lifetime) { arena.place(span, name, length, lifetime << shift); };
+    const auto place = [&](auto& span, const char* name, u64 length, Phases lifetime) {
+      arena.place(span, name, length, lifetime << shift);
+    };
     constexpr Phases kListed = kGroups | kOpen | kBitmap | kAppear | kMembers | kHash;
     constexpr Phases kRound = kRekey | kRerank | kReopen;
     constexpr Phases kBuckets = kSort | kGroups | kRerank | kMembers;
@@ -154,7 +153,8 @@ struct Scratch {
     const bool members = request.order != nullptr;
     const u32 unsorted = request.sorted ? 0 : n;
     arena.place(first, "first", n, kAlways);
-    arena.place(offsets, "offsets", request.counts || members || !request.sorted ? n + 1 : 0, kAlways);
+    arena.place(offsets, "offsets", request.counts || members || !request.sorted ? n + 1 : 0,
+                kAlways);
     arena.place(label, "label", unsorted, kAlways);
     arena.place(new_size, "new_size", unsorted, kAlways);
     arena.place(renumbered, "renumbered", unsorted, phase::kAppear);

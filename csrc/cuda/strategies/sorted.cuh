@@ -17,7 +17,7 @@ FGC_INLINE bool compares_all_pairs(const Work& work) {
 
 // Goes on from the sketch, if that was made.
 template <class Run>
-FGC_SHARED_DRIVER Groups group_sorted(Run& run, Work work, Plan sketch) {
+FGC_DRIVER Groups group_sorted(Run& run, Work work, Plan sketch) {
   const SliceView& view = work.job.view;
   Plan plan = make_plan(run, work, sketch);
   Groups groups;
@@ -37,7 +37,11 @@ FGC_SHARED_DRIVER Groups group_sorted(Run& run, Work work, Plan sketch) {
       groups = group_by_rank(run, work, plan, strategy, attempt);
     }
   }
-  return groups.tied ? cascade(run, work, groups, plan.exact * view.codec.width / kChunkBytes) : groups;
+  if (!groups.tied) {
+    return groups;
+  }
+  const u32 shared_chunks = plan.exact * view.codec.width / kChunkBytes;
+  return aside(run, [&](Run& own) { return cascade(own, work, groups, shared_chunks); });
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -10,6 +10,7 @@ enum cudaError_t : std::uint8_t {
   cudaErrorNoKernelImageForDevice,
   cudaErrorInvalidDeviceFunction,
   cudaErrorUnsupportedPtxVersion,
+  cudaErrorJitCompilationDisabled,
 };
 using cudaStream_t = void*;
 

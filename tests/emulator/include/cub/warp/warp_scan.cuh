@@ -15,7 +15,8 @@ struct WarpScan {
 
   void ExclusiveSum(T value, T& sum) {
     const Lanes& lanes = exchange(value);
-    sum = std::accumulate(lanes.begin(), lanes.begin() + threadIdx.x % 32, T{0});
+    sum = static_cast<T>(
+        std::accumulate(lanes.begin(), lanes.begin() + threadIdx.x % 32, std::uint64_t{0}));
   }
 };
 
