@@ -36,7 +36,7 @@ _SHARED = {
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
 _CREW = {"one_block_slices": 0, "eager_output_slices": 0, "guess_min_slices": 1, "guess_slices": 8}
-_LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1}
+_LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
 _SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
 _SCALES = {
     "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import resource
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import ROOT, run_python, strategies_used, unique_dim
+from support import ROOT, run_python, run_script, strategies_used, unique_dim
 
 import flaggems_cpp
 
@@ -158,6 +159,16 @@ def test_what_stock_can_hold_succeeds_by_the_lean_strategy(extras, high):
     assert all(map(torch.equal, results, expected))
 
 
+@pytest.mark.parametrize("sort", [False, True])
+def test_group_by_falls_back_to_the_lean_strategy(sort):
+    x = torch.randint(30, (20_000_000, 2), dtype=torch.int32, device="cuda")
+    expected, results = flaggems_cpp.group_by(x, sorted=sort), []
+    with memory_limit(48 * len(x)):
+        used = strategies_used(lambda: results.extend(flaggems_cpp.group_by(x, sorted=sort)))
+    assert used[-1] == "lean"
+    assert all(map(torch.equal, results, expected))
+
+
 def test_when_nothing_fits_the_error_is_out_of_memory_and_nothing_leaks():
     x = torch.randint(9, (50_000_000, 1), device="cuda")
     with memory_limit(64 << 20):
@@ -192,6 +203,94 @@ def test_ten_thousand_calls_leave_memory_flat():
 def test_other_allocators(setting):
     script = ROOT / "tests" / "differential.py"
     run_python(script, "--cases", 40, "--devices", "cuda", PYTORCH_CUDA_ALLOC_CONF=setting)
+
+
+def test_a_pluggable_allocator(tmp_path):
+    (tmp_path / "allocator.cpp").write_text("""
+        #include <cuda_runtime_api.h>
+        extern "C" void* take(size_t bytes, int, cudaStream_t stream) {
+          void* memory = nullptr;
+          cudaMallocAsync(&memory, bytes, stream);
+          return memory;
+        }
+        extern "C" void give(void* memory, size_t, int, cudaStream_t stream) {
+          cudaFreeAsync(memory, stream);
+        }
+    """)
+    subprocess.run(
+        ["nvcc", "-shared", "-Xcompiler=-fPIC", "allocator.cpp"], cwd=tmp_path, check=True
+    )
+    run_script(f"""
+        import torch, flaggems_cpp
+        memory = torch.cuda.memory
+        allocator = memory.CUDAPluggableAllocator("{tmp_path}/a.out", "take", "give")
+        memory.change_current_allocator(allocator)
+        for count in (100, 500_000):
+            x = torch.randint(30, (count, 3), device="cuda")
+            values, _, inverse, _ = flaggems_cpp.unique_all(x, 0)
+            assert torch.equal(values, torch.unique(x, dim=0))
+            assert torch.equal(flaggems_cpp.index_of(x, values), inverse)
+    """)
+
+
+def test_a_long_wait_sleeps_if_the_program_asks_for_that():
+    run_script("""
+        import ctypes, time, torch, flaggems_cpp
+        BLOCKING_SYNC = 4
+        driver = ctypes.CDLL("libcuda.so.1")
+        assert driver.cuInit(0) == driver.cuDevicePrimaryCtxSetFlags_v2(0, BLOCKING_SYNC) == 0
+        for count in (100, 500_000):
+            x = torch.randint(30, (count, 3), device="cuda")
+            flaggems_cpp.unique(x, dim=0)
+            torch.cuda._sleep(1_000_000_000)
+            wall, busy = time.perf_counter(), time.thread_time()
+            flaggems_cpp.unique(x, dim=0)
+            assert time.thread_time() - busy < (time.perf_counter() - wall) / 4
+    """)
+
+
+def test_waiting_operators_stay_out_of_compiled_cuda_graphs():
+    def call(x):
+        labels = flaggems_cpp.merge_groups(x.t() + 0, 9)
+        one = flaggems_cpp.unique(x[:1] + 1, dim=0)
+        padded = flaggems_cpp.unique_padded(x + 2, 5, 0).values
+        return labels * 2, one * 2, flaggems_cpp.unique_all(x, 0).counts, padded * 2
+
+    compiled = torch.compile(call, mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        x = torch.randint(9, (12, 2), device="cuda")
+        assert_same(compiled(x), call(x))
+
+
+@pytest.mark.skipif(
+    any(name.startswith("sm_") for name in flaggems_cpp.info()["architectures"]),
+    reason="needs a build with nothing but PTX",
+)
+def test_a_gpu_that_the_build_has_no_code_for_is_left_to_stock():
+    run_script(
+        """
+        import pytest, torch, flaggems_cpp
+        flaggems_cpp.enable()
+        x = torch.ones(3, 2, device="cuda")
+        assert torch.unique(x, dim=0).tolist() == [[1, 1]]
+        info = flaggems_cpp.info()
+        assert info["calls_served"] == 0 and "TORCH_CUDA_ARCH_LIST" in info["unusable"]["cuda:0"]
+        with pytest.raises(NotImplementedError, match="TORCH_CUDA_ARCH_LIST"):
+            flaggems_cpp.unique(x)
+        """,
+        CUDA_DISABLE_PTX_JIT="1",
+        CUDA_CACHE_DISABLE="1",
+    )
+
+
+def test_the_profiler_names_the_kernels_and_the_strategy():
+    x = torch.randint(1 << 20, (500_000, 2), device="cuda")
+    with torch.profiler.profile(acc_events=True) as profile:
+        unique_dim(x, 0, True, True)
+        torch.cuda.synchronize()
+    names = " ".join(event.name for event in profile.events())
+    for name in ("flaggems_cpp::packed", "::Partition<", "::RankGroups<", "::Scatter<"):
+        assert name in names
 
 
 def test_deterministic_mode():

@@ -1,11 +1,11 @@
-"""The CPU back end inside other people's programs: data loaders and Python threads."""
+"""The CPU back end inside other people's programs: data loaders, forks, threads and limits."""
 
 import sys
 import threading
 
 import pytest
 import torch
-from support import run_python, unique_dim
+from support import run_python, run_script, unique_dim
 
 import flaggems_cpp
 
@@ -37,6 +37,65 @@ def load(method):
 def test_data_loader_workers(method):
     """In a process of its own, since this one may hold a CUDA context, which no fork survives."""
     run_python(__file__, method)
+
+
+@pytest.mark.parametrize("imported", ["before", "after"])
+def test_a_forked_child_finishes(imported):
+    run_script(f"""
+        import os, signal, torch
+        torch.set_num_threads(2)
+        x = torch.randint(99, (12_000, 2))
+        expected = torch.unique(x, dim=0).tolist()
+
+        def call():
+            import flaggems_cpp
+            flaggems_cpp.enable()
+            return torch.unique(x, dim=0).tolist()
+
+        call() if {imported == "before"} else torch.ones(1 << 20).sum()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(call() != expected)
+        assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_it_runs_on_torchs_own_threads():
+    run_script("""
+        import os, time, torch, flaggems_cpp
+        torch.set_num_threads(3)
+        x = torch.randint(1 << 20, (1_000_000, 2))
+        x.sum()
+        threads = len(os.listdir("/proc/self/task"))
+        others = time.process_time() - time.thread_time()
+        own = time.thread_time()
+        flaggems_cpp.unique(x, dim=0)
+        assert time.process_time() - time.thread_time() - others > (time.thread_time() - own) / 20
+        assert len(os.listdir("/proc/self/task")) == threads
+    """)
+
+
+def test_no_room_for_a_copy_means_the_lean_strategy_or_out_of_memory():
+    run_script("""
+        import resource, pytest, torch, flaggems_cpp
+        torch.set_num_threads(1)
+        x = torch.zeros(100_000, 400, dtype=torch.int64)
+        x[0] = torch.arange(400) % 3
+        x[:, :3] += torch.arange(3)
+        flaggems_cpp.unique(x[:9].t(), dim=0)
+        with open("/proc/self/statm") as pages:
+            limit = int(pages.read().split()[0]) * resource.getpagesize() + (60 << 20)
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        assert flaggems_cpp.unique(x.t(), dim=0).shape == (5, 100_000)
+        cube = x.view(100, 1000, 400).permute(2, 1, 0)
+        for call in (
+            lambda: flaggems_cpp.unique(cube, dim=0),
+            lambda: flaggems_cpp.unique(cube),
+            lambda: flaggems_cpp.isin(cube, cube),
+        ):
+            with pytest.raises(torch.OutOfMemoryError):
+                call()
+    """)
 
 
 def test_the_gil_is_released():

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import EXTRA_DTYPES, unique_dim
+from support import EXTRA_DTYPES, strategies_used, unique_dim
 
 import flaggems_cpp
 
@@ -73,6 +73,33 @@ def test_bad_input_gets_stocks_error(device, shape, dtype, dim, error):
 def test_too_many_slices_raise_at_once(device, call):
     with pytest.raises(RuntimeError, match=r"fewer than 2\^31"):
         call(torch.zeros(1, 1, dtype=torch.uint8, device=device).expand(2**31, 1))
+
+
+def test_a_result_that_cannot_fit_is_refused_before_any_work(device):
+    long = torch.zeros(1, 1, device=device).expand(2, 2**40)
+    for call in (
+        lambda: unique_dim(long, 0),
+        lambda: flaggems_cpp.group_by(long, 0),
+        lambda: flaggems_cpp.unique_padded(long, 0, 0),
+        lambda: flaggems_cpp.unique_padded(torch.zeros(9, 2, device=device), 2**40, 0),
+    ):
+
+        def refused(call=call):
+            with pytest.raises(torch.OutOfMemoryError):
+                call()
+
+        assert strategies_used(refused) == []
+    assert flaggems_cpp.index_of(long, long).tolist() == [0, 0]
+
+
+def test_torch_func_differentiates_past_the_inverse(device):
+    def loss(x):
+        return (x.sum(1) * unique_dim(x, 0, True, True)[1]).sum()
+
+    x = torch.tensor([[5.0], [2.0], [5.0]], device=device)
+    assert torch.func.grad(loss)(x).tolist() == [[1], [0], [1]]
+    with pytest.raises(NotImplementedError, match="the derivative for 'unique_dim' is not"):
+        torch.func.grad(lambda x: unique_dim(x, 0)[0].sum())(x)
 
 
 def test_backward_raises_as_stocks_does(device):

@@ -155,8 +155,46 @@ def test_it_coexists_with_a_python_override():
         expect("theirs", ["cpu"])
         later._destroy()
         expect("ours")
+        later = register()
+        flaggems_cpp.enable()
+        expect("ours")
+        flaggems_cpp.disable()
+        expect("theirs")
+        later._destroy()
+        expect("stock")
+        flaggems_cpp.enable()
+        expect("ours")
         left_at_exit = register()
     """)
+
+
+def test_a_kernel_that_calls_ours_may_lie_between_two_of_ours():
+    run_script("""
+        import torch, flaggems_cpp
+        flaggems_cpp.enable()
+        ours, calls = torch.library.get_kernel("aten::unique_dim", "CPU"), []
+
+        def wrapper(keys, *arguments):
+            calls.append(1)
+            return ours.call_boxed(keys, *arguments)
+
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("unique_dim", wrapper, "CPU", with_keyset=True)
+        flaggems_cpp.enable()
+        flaggems_cpp.disable()
+        assert torch.unique(torch.ones(2, 2), dim=0).tolist() == [[1, 1]] and len(calls) == 1
+    """)
+
+
+def test_another_librarys_override_is_still_reported():
+    result = run_script("""
+        import torch, flaggems_cpp
+        flaggems_cpp.enable()
+        library = torch.library.Library("aten", "IMPL")
+        library.impl("tril", lambda x, *_: x, "CPU")
+    """)
+    assert "Overriding a previously registered kernel" in result.stderr
+    assert "aten::tril" in result.stderr
 
 
 def test_a_mismatched_torch_gets_advice():

@@ -2,7 +2,8 @@
 // so that every mode and order of differentiation follows from index_select's.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/where.h>
-#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
 #include <torch/library.h>
 
 #include "aten/operators.h"
@@ -41,32 +42,36 @@ constexpr const char* kUniqueDim = "flaggems_cpp::unique_dim";
 constexpr const char* kNoDerivative =
     "the derivative for 'unique_dim' is not implemented. flaggems_cpp.unique has one.";
 
-struct WithoutDerivative : torch::autograd::Function<WithoutDerivative> {
-  static torch::autograd::variable_list forward(torch::autograd::AutogradContext* context,
-                                                const at::Tensor& input, i64 dim, bool sorted,
-                                                bool return_inverse, bool return_counts) {
-    auto [values, inverse, counts] = call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted,
-                                                                   return_inverse, return_counts);
-    context->mark_non_differentiable({inverse, counts});
-    return {values, inverse, counts};
-  }
+// A plain node, as PyTorch's own operators have: torch.func refuses a C++ autograd function.
+struct WithoutDerivative : torch::autograd::Node {
+  using Node::Node;
 
-  static torch::autograd::variable_list backward(
-      torch::autograd::AutogradContext* /*context*/,
-      const torch::autograd::variable_list& /*gradients*/) {
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& /*gradients*/) override {
     C10_THROW_ERROR(NotImplementedError, kNoDerivative);
   }
 };
 
+// Newer versions of torch own their nodes by another kind of pointer.
+template <class Pointer = decltype(torch::autograd::Edge::function)>
+Pointer node_after(const at::Tensor& input) {
+  auto edges = torch::autograd::collect_next_edges(input);
+  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
+    return std::make_shared<WithoutDerivative>(std::move(edges));
+  } else {
+    using Node = std::conditional_t<sizeof(Pointer) != 0, WithoutDerivative, void>;
+    return c10::make_intrusive<Node>(std::move(edges));
+  }
+}
+
 Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool return_inverse,
                            bool return_counts) {
-  if (!is_differentiated(input)) {
-    return call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse,
-                                         return_counts);
-  }
   TORCH_CHECK_NOT_IMPLEMENTED(!has_tangent(input), kNoDerivative);
-  const auto outputs = WithoutDerivative::apply(input, dim, sorted, return_inverse, return_counts);
-  return {outputs[0], outputs[1], outputs[2]};
+  Triple result =
+      call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
+  if (is_differentiated(input)) {
+    torch::autograd::set_history(std::get<0>(result), node_after(input));
+  }
+  return result;
 }
 
 Quadruple unique_autograd(const at::Tensor& input, std::optional<i64> dim, bool sorted,

@@ -4,6 +4,12 @@
 #include <ATen/EmptyTensor.h>
 #include <sys/mman.h>
 
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
+#endif
+
+#include "aten/memory.h"
+
 namespace flaggems_cpp::aten {
 namespace {
 
@@ -18,15 +24,14 @@ void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size
 #endif
 }
 
-// The CPU allocator reports exhaustion as a plain error.
-template <class Allocate>
-auto or_out_of_memory(const at::Tensor& input, Allocate allocate) {
-  try {
-    return allocate();
-  } catch (const c10::Error& error) {
-    TORCH_CHECK_WITH(OutOfMemoryError, !input.is_cpu(), error.what_without_backtrace());
-    throw;
+// c10::GetAllocator does not follow a change of the CUDA allocator.
+c10::Allocator* allocator_for([[maybe_unused]] const at::Tensor& input) {
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+  if (input.is_cuda()) {
+    return c10::cuda::CUDACachingAllocator::get();
   }
+#endif
+  return c10::GetAllocator(input.device().type());
 }
 
 i64* pointer_or_null(const at::Tensor& tensor) {
@@ -36,7 +41,7 @@ i64* pointer_or_null(const at::Tensor& tensor) {
 }  // namespace
 
 TensorContext::TensorContext(const at::Tensor& input)
-    : input_(input), allocator_(c10::GetAllocator(input.device().type())) {}
+    : input_(input), allocator_(allocator_for(input)) {}
 
 at::Tensor TensorContext::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
   const c10::DispatchKeySet keys(input_.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);

@@ -1,7 +1,5 @@
-// What each back end needs to know about the device that it runs on.
+// What the CUDA back end needs to know about the device that it runs on.
 #include "aten/devices.h"
-
-#include <ATen/Parallel.h>
 
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 #include <c10/cuda/CUDAGraphsC10Utils.h>
@@ -9,25 +7,18 @@
 
 namespace flaggems_cpp::aten {
 
-cpu::Device cpu_device() {
-  return {at::in_parallel_region() ? 1 : at::get_num_threads(),
-          [](int workers, void (*work)(void*), void* argument) {
-            at::parallel_for(0, workers, 1, [&](i64 /*begin*/, i64 /*end*/) { work(argument); });
-          }};
-}
-
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 std::string_view obstacle(c10::Device device) {
   if (device.is_cpu()) {
     return {};
   }
   const c10::cuda::CUDAGuard guard(device);
-  return cuda::obstacle(c10::cuda::current_device());
+  return cuda::obstacle(device.index());
 }
 
 cuda::Device cuda_device(c10::Device device, const char* waiter) {
-  TORCH_CHECK_NOT_IMPLEMENTED(cuda::obstacle(device.index()).empty(), "flaggems_cpp cannot use ", device, ": ",
-                              cuda::obstacle(device.index()));
+  TORCH_CHECK_NOT_IMPLEMENTED(cuda::obstacle(device.index()).empty(), "flaggems_cpp cannot use ",
+                              device, ": ", cuda::obstacle(device.index()));
   if (waiter != nullptr) {
     TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
                 waiter,

@@ -14,6 +14,7 @@ struct OverrideState {
   bool enabled;
   bool live;  // Enabled, and no other library has registered a kernel over ours.
   std::uint64_t calls_served;
+  std::map<std::string, std::string> unusable;  // Devices whose calls were passed on, and why.
 };
 
 // An entry for each back end that was built.

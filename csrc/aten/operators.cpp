@@ -62,8 +62,13 @@ at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i
   return on_device(queries, nullptr, [&](const auto& device) {
     TensorContext context(queries);
     at::Tensor positions = context.empty({queries.size(dim)});
-    index_of(context, device, slices_of(queries, dim, Access::kWhole).view,
-             slices_of(table, dim, Access::kWhole).view, equal_nan,
+    Slices sought = slices_of(queries, dim, Access::kWhole);
+    Slices known = slices_of(table, dim, Access::kWhole);
+    // Slices that repeat one element, however often, are equal if those are.
+    if (sought.view.element_stride == 0 && known.view.element_stride == 0) {
+      sought.view.length = known.view.length = 1;
+    }
+    index_of(context, device, sought.view, known.view, equal_nan,
              positions.mutable_data_ptr<i64>());
     return positions;
   });
@@ -103,20 +108,29 @@ void register_kernels(torch::Library& library) {
 
 // Exported programs hold these schemas, so the private ones are as permanent as the public one.
 TORCH_LIBRARY(flaggems_cpp, library) {
-  for (const char* schema : {
-           "unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, "
-           "bool return_counts=False) -> (Tensor, Tensor, Tensor)",
-           "_unique(Tensor input, int? dim, bool sorted, bool equal_nan, bool return_index, "
-           "bool return_inverse, bool return_counts) -> (Tensor, Tensor, Tensor, Tensor)",
-           "_unique_padded(Tensor input, SymInt size, int? dim, bool sorted, bool equal_nan, "
-           "Scalar fill_value) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-           "_group_by(Tensor input, int dim, bool sorted, bool equal_nan) "
-           "-> (Tensor, Tensor, Tensor, Tensor)",
-           "_index_of(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",
-           "_merge_groups(Tensor pairs, SymInt num_items) -> Tensor",
-       }) {
-    library.def(schema, {at::Tag::pt2_compliant_tag});
-  }
+  using enum at::Tag;
+  const std::vector never_waits{pt2_compliant_tag};
+  const std::vector waits{pt2_compliant_tag, cudagraph_unsafe};
+  const std::vector counts_groups{pt2_compliant_tag, cudagraph_unsafe, dynamic_output_shape};
+  library.def(
+      "unique_dim(Tensor self, int dim, bool sorted=True, bool return_inverse=False, "
+      "bool return_counts=False) -> (Tensor, Tensor, Tensor)",
+      counts_groups);
+  library.def(
+      "_unique(Tensor input, int? dim, bool sorted, bool equal_nan, bool return_index, "
+      "bool return_inverse, bool return_counts) -> (Tensor, Tensor, Tensor, Tensor)",
+      counts_groups);
+  library.def(
+      "_unique_padded(Tensor input, SymInt size, int? dim, bool sorted, bool equal_nan, "
+      "Scalar fill_value) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+      never_waits);
+  library.def(
+      "_group_by(Tensor input, int dim, bool sorted, bool equal_nan) "
+      "-> (Tensor, Tensor, Tensor, Tensor)",
+      counts_groups);
+  library.def("_index_of(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",
+              never_waits);
+  library.def("_merge_groups(Tensor pairs, SymInt num_items) -> Tensor", waits);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {

@@ -3,6 +3,8 @@
 
 #include <ATen/ops/scalar_tensor.h>
 
+#include "aten/memory.h"
+
 namespace flaggems_cpp::aten {
 namespace {
 
@@ -98,12 +100,13 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   const bool by_columns = access != Access::kWhole && inner == 1;
   if (const std::optional<SliceView> view = view_of(input, dim, codec)) {
     const bool expanded = view->slice_stride == 0 || view->element_stride == 0;
-    if (access == Access::kAny || expanded || view->slice_bytes() <= kShortSliceBytes ||
-        view->column_major() == by_columns) {
+    // The CPU gathers dense slices into columns as fast as it would copy them.
+    if (access == Access::kAny || expanded || (input.is_cpu() && view->dense()) ||
+        view->slice_bytes() <= kShortSliceBytes || view->column_major() == by_columns) {
       return {input, *view, inner};
     }
   }
-  at::Tensor copy = by_columns ? input.contiguous() : input.movedim(dim, 0).contiguous();
+  at::Tensor copy = contiguous_copy(by_columns ? input : input.movedim(dim, 0));
   // NOLINTNEXTLINE(*-unchecked-optional-access): both layouts have a single stride.
   const SliceView view = view_of(copy, by_columns ? dim : 0, codec).value();
   return {std::move(copy), view, inner};

@@ -2,6 +2,7 @@
 #include "aten/unique.h"
 
 #include "aten/devices.h"
+#include "aten/memory.h"
 #include "aten/slices.h"
 
 namespace flaggems_cpp::aten {
@@ -60,6 +61,23 @@ UniqueTensors attempt(const Device& device, const at::Tensor& input, i64 dim,
   return result;
 }
 
+// Fails at once if even the smallest possible result cannot be allocated. That is in doubt only if
+// it is far larger than the input's memory, as with an expanded input or much padding.
+void check_result_fits(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
+  constexpr double kSurelyFits = 64 << 20;
+  const i64 groups = max<i64>(options.size.value_or(1), 1);
+  const i64 slice_elements = input.numel() / input.size(dim);
+  const double bytes =
+      static_cast<double>(groups) *
+      (static_cast<double>(slice_elements) * static_cast<double>(input.element_size()) + 16);
+  if (bytes > kSurelyFits + 4 * static_cast<double>(input.storage().nbytes())) {
+    const Request request{.indices = options.indices, .counts = options.counts};
+    TensorContext context(input);
+    context.expect_outputs(dim, request);
+    context.allocate_outputs(groups);
+  }
+}
+
 UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
   dim = check_slices(input, dim);
   check_dtype(input, codec_of(input.scalar_type()).has_value(), "unique");
@@ -69,6 +87,7 @@ UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions
     return unique_of_none(input, dim, options);
   }
   return on_device(input, options.size ? nullptr : "unique", [&](const auto& device) {
+    check_result_fits(input, dim, options);
     try {
       return attempt(device, input, dim, options, false);
     } catch (const c10::OutOfMemoryError&) {
@@ -85,7 +104,8 @@ UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
     return unique_along(input, *dim, options);
   }
   check_slice_count(input.numel());
-  UniqueTensors result = unique_along(input.reshape(-1), 0, options);
+  UniqueTensors result =
+      unique_along(or_out_of_memory(input, [&] { return input.reshape(-1); }), 0, options);
   if (options.inverse) {
     result.inverse.unsafeGetTensorImpl()->set_sizes_contiguous(input.sizes());
   }

@@ -16,9 +16,10 @@ PYBIND11_MODULE(_C, module) {
     }
   });
   module.def("override_states", [] {
-    std::map<std::string, std::tuple<bool, bool, std::uint64_t>> states;
+    std::map<std::string, std::tuple<bool, bool, std::uint64_t, std::map<std::string, std::string>>>
+        states;
     for (const auto& [device, state] : aten::override_states()) {
-      states[device] = {state.enabled, state.live, state.calls_served};
+      states[device] = {state.enabled, state.live, state.calls_served, state.unusable};
     }
     return states;
   });

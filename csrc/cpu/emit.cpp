@@ -1,6 +1,7 @@
 // Writes the outputs that have an entry per group.
 #include <algorithm>
 
+#include "cpu/gather_columns.h"
 #include "cpu/groups.h"
 
 namespace flaggems_cpp::cpu {
@@ -83,6 +84,12 @@ void gather_strided(const SliceView& view, const u32* first, const Strip& strip)
 
 void write_values(const Machine& machine, const SliceView& view, const Request& request,
                   const KeyPlan& plan, const Groups& groups, i64 extent, char* values) {
+  constexpr i64 kShortestStrip = 16;
+  if (request.inner == 1 && view.length > kFewColumns && extent == groups.count && extent > 1 &&
+      (view.dense() || extent < kShortestStrip)) {
+    gather_columns(machine, view, groups.first.get(), extent, values);
+    return;
+  }
   const i64 bytes = request.inner * view.codec.width;
   const i64 runs = view.length / request.inner * extent;
   Ranges(machine, runs, 2 + bytes / 8).each([&](i64 /*task*/, i64 run, i64 last) {
@@ -125,7 +132,10 @@ void emit(const Machine& machine, const SliceView& view, const Request& request,
           const KeyPlan& plan, const Groups& groups, const GroupOutputs& out) {
   const i64 extent = request.padded() ? request.size : groups.count;
   const i64 real = min<i64>(extent, groups.count);
-  write_values(machine, view, request, plan, groups, extent, out.values);
+  // A single slice lies the same way along every dim.
+  Request layout = request;
+  layout.inner = extent == 1 ? view.length : request.inner;
+  write_values(machine, view, layout, plan, groups, extent, out.values);
   widen(machine, groups.first.get(), real, out.indices, extent, -1);
   widen(machine, groups.size.get(), real, out.counts, extent, 0);
   if (out.offsets != nullptr) {

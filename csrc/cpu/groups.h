@@ -40,7 +40,8 @@ Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const KeyPl
 // The slots to hash the slices into, or 0 if sorting promises better.
 u32 choose_table(const Machine& machine, const SliceView& view, bool sorted);
 
-// Returns no groups if the table overflows. Unless `sorted`, they are in order of first appearance.
+// Returns no groups if it gives up, as when the table overflows. Unless `sorted`, they are in order
+// of first appearance.
 Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,
                      i64* label);
 

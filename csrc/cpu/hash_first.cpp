@@ -48,24 +48,29 @@ Groups list_representatives(const Machine& machine, const HashTable& table) {
   return groups;
 }
 
-// Puts the first slices in order of appearance, or else in sorted order.
-void order_representatives(const Machine& machine, const SliceView& view, bool sorted,
+// Puts the first slices in order of appearance, or else in sorted order. Returns false if some are
+// equal after all, because another thread has changed them.
+bool order_representatives(const Machine& machine, const SliceView& view, bool sorted,
                            Groups& groups) {
   u32* const first = groups.first.get();
   Bitmap(machine, view.count, groups.count, [first](i64 group) {
     return first[group];
   }).number(first);
   if (!sorted) {
-    return;
+    return true;
   }
   const SliceView chosen = view.select(first, groups.count);
   KeyPlan plan;
   make_plan(machine, chosen, plan);
   Groups order = group_by_sort(machine, chosen, plan, {nullptr, true, false});
+  if (order.count != groups.count) {
+    return false;
+  }
   Ranges(machine, groups.count, 2).each_item([&](i64 group) {
     order.first[group] = first[order.first[group]];
   });
   groups.first = std::move(order.first);
+  return true;
 }
 
 }  // namespace
@@ -97,7 +102,9 @@ Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, b
     return {};
   }
   Groups groups = list_representatives(machine, table);
-  order_representatives(machine, view, sorted, groups);
+  if (!order_representatives(machine, view, sorted, groups)) {
+    return {};
+  }
   u32* const group_at = table.slots();
   Ranges(machine, groups.count, 4).each_item([&](i64 group) {
     group_at[slot_of[groups.first[group]]] = static_cast<u32>(group);

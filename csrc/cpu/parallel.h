@@ -50,7 +50,7 @@ class Ranges {
       : machine_(machine),
         items_(items),
         tasks_(clamp<i64>(items / ceil_div<i64>(tuning.task_work, max<i64>(cost, 1)), 1,
-                            clamp<i64>(most_tasks, 1, machine.device.threads))) {}
+                          clamp<i64>(most_tasks, 1, machine.device.threads))) {}
 
   i64 tasks() const { return tasks_; }
   i64 begin(i64 task) const { return items_ / tasks_ * task + min(task, items_ % tasks_); }

@@ -110,7 +110,8 @@ int widest_key_bits(const SliceView& view) {
 }
 
 void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
-  std::transform(ranges.begin(), ranges.begin() + columns, plan.column, [](const ColumnRange& range) { return ColumnCode::of(range); });
+  std::transform(ranges.begin(), ranges.begin() + columns, plan.column,
+                 [](const ColumnRange& range) { return ColumnCode::of(range); });
   plan.lay_out(columns, length, budget);
 }
 
@@ -160,10 +161,14 @@ void sketch_plan(const SliceView& view, KeyPlan& plan) {
 void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan) {
   const int budget = record_key_bits(view);
   const bool sketched = view.length > kFewColumns;
-  if (sketched) {
+  // Comparing a handful of long slices costs less than planning for them.
+  const bool raw =
+      tuning.forced() == Strategy::kCascade ||
+      (tuning.forced() == Strategy::kAuto && sketched && view.count <= kSketchSlices / 8);
+  if (sketched && !raw) {
     sketch_plan(view, plan);
   }
-  if (tuning.forced() == Strategy::kCascade || (sketched && plan.gains_little(view))) {
+  if (raw || (sketched && plan.gains_little(view))) {
     std::fill_n(plan.column, prefix_columns(view), ColumnCode::whole(view.codec.width));
     plan.lay_out(prefix_columns(view), view.length, budget);
     return;

@@ -8,11 +8,23 @@
 namespace flaggems_cpp::cpu {
 namespace {
 
-Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
-  const Buffer<u32> order = machine.buffer<u32>(view.count);
+// A merge sort, since std::sort can leave its array if another thread changes the slices meanwhile.
+Buffer<u32> merge_sort_slices(const Machine& machine, const SliceView& view) {
+  Buffer<u32> order = machine.buffer<u32>(view.count);
+  Buffer<u32> merged = machine.buffer<u32>(view.count);
   std::iota(order.get(), order.get() + view.count, 0);
-  std::sort(order.get(), order.get() + view.count,
-            [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+  for (u64 run = 1; run < view.count; run *= 2, std::swap(order, merged)) {
+    const auto at = [&](u64 i) { return order.get() + min<u64>(i, view.count); };
+    for (u64 i = 0; i < view.count; i += 2 * run) {
+      std::merge(at(i), at(i + run), at(i + run), at(i + 2 * run), &merged[i],
+                 [&](u32 a, u32 b) { return slice_precedes(view, a, b); });
+    }
+  }
+  return order;
+}
+
+Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
+  const Buffer<u32> order = merge_sort_slices(machine, view);
   return group_adjacent(machine, view.select(order.get(), view.count), false, label);
 }
 

@@ -23,12 +23,14 @@ class Info(TypedDict):
     live: bool
     shadowed: list[str]
     calls_served: int
+    unusable: dict[str, str]
 
 
 def enable(devices: Devices = None) -> None:
     """Serve `torch.unique(dim=)` and `torch.unique_consecutive(dim=)`, in the whole process.
 
-    `devices` names exactly the device types to serve; the default is every built back end.
+    `devices` names exactly the device types to serve; the default is every built back end. If
+    another library has registered its kernels over ours, this puts ours back on top.
 
     >>> enable()
     >>> torch.unique(torch.tensor([[4.0], [float("nan")], [4.0]]), dim=0).tolist()
@@ -82,13 +84,14 @@ def info() -> Info:
     `enabled` lists the devices that are switched on, and `shadowed` those of them on which another
     library has since registered a kernel over ours. `live` is true if there are some of the first
     and none of the second. `calls_served` counts the calls that the override has answered.
+    `unusable` maps each GPU that it met and that this build cannot run on to the reason.
 
     >>> with enabled(["cpu"]):
     ...     info()["enabled"], info()["live"]
     (['cpu'], True)
     """
     states = library.override_states()
-    on = [device for device, (switched_on, _, _) in states.items() if switched_on]
+    on = [device for device, (switched_on, *_) in states.items() if switched_on]
     shadowed = [device for device in on if not states[device][1]]
     return Info(
         version=BUILD["version"],
@@ -99,5 +102,6 @@ def info() -> Info:
         enabled=on,
         live=bool(on) and not shadowed,
         shadowed=shadowed,
-        calls_served=sum(calls for _, _, calls in states.values()),
+        calls_served=sum(calls for _, _, calls, _ in states.values()),
+        unusable={gpu: why for *_, reasons in states.values() for gpu, why in reasons.items()},
     )
