@@ -112,6 +112,11 @@ def with_mean(results: Results, section: str, **columns: str) -> str:
     return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean)}."
 
 
+def never_slower(*devices: Results) -> str:
+    header = ["Device", "Points", "Under 0.95x", "Worst", "Geometric mean"]
+    return table(header, ([setting(own), *own["never_slower"][0].values()] for own in devices))
+
+
 def plot(results: Results) -> None:
     figure, axes = plt.subplots(2, 3, figsize=(12, 7), layout="constrained")
     for panel, (sweep, (title, axis)) in zip(axes.flat, SWEEPS.items(), strict=False):
@@ -141,6 +146,14 @@ def main() -> None:
         "cuda thresholds": listing(
             gpu, "thresholds", point="Input and slices", ours="Ours", stock="Stock"
         ),
+        "cuda tenfold": with_mean(
+            gpu, "tenfold", case="Case", ours="10 million", ten_times="100 million", ratio="Ratio"
+        ),
+        "cuda blind": listing(
+            gpu, "blind", case="Case", ours="Usual", blind="Blind", ratio="Ratio"
+        ),
+        "cuda long lookup": listing(gpu, "long_lookup", case="Eight slices of", ours="Ours"),
+        "never slower": never_slower(gpu, cpu),
         "cpu cases": cases(cpu),
         "cpu modes": modes(cpu),
         "cpu merge": listing(cpu, "merge_groups", case="Pairs", ours="Ours", scipy="SciPy"),

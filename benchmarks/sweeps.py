@@ -9,6 +9,7 @@ import itertools
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import measure
 import peers
@@ -16,6 +17,9 @@ import torch
 from measure import Row
 from torch import Tensor
 from workloads import CASES, Draw
+
+import flaggems_cpp
+from flaggems_cpp._tuning import tuned
 
 # A label or a position on the sweep's axis, a tensor, and a dim.
 Points = Iterator[tuple[str | float, Tensor, int]]
@@ -99,7 +103,7 @@ def awkward(draw: Draw) -> Points:
 
 def thresholds(draw: Draw) -> Points:
     """Pairs: the last count below each of the CUDA thresholds, and the first above."""
-    for edge in (256, 2730, 4096, (1 << 17) - 1, 1 << 17, 1 << 18):
+    for edge in (256, 2730, 4096, (1 << 17) - 1, 1 << 18):
         ints = voxels(draw, edge + 1)
         floats = draw.repeated(draw.normal(edge // 8, 3), edge + 1)
         for (name, x), count in itertools.product(
@@ -133,15 +137,48 @@ def growth_rows(device: str) -> Iterator[Row]:
             yield {"case": case.name, "ours": small, "ten_times": large, "ratio": large / small}
 
 
-def thread_rows(threads: int) -> Iterator[Row]:
-    """The narrow cases at full scale on one CPU thread and on many."""
+def tenfold_rows(device: str) -> Iterator[Row]:
+    """The narrow cases at 10 and at 100 million slices."""
     for case in CASES:
         if case.family == "narrow":
-            call = peers.ours(case.build("cpu"), case.dim)
+            small, large = (
+                measure.microseconds(
+                    peers.ours(case.build(device, n / case.slices), case.dim), device, 0.01
+                )
+                for n in (1e7, 1e8)
+            )
+            yield {"case": case.name, "ours": small, "ten_times": large, "ratio": large / small}
+
+
+def blind_rows(device: str) -> Iterator[Row]:
+    """The narrow cases with a first sample that shows nothing, where they take one."""
+    for case in CASES:
+        if case.family == "narrow":
+            call = peers.ours(case.build(device), case.dim)
+            usual = measure.microseconds(call, device, 0.02)
+            with tuned(device, blind_sample=1):
+                blind = measure.microseconds(call, device, 0.02)
+            yield {"case": case.name, "ours": usual, "blind": blind, "ratio": blind / usual}
+
+
+def long_lookup_rows(device: str) -> Iterator[Row]:
+    """index_of(x, x) on eight slices."""
+    for size, dtype in ((4_000_000, torch.float32), (16_000_001, torch.uint8)):
+        x = Draw(device, 0).ints(0, 100, 8, size, dtype=dtype)
+        own = measure.microseconds(partial(flaggems_cpp.index_of, x, x), device)
+        yield {"case": f"{size:,} x {str(dtype).removeprefix('torch.')}", "ours": own}
+
+
+def thread_rows(device: str) -> Iterator[Row]:
+    """The narrow cases at full scale on one CPU thread and on many."""
+    threads = torch.get_num_threads()
+    for case in CASES:
+        if case.family == "narrow":
+            call = peers.ours(case.build(device), case.dim)
             times = []
             for count in (threads, 1):
                 torch.set_num_threads(count)
-                times.append(measure.microseconds(call, "cpu"))
+                times.append(measure.microseconds(call, device))
             torch.set_num_threads(threads)
             yield {
                 "case": case.name,
@@ -152,22 +189,28 @@ def thread_rows(threads: int) -> Iterator[Row]:
             }
 
 
+OTHERS: dict[str, Callable[[str], Iterator[Row]]] = {
+    "growth": growth_rows,
+    "tenfold": tenfold_rows,
+    "blind": blind_rows,
+    "long_lookup": long_lookup_rows,
+    "threads": thread_rows,
+}
+
+
 def main() -> None:
     parser = measure.parser(__doc__)
-    parser.add_argument("names", nargs="*", help=f"of {', '.join(SWEEPS)}; also growth and threads")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join([*SWEEPS, *OTHERS])}")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     for name in arguments.names or SWEEPS:
+        arguments.device = "cpu" if name == "threads" else arguments.device
         print(f"\n{name} on {measure.hardware(arguments.device)}")
-        if name == "threads":
-            arguments.device = "cpu"
-            rows = thread_rows(arguments.threads)
-        elif name == "growth":
-            rows = growth_rows(arguments.device)
-        elif name in SWEEPS:
-            rows = sweep_rows(name, arguments.device)
-        else:
+        if name not in SWEEPS | OTHERS:
             parser.error(f"there is no sweep named {name}")
+        rows = (
+            sweep_rows(name, arguments.device) if name in SWEEPS else OTHERS[name](arguments.device)
+        )
         shown = measure.show(rows)
         if arguments.save:
             measure.save(arguments.device, name, shown)

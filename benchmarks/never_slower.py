@@ -1,0 +1,109 @@
+"""Sweeps the override against stock, and lists every point at which it loses.
+
+python benchmarks/never_slower.py [--device cpu] [--save]
+
+It crosses functions, dtypes, layouts, shapes from one slice up, and three shares of repeats.
+"""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import measure
+import torch
+from measure import Call, Row
+from torch import Tensor
+from workloads import Draw
+
+import flaggems_cpp
+
+LEAST_RATIO = 0.95
+FUNCTIONS = [torch.unique, torch.unique_consecutive]
+DTYPES = [torch.bool, torch.uint8, torch.float16, torch.float32, torch.int64]
+SLICES = [1, 2, 30, 1000, 30_000, 1_000_000]
+LENGTHS = [1, 3, 100, 10_000, 1_000_000]
+# The most slices and elements, and the longest slices of which many repeat. Beyond them stock takes
+# seconds: it compares a pair with one thread on a GPU, and with a tensor call on the CPU.
+MOST = {"cuda": (1_000_000, 10_000_000, 100), "cpu": (30_000, 4_000_000, 1_000_000)}
+
+# Each takes a matrix with a slice in every row, and returns a tensor and its dim.
+LAYOUTS: dict[str, Callable[[Tensor], tuple[Tensor, int]]] = {
+    "rows": lambda x: (x, 0),
+    "columns": lambda x: (x.t().contiguous(), 1),
+    "transposed rows": lambda x: (x.t().contiguous().t(), 0),
+    "transposed columns": lambda x: (x.t(), 1),
+    "every other element": lambda x: (x.repeat_interleave(2, 1)[:, ::2], 0),
+    "vector": lambda x: (x[:, 0], 0),
+}
+
+
+def matrices(device: str) -> Iterator[tuple[str, Tensor]]:
+    draw = Draw(device, 0)
+    most_slices, most_elements, longest_repeated = MOST[device]
+    for dtype, slices, length in itertools.product(DTYPES, SLICES, LENGTHS):
+        if slices > most_slices or slices * length > most_elements:
+            continue
+        rows = draw.ints(0, 2 if dtype == torch.bool else 200, slices, length).to(dtype)
+        repeats = length <= longest_repeated or slices * length <= 20_000
+        for run in sorted({1, min(16, slices), slices} if repeats else {1}):
+            name = f"{slices} x {length} {str(dtype).removeprefix('torch.')} in runs of {run}"
+            yield name, rows[torch.arange(slices, device=device) // run]
+
+
+def race(call: Call, device: str, turns: int) -> tuple[float, float]:
+    """The medians of stock and the override in microseconds. They take turns, after a warm-up."""
+    wait = torch.get_device_module(device).synchronize
+
+    def once(devices: list[str]) -> float:
+        flaggems_cpp.enable(devices)
+        wait()
+        start = time.perf_counter()
+        call()
+        wait()
+        return 1e6 * (time.perf_counter() - start)
+
+    once([device])
+    times = [(once([]), once([device])) for _ in range(turns)]
+    stock, ours = map(statistics.median, zip(*times, strict=True))
+    return stock, ours
+
+
+def point_rows(device: str) -> Iterator[Row]:
+    for (name, matrix), layout in ((m, layout) for m in matrices(device) for layout in LAYOUTS):
+        if matrix.size(1) > 1 if layout == "vector" else matrix.size(1) == 1 and layout != "rows":
+            continue
+        x, dim = LAYOUTS[layout](matrix)
+        for function, extras in itertools.product(FUNCTIONS, (False, True)):
+            call = partial(function, x, return_inverse=extras, return_counts=extras, dim=dim)
+            # Only a close call is worth more turns.
+            for turns in (1, 5, 31):
+                stock, ours = race(call, device, turns)
+                if stock > (2.5 if turns == 1 else 1.3) * ours:
+                    break
+            point = f"{function.__name__}{'+' if extras else ''}, {name}, {layout}"
+            yield {"point": point, "ours": ours, "stock": stock, "ratio": stock / ours}
+
+
+def main() -> None:
+    arguments = measure.parser(__doc__).parse_args()
+    torch.set_num_threads(arguments.threads)
+    rows = sorted(point_rows(arguments.device), key=lambda row: row["ratio"])
+    losses = measure.show(row for row in rows if row["ratio"] < LEAST_RATIO)
+    summary = {
+        "points": len(rows),
+        "losses": len(losses),
+        "worst": rows[0]["ratio"],
+        "mean": measure.geometric_mean(row["ratio"] for row in rows),
+    }
+    print(f"{measure.hardware(arguments.device)}: {summary}")
+    if arguments.save:
+        measure.save(arguments.device, "never_slower", [summary])
+        measure.save(arguments.device, "losses", losses)
+
+
+if __name__ == "__main__":
+    main()
