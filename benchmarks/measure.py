@@ -35,6 +35,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return made
 
 
+def scaled(slices: int, device: str) -> int:
+    """On the CPU, inputs of over 200,000 slices have a twentieth of their size."""
+    return slices // 20 if device == "cpu" and slices > 200_000 else slices
+
+
 def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
     """The median time of the whole call, synchronised before and after, following a warm-up."""
     wait = torch.get_device_module(device).synchronize

@@ -10,10 +10,11 @@ points = torch.randn(100_000, 3, device=device)
 features = torch.rand(len(points), 8, device=device)
 size = 0.25
 
-voxels, inverse, order, offsets = flaggems_cpp.group_by((points / size).floor().int())
-centroids = torch.segment_reduce(points[order], "mean", offsets=offsets)
-pooled = torch.segment_reduce(features[order], "max", offsets=offsets)
+voxels = flaggems_cpp.group_by((points / size).floor().int())
+centroids = voxels.reduce(points, "mean")
+pooled = voxels.reduce(features, "amax")
 
-assert ((centroids / size - voxels - 0.5).abs() < 0.501).all(), "a centroid lies in its voxel"
-assert (pooled[inverse] >= features).all()
-print(f"{len(points)} points -> {len(voxels)} voxels of up to {int(offsets.diff().max())} points")
+offsets = centroids / size - voxels.values
+assert ((offsets - 0.5).abs() < 0.501).all(), "a centroid lies in its voxel"
+assert (pooled[voxels.inverse_indices] >= features).all()
+print(f"{len(points)} points -> {len(pooled)} voxels of up to {int(voxels.counts.max())} points")

@@ -53,6 +53,20 @@ def check_group_by(x, dim, options, expected, _rng):
     oracle.assert_longs(result.offsets, [0, *itertools.accumulate(expected.counts)])
 
 
+def check_reduce(x, dim, options, expected, rng):
+    """Pools small whole numbers, whose sums are exact in any order, and spreads their gradient."""
+    groups = flaggems_cpp.group_by(x, dim, **options)
+    name = str(rng.choice(["sum", "mean", "amin", "amax"]))
+    values = torch.from_numpy(rng.integers(-9, 9, (x.size(dim), rng.choice([1, 3, 4, 12])))).float()
+    own = values.to(x.device, copy=True).requires_grad_()
+    result = groups.reduce(own, name)
+    wanted = oracle.reduced(values.requires_grad_(), expected.inverse, name)
+    torch.testing.assert_close(result.cpu(), wanted.float())
+    result.sum().backward()
+    wanted.sum().backward()
+    torch.testing.assert_close(own.grad.cpu(), values.grad)
+
+
 def check_index_of(x, dim, options, expected, rng):
     """The table is the leading part of the input, so a match is a first occurrence in there."""
     size = int(rng.integers(min(x.size(dim), 3000) + 1))
@@ -78,7 +92,14 @@ def check_consecutive(x, dim, _options, _expected, _rng):
         oracle.assert_groups(x, dim, oracle.runs(x, dim), values, None, inverse, counts)
 
 
-CHECKS = [check_unique, check_padded, check_group_by, check_index_of, check_consecutive]
+CHECKS = [
+    check_unique,
+    check_padded,
+    check_group_by,
+    check_reduce,
+    check_index_of,
+    check_consecutive,
+]
 
 
 def check_case(seed, devices, most_slices=20_000, path=None):

@@ -76,6 +76,15 @@ def numpy_grouping(x, dim):
     return Grouping(indices.tolist(), inverse.flatten().tolist(), counts.tolist(), None)
 
 
+def reduced(values, inverse, name, dim=0):
+    """scatter_reduce on the CPU in float64. It starts from NaN, which ties with no extreme."""
+    values = values.cpu().double().movedim(dim, 0)
+    inverse = torch.as_tensor(inverse).cpu()
+    index = inverse.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    start = values.new_full((int(inverse.max()) + 1, *values.shape[1:]), torch.nan)
+    return start.scatter_reduce(0, index, values, name, include_self=False).movedim(0, dim)
+
+
 def assert_well_formed(x, *outputs):
     for output in outputs:
         assert output.device == x.device

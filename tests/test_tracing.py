@@ -16,6 +16,15 @@ def other(x, dim):
     return x.narrow(dim, 0, 2).flip(dim)
 
 
+def pooled(groups, x, dim):
+    return (
+        groups.reduce(x, "mean", dim),
+        groups.reduce(x, "max", dim),
+        groups.counts,
+        groups.indices,
+    )
+
+
 CALLS = {
     "operator": lambda x, dim: unique_dim(x, dim, True, True, True),
     "operator_values": lambda x, dim: unique_dim(x, dim),
@@ -25,6 +34,7 @@ CALLS = {
     "unique_padded": lambda x, dim: fg.unique_padded(x, 9, dim, fill_value=-1),
     "unique_padded_flat": lambda x, dim: fg.unique_padded(x, x.size(0)),
     "group_by": lambda x, dim: fg.group_by(x, dim),
+    "reduce": lambda x, dim: pooled(fg.group_by(x, dim), x, dim),
     "index_of": lambda x, dim: fg.index_of(x, other(x, dim), dim),
     "isin": lambda x, dim: fg.isin(x, other(x, dim), dim),
     "union": lambda x, dim: fg.union(x, other(x, dim) + 1, dim),
@@ -95,6 +105,7 @@ def test_the_override_compiles_along_a_later_dim(device):
 def test_gradients_compile(device):
     def loss(x):
         parts = (fg.unique(x, dim=1), fg.unique_padded(x, 9, 1).values, fg.group_by(x, 1).values)
+        parts += pooled(fg.group_by(x, 1), x * 2, 1)[:2]
         return sum(part.exp().sum() for part in parts)
 
     x = sample(device).requires_grad_()

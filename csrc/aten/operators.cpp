@@ -4,6 +4,7 @@
 #include <torch/library.h>
 
 #include "aten/devices.h"
+#include "aten/reduce.h"
 #include "aten/slices.h"
 
 namespace flaggems_cpp::aten {
@@ -102,6 +103,8 @@ void register_kernels(torch::Library& library) {
   library.impl("_group_by", TORCH_FN(group_by_kernel));
   library.impl("_index_of", TORCH_FN(index_of_kernel));
   library.impl("_merge_groups", TORCH_FN(merge_groups_kernel));
+  library.impl("_reduce", TORCH_FN(reduce_kernel));
+  library.impl("_spread", TORCH_FN(spread_kernel));
 }
 
 }  // namespace
@@ -131,6 +134,14 @@ TORCH_LIBRARY(flaggems_cpp, library) {
   library.def("_index_of(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",
               never_waits);
   library.def("_merge_groups(Tensor pairs, SymInt num_items) -> Tensor", waits);
+  library.def(
+      "_reduce(Tensor values, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "
+      "bool return_ties) -> (Tensor, Tensor)",
+      never_waits);
+  library.def(
+      "_spread(Tensor gradient, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "
+      "Tensor? values, Tensor? result, Tensor? ties) -> Tensor",
+      never_waits);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {

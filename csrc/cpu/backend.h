@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "core/reduction.h"
 
 namespace flaggems_cpp::cpu {
 
@@ -24,5 +25,9 @@ void index_of(Context& context, const Device& device, const SliceView& queries,
 // Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
                   i64* labels);
+
+// Both need members, groups and columns.
+void reduce_groups(Context& context, const Device& device, const Reducing& job);
+void spread_gradient(Context& context, const Device& device, const Spreading& job);
 
 }  // namespace flaggems_cpp::cpu

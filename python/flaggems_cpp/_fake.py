@@ -91,3 +91,31 @@ def _index_of(queries: Tensor, table: Tensor, dim: int, equal_nan: bool) -> Tens
 @register_fake(ops._merge_groups.default)
 def _merge_groups(pairs: Tensor, num_items: int) -> Tensor:
     return _longs(pairs, num_items)
+
+
+@register_fake(ops._reduce.default)
+def _reduce(
+    values: Tensor,
+    inverse: Tensor,
+    order: Tensor,
+    offsets: Tensor,
+    reduce: str,
+    dim: int,
+    return_ties: bool,
+) -> tuple[Tensor, Tensor]:
+    result = _values(values, dim, offsets.size(0) - 1)
+    tied = return_ties and reduce.endswith(("min", "max")) and values.is_floating_point()
+    return result, values.new_empty(result.shape if tied else (0,), dtype=torch.int32)
+
+
+@register_fake(ops._spread.default)
+def _spread(
+    gradient: Tensor,
+    inverse: Tensor,
+    order: Tensor,
+    offsets: Tensor,
+    reduce: str,
+    dim: int,
+    *saved: Tensor | None,
+) -> Tensor:
+    return _values(gradient, dim, order.size(0))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from ._checks import Number, check_count, check_tensor, checked_fill_value
@@ -10,6 +11,7 @@ from ._native import ops
 _unique = ops._unique.default
 _unique_padded = ops._unique_padded.default
 _group_by = ops._group_by.default
+_reduce = ops._reduce.default
 
 
 class UniqueAll(NamedTuple):
@@ -32,6 +34,34 @@ class GroupBy(NamedTuple):
     inverse_indices: Tensor
     order: Tensor
     offsets: Tensor
+
+    @property
+    def counts(self) -> Tensor:
+        """The size of each group."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def indices(self) -> Tensor:
+        """Where each group first occurs."""
+        return self.reduce(torch.arange(self.order.size(0), device=self.order.device), "first")
+
+    def reduce(self, values: Tensor, reduce: str, dim: int = 0) -> Tensor:
+        """Combine the entries of `values` along `dim`, one for each slice, into one for each group.
+
+        `reduce` is "sum", "mean", "amin", "amax", "first" or "last". The result has the same bits
+        on every run, and is differentiable. It never waits for the GPU.
+
+        >>> groups = group_by(torch.tensor([[1, 1], [0, 2], [1, 1]]))
+        >>> groups.reduce(torch.tensor([1.0, 2.0, 4.0]), "mean").tolist()
+        [2.0, 2.5]
+        """
+        check_tensor("values", values)
+        if not isinstance(reduce, str):
+            raise TypeError(f"reduce must be a str, but got {type(reduce).__name__}")
+        result: Tensor = _reduce(
+            values, self.inverse_indices, self.order, self.offsets, reduce, dim, False
+        )[0]
+        return result
 
 
 def unique(
@@ -108,14 +138,11 @@ def group_by(
 ) -> GroupBy:
     """The unique slices and their members: group `g` has `order[offsets[g]:offsets[g + 1]]`.
 
-    Members are in input order, ready for `torch.segment_reduce`.
+    Members are in input order. The result's `reduce` pools other tensors over the groups.
 
     >>> groups = group_by(torch.tensor([[1, 1], [0, 2], [1, 1]]))
     >>> groups.order.tolist(), groups.offsets.tolist()
     ([1, 0, 2], [0, 1, 3])
-    >>> weights = torch.tensor([1.0, 2.0, 4.0])
-    >>> torch.segment_reduce(weights[groups.order], "sum", offsets=groups.offsets).tolist()
-    [2.0, 5.0]
     """
     check_tensor("input", input)
     return GroupBy(*_group_by(input, dim, sorted, equal_nan))

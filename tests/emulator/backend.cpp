@@ -44,4 +44,13 @@ bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& 
   return cuda::merge_groups(junk, cuda::describe(0, nullptr), pairs, items, labels);
 }
 
+void cpu::reduce_groups(Context& context, const Device& /*device*/, const Reducing& job) {
+  JunkContext junk(context);
+  cuda::reduce_groups(junk, cuda::describe(0, nullptr), job);
+}
+
+void cpu::spread_gradient(Context& context, const Device& /*device*/, const Spreading& job) {
+  cuda::spread_gradient(context, cuda::describe(0, nullptr), job);
+}
+
 }  // namespace flaggems_cpp

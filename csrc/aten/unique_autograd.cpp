@@ -1,38 +1,14 @@
-// The operators' derivatives. Values that need one are picked from the input again, by first index,
-// so that every mode and order of differentiation follows from index_select's.
-#include <ATen/core/dispatch/Dispatcher.h>
+// The unique family's derivatives. Values that need one are picked from the input again, by first
+// index, so that every mode and order of differentiation follows from index_select's.
 #include <ATen/ops/where.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/functions/utils.h>
 #include <torch/library.h>
 
+#include "aten/autograd.h"
 #include "aten/operators.h"
 #include "flaggems_cpp/flaggems_cpp.h"
 
 namespace flaggems_cpp::aten {
 namespace {
-
-template <auto kKernel>
-const auto& handle(const char* name) {
-  static const auto typed = c10::Dispatcher::singleton()
-                                .findSchemaOrThrow(name, "")
-                                .typed<std::remove_pointer_t<decltype(kKernel)>>();
-  return typed;
-}
-
-template <auto kKernel, class... Arguments>
-auto call_below(const char* name, Arguments&&... arguments) {
-  const at::AutoDispatchBelowADInplaceOrView guard;
-  return handle<kKernel>(name).call(std::forward<Arguments>(arguments)...);
-}
-
-bool has_tangent(const at::Tensor& input) {
-  return input._fw_grad(0).defined();
-}
-
-bool is_differentiated(const at::Tensor& input) {
-  return (input.requires_grad() && at::GradMode::is_enabled()) || has_tangent(input);
-}
 
 at::Tensor pick(const at::Tensor& input, std::optional<i64> dim, const at::Tensor& indices) {
   return (dim ? input : input.reshape(-1)).index_select(dim.value_or(0), indices).contiguous();
@@ -42,26 +18,11 @@ constexpr const char* kUniqueDim = "flaggems_cpp::unique_dim";
 constexpr const char* kNoDerivative =
     "the derivative for 'unique_dim' is not implemented. flaggems_cpp.unique has one.";
 
-// A plain node, as PyTorch's own operators have: torch.func refuses a C++ autograd function.
 struct WithoutDerivative : torch::autograd::Node {
-  using Node::Node;
-
   torch::autograd::variable_list apply(torch::autograd::variable_list&& /*gradients*/) override {
     C10_THROW_ERROR(NotImplementedError, kNoDerivative);
   }
 };
-
-// Newer versions of torch own their nodes by another kind of pointer.
-template <class Pointer = decltype(torch::autograd::Edge::function)>
-Pointer node_after(const at::Tensor& input) {
-  auto edges = torch::autograd::collect_next_edges(input);
-  if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
-    return std::make_shared<WithoutDerivative>(std::move(edges));
-  } else {
-    using Node = std::conditional_t<sizeof(Pointer) != 0, WithoutDerivative, void>;
-    return c10::make_intrusive<Node>(std::move(edges));
-  }
-}
 
 Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool return_inverse,
                            bool return_counts) {
@@ -69,7 +30,7 @@ Triple unique_dim_autograd(const at::Tensor& input, i64 dim, bool sorted, bool r
   Triple result =
       call_below<unique_dim_kernel>(kUniqueDim, input, dim, sorted, return_inverse, return_counts);
   if (is_differentiated(input)) {
-    torch::autograd::set_history(std::get<0>(result), node_after(input));
+    set_derivative<WithoutDerivative>(std::get<0>(result), input);
   }
   return result;
 }

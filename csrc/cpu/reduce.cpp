@@ -1,0 +1,224 @@
+// Reducing by group, and its derivative. core/reduction.h gives the order of the arithmetic.
+#include <algorithm>
+
+#include "cpu/parallel.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// The totals of this many columns stay in L1.
+constexpr i64 kTileColumns = 256;
+
+// Some columns of some rows of one batch.
+struct Tile {
+  i64 batch;
+  i64 column;
+  i64 width;
+  u32 begin;
+  u32 end;
+};
+
+// Calls f(tile) for tiles that cover `rows` rows of every batch. Rows differ in their cost, so each
+// thread takes several tasks.
+template <class F>
+void for_tiles(const Machine& machine, const Reducing& job, u32 rows, F f) {
+  const Features& shape = job.values;
+  const i64 across = ceil_div(shape.columns, kTileColumns);
+  const i64 items = shape.batches * across * rows;
+  const i64 work = shape.batches * job.members.count * (4 + shape.columns / 4);
+  const i64 tasks =
+      clamp<i64>(work / tuning.task_work, 1, min<i64>(items, 16 * machine.device.threads));
+  const i64 each = ceil_div(items, tasks);
+  machine.for_tasks(tasks, [&](i64 task) {
+    for (i64 item = task * each, end = min(item + each, items); item < end;) {
+      const i64 column = item / rows % across * kTileColumns;
+      const i64 row = item % rows;
+      const i64 taken = min(rows - row, end - item);
+      f(Tile{item / rows / across, column, min(kTileColumns, shape.columns - column),
+             static_cast<u32>(row), static_cast<u32>(row + taken)});
+      item += taken;
+    }
+  });
+}
+
+// Calls f with the tile's width, as a constant if it is small: a loop would cost more than its
+// work.
+template <class F>
+FGC_INLINE void with_tile_width(const Tile& tile, F f) {
+  switch (tile.width) {
+    case 1:
+      return f(std::integral_constant<i64, 1>{});
+    case 3:
+      return f(std::integral_constant<i64, 3>{});
+    case 4:
+      return f(std::integral_constant<i64, 4>{});
+    default:
+      return f(tile.width);
+  }
+}
+
+template <class T>
+FGC_INLINE void prefetch_row(const T* row, i64 width) {
+  constexpr i64 kLine = 64 / sizeof(T);
+  for (i64 column = 0; column < width; column += kLine) {
+    __builtin_prefetch(row + column);
+  }
+}
+
+// Computes a tile of the entries of `level`, or with level 0 of the result.
+template <class Combiner>
+struct Combine : Reducing {
+  using Element = typename Combiner::Element;
+  using Total = typename Combiner::Total;
+
+  Combiner combiner;
+  Levels levels;
+  Total* totals;  // Both as (batches, the levels' rows, columns).
+  u32* total_ties;
+
+  template <class Width>
+  FGC_INLINE void run(u32 level, const Tile& tile, Width width) const {
+    const bool counts_ties = Combiner::kCountsTies && ties != nullptr;
+    const auto place = [&](u32 of_level, u32 entry) {
+      return (tile.batch * levels.rows() + levels.start(of_level) + entry) * values.columns +
+             tile.column;
+    };
+    const Element* const first_row = values.at<Element>(tile.batch, 0, tile.column);
+    const u32 ahead = static_cast<u32>(clamp<i64>(kTileColumns / width, 4, kPrefetchDistance));
+    Total own[kTileColumns];
+    u32 own_ties[kTileColumns];
+    const auto join_member = [&](u32 position, auto stride) {
+      const Element* const row = first_row + members.at(position) * values.row_stride;
+      for (i64 c = 0; c < width; ++c) {
+        Combiner::join(own[c], own_ties[c], combiner.total(row[c * stride]), 1);
+      }
+    };
+    const auto join = [&](u32 from, u32 entry) {
+      if (from != 0) {
+        const i64 at = place(from, entry);
+        for (i64 c = 0; c < width; ++c) {
+          Combiner::join(own[c], own_ties[c], totals[at + c], counts_ties ? total_ties[at + c] : 0);
+        }
+      } else if (values.column_stride == 1) {
+        const u32 later = members.at(min(entry + ahead, members.count - 1));
+        prefetch_row(first_row + later * values.row_stride, width);
+        join_member(entry, std::integral_constant<i64, 1>{});
+      } else {
+        join_member(entry, values.column_stride);
+      }
+    };
+    for (u32 row = tile.begin; row < tile.end; ++row) {
+      Entries left = level == 0 ? members.read_by(reduction, row) : members.below(level, row);
+      const u32 size = left.size();
+      if (level != 0 && size == 0) {
+        continue;
+      }
+      for (i64 c = 0; c < width; ++c) {
+        own[c] = Combiner::none();
+        own_ties[c] = 0;
+      }
+      for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
+        for (u32 entry = left.begin, end = left.first_run(from).end; entry < end; ++entry) {
+          join(from, entry);
+        }
+      }
+      const i64 at = level == 0 ? (tile.batch * members.groups + row) * values.columns + tile.column
+                                : place(level, row);
+      if (counts_ties) {
+        std::copy_n(own_ties, i64{width}, (level == 0 ? ties : total_ties) + at);
+      }
+      if (level != 0) {
+        std::copy_n(own, i64{width}, totals + at);
+        continue;
+      }
+      for (i64 c = 0; c < width; ++c) {
+        static_cast<Element*>(result)[at + c] = combiner.finish(own[c], size);
+      }
+    }
+  }
+};
+
+template <class Element, class Width>
+FGC_INLINE void spread_tile(const Spreading job, const Tile& tile, Width width) {
+  const Members& members = job.members;
+  const i64 columns = job.values.columns;
+  const i64 start = tile.batch * members.groups * columns + tile.column;
+  const auto* const gradient = static_cast<const Element*>(job.gradient);
+  const auto* const result = static_cast<const Element*>(job.result);
+  const u32 ahead = static_cast<u32>(clamp<i64>(kTileColumns / width, 4, kPrefetchDistance));
+  for (u32 member = tile.begin; member < tile.end; ++member) {
+    const i64 later = min<u64>(members.inverse[min(member + ahead, tile.end - 1)], members.groups);
+    prefetch_row(gradient + start + later * columns, width);
+    Element* __restrict const own = static_cast<Element*>(job.spread) +
+                                    (tile.batch * members.count + member) * columns + tile.column;
+    const u64 group = members.inverse[member];
+    const u32 sharers = group < members.groups
+                            ? members.sharers(job.reduction, member, static_cast<u32>(group))
+                            : 0;
+    if (sharers == 0) {
+      std::fill_n(own, i64{width}, Element{});
+      continue;
+    }
+    const i64 at = start + static_cast<i64>(group) * columns;
+    if (!is_extreme(job.reduction)) {
+      __builtin_prefetch(members.offsets + later);
+      for (i64 c = 0; c < width; ++c) {
+        own[c] = share_of(gradient[at + c], sharers);
+      }
+      continue;
+    }
+    prefetch_row(result + start + later * columns, width);
+    prefetch_row(job.ties + start + later * columns, width);
+    const auto share_extremes = [&](auto stride) {
+      const Element* const value = job.values.at<Element>(tile.batch, member, tile.column);
+      for (i64 c = 0; c < width; ++c) {
+        // A mask, since a branch would be a coin toss and would not be vectorised.
+        using Bits = Word<Wide<Element>>;
+        const Bits tied = -Bits{same_number(widen(value[c * stride]), widen(result[at + c]))};
+        const Wide<Element> share = widen(share_of(gradient[at + c], job.ties[at + c]));
+        own[c] = narrow<Element>(same_bits<Wide<Element>>(same_bits<Bits>(share) & tied));
+      }
+    };
+    if (job.values.column_stride == 1) {
+      share_extremes(std::integral_constant<i64, 1>{});
+    } else {
+      share_extremes(job.values.column_stride);
+    }
+  }
+}
+
+}  // namespace
+
+void reduce_groups(Context& context, const Device& device, const Reducing& job) {
+  const Machine machine{context, device};
+  const Levels levels(job.reduction, job.members.count);
+  const u64 cells = job.values.batches * levels.rows() * job.values.columns;
+  with_combiner(job.reduction, job.values.codec, [&]<class Combiner>(const Combiner& combiner) {
+    const auto totals = machine.buffer<typename Combiner::Total>(cells);
+    const auto ties = machine.buffer<u32>(job.ties != nullptr ? cells : 0);
+    const auto combine = [&](u32 level, u32 rows) {
+      for_tiles(machine, job, rows, [&](const Tile& tile) {
+        vectorized([&] {
+          const Combine<Combiner> step{job, combiner, levels, totals.get(), ties.get()};
+          with_tile_width(tile, [&](auto width) { step.run(level, tile, width); });
+        });
+      });
+    };
+    for (u32 level = 1; level <= levels.count; ++level) {
+      combine(level, levels.size(level));
+    }
+    combine(0, job.members.groups);
+  });
+}
+
+void spread_gradient(Context& context, const Device& device, const Spreading& job) {
+  with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
+    for_tiles({context, device}, job, job.members.count, [&](const Tile& tile) {
+      vectorized([&] {
+        with_tile_width(tile, [&](auto width) { spread_tile<Element>(job, tile, width); });
+      });
+    });
+  });
+}
+
+}  // namespace flaggems_cpp::cpu
