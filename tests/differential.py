@@ -85,6 +85,22 @@ def check_index_of(x, dim, options, expected, rng):
     )
 
 
+def check_index(x, dim, options, _expected, rng):
+    """Adds the input in batches. A batch is looked up before it is added, and all at the end."""
+    x = x.movedim(dim, 0)[:3000]
+    expected = oracle.grouping(x, 0, False, options["equal_nan"])
+    nan_differs = (x.is_floating_point() or x.is_complex()) and not options["equal_nan"]
+    alone = np.array([nan_differs and key[-1] != 0 for key in oracle.keys(x, 0)])
+    found = np.where(alone, -1, expected.inverse)
+    index = flaggems_cpp.Index(x[:0], equal_nan=options["equal_nan"])
+    for begin, end in itertools.pairwise([0, *sorted(rng.integers(len(x) + 1, size=4)), len(x)]):
+        known = np.where(found[begin:end] < len(index), found[begin:end], -1)
+        oracle.assert_longs(index.find(x[begin:end]), known)
+        oracle.assert_longs(index.add(x[begin:end]), expected.inverse[begin:end])
+    oracle.assert_longs(index.find(x), found)
+    oracle.assert_groups(x, 0, expected, index.values)
+
+
 def check_consecutive(x, dim, _options, _expected, _rng):
     if x.dtype in support.OPERATOR_DTYPES:
         with flaggems_cpp.enabled():
@@ -98,6 +114,7 @@ CHECKS = [
     check_group_by,
     check_reduce,
     check_index_of,
+    check_index,
     check_consecutive,
 ]
 

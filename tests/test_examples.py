@@ -13,6 +13,8 @@ from support import ROOT, run_python, torchrun
         ("weld_mesh", "27648 corners -> 4608 vertices"),
         ("voxel_pooling", "100000 points -> "),
         ("coalesce_edges", "200000 edges -> "),
+        ("voxel_neighbours", " voxels -> "),
+        ("deduplicate_stream", "20 batches -> "),
         ("near_duplicates", "2000 documents -> 500 clusters"),
     ],
 )

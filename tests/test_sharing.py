@@ -79,6 +79,8 @@ def every_function(x):
         groups.reduce(x, "sum"),
         *flaggems_cpp.unique_padded(x, len(x) // 2, 0),
         flaggems_cpp.index_of(x, x[::2]),
+        (index := flaggems_cpp.Index(x[::3])).add(x),
+        index.find(x),
         flaggems_cpp.merge_groups(pairs, len(x)),
     ]
 

@@ -16,12 +16,15 @@ std::string_view obstacle(c10::Device device) {
   return cuda::obstacle(device.index());
 }
 
+bool is_capturing() {
+  return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+}
+
 cuda::Device cuda_device(c10::Device device, const char* waiter) {
   TORCH_CHECK_NOT_IMPLEMENTED(cuda::obstacle(device.index()).empty(), "flaggems_cpp cannot use ",
                               device, ": ", cuda::obstacle(device.index()));
   if (waiter != nullptr) {
-    TORCH_CHECK(c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
-                waiter,
+    TORCH_CHECK(!is_capturing(), waiter,
                 " waits for the GPU, so a CUDA graph cannot capture it. "
                 "flaggems_cpp.unique_padded has static shapes and never waits.");
     if (c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_DISABLED) {
@@ -33,6 +36,10 @@ cuda::Device cuda_device(c10::Device device, const char* waiter) {
 #else
 std::string_view obstacle(c10::Device device) {
   return device.is_cpu() ? "" : "flaggems_cpp was built without CUDA";
+}
+
+bool is_capturing() {
+  return false;
 }
 #endif
 

@@ -18,6 +18,9 @@ cpu::Device cpu_device();
 // Why this build cannot run on a device, or nothing.
 std::string_view obstacle(c10::Device device);
 
+// True if the current CUDA stream is being captured in a graph.
+bool is_capturing();
+
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 // Describes the current device. `waiter` names the operation if it waits for the GPU.
 cuda::Device cuda_device(c10::Device device, const char* waiter);

@@ -7,17 +7,24 @@
 
 namespace flaggems_cpp {
 
+// What the row hash is drawn from. The unique family uses this fixed one, since it gives up on a
+// table whose probes get long. Lookups cannot, and use process_seed().
+struct HashSeed {
+  u32 offset = 0x6b43a9b5U;
+  u32 factor[4] = {0x85ebca77U, 0xc2b2ae3dU, 0x27d4eb2fU, 0x165667b1U};
+};
+
 // A slice's hash is finish_hash() of the sum of this over its folded chunks, so threads can add
 // them in any order. Words offset by pseudo-random numbers for their position are multiplied in
 // pairs, which takes a GPU six instructions.
-FGC_INLINE u64 hash_chunk(Chunk chunk, i64 index) {
-  u32 salt = (static_cast<u32>(index) + 0x6b43a9b5U) * 0x9e3779b1U;
+FGC_INLINE u64 hash_chunk(Chunk chunk, i64 index, const HashSeed& seed) {
+  u32 salt = (static_cast<u32>(index) + seed.offset) * 0x9e3779b1U;
   salt ^= salt >> 15;
   const auto product = [salt](u64 word, u32 a, u32 b) {
     return u64{static_cast<u32>(word) + salt * a} * (static_cast<u32>(word >> 32) + salt * b);
   };
-  return product(chunk.low, 0x85ebca77U, 0xc2b2ae3dU) +
-         product(chunk.high, 0x27d4eb2fU, 0x165667b1U);
+  return product(chunk.low, seed.factor[0], seed.factor[1]) +
+         product(chunk.high, seed.factor[2], seed.factor[3]);
 }
 
 FGC_INLINE u64 finish_hash(u64 sum) {

@@ -14,7 +14,7 @@ SampleCensus take_census(const Machine& machine, const SliceView& view) {
   std::vector<u64> hashes(2 * u64{drawn});
   for (u32 k = 0; k < drawn; ++k) {
     __builtin_prefetch(view.slice(sampled_slice(k + kPrefetchDistance, view.count)));
-    hashes[k] = ops.hash(view.slice(sampled_slice(k, view.count))) >> 32;
+    hashes[k] = ops.hash(view.slice(sampled_slice(k, view.count)), {}) >> 32;
   }
   sort_records(machine.single_threaded(), hashes.data(), hashes.data() + drawn, drawn, 0);
   SampleCensus census{drawn, 0, 0, 0};
@@ -86,7 +86,9 @@ u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
 
 Groups group_by_hash(const Machine& machine, const SliceView& view, u32 slots, bool sorted,
                      i64* label) {
-  const HashTable table(machine, view, slots, tuning.hash_probes);
+  const Buffer<u32> memory = machine.buffer<u32>(slots);
+  const HashTable table(view, memory.get(), {view.count, slots}, {}, tuning.hash_probes);
+  table.clear(machine);
   const Buffer<u32> slot_of = machine.buffer<u32>(view.count);
   std::atomic<bool> full{false};
   Ranges(machine, view.count, 4 * slice_cost(view)).each([&](i64 /*task*/, i64 begin, i64 end) {

@@ -9,19 +9,27 @@ namespace flaggems_cpp::cpu {
 
 class HashTable {
  public:
-  HashTable(const Machine& machine, const SliceView& slices, u32 slots, i64 probe_limit)
+  // It borrows the slots.
+  HashTable(const SliceView& slices, u32* slots, SlotFormat format, const HashSeed& seed,
+            i64 probe_limit)
       : slices_(slices),
-        format_(slices.count, slots),
-        probe_limit_(min<i64>(probe_limit, slots)),
-        slots_(machine.buffer<u32>(slots)) {
-    Ranges(machine, slots, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
-      std::fill(slots_.get() + begin, slots_.get() + end, kNone);
+        format_(format),
+        seed_(seed),
+        probe_limit_(min<i64>(probe_limit, format.slots())),
+        slots_(slots) {}
+
+  explicit HashTable(const SliceSet& set)
+      : HashTable(set.slices, set.slots, set.format, process_seed(), kMaxU32) {}
+
+  void clear(const Machine& machine) const {
+    Ranges(machine, format_.slots(), 1).each([&](i64 /*task*/, i64 begin, i64 end) {
+      std::fill(slots_ + begin, slots_ + end, kNone);
     });
   }
 
   const SliceOps& slices() const { return slices_; }
   const SlotFormat& format() const { return format_; }
-  u32* slots() const { return slots_.get(); }
+  u32* slots() const { return slots_; }
 
   // Calls found(i, slot) for slices [begin, end) of `ops`, until it returns false. The slot holds
   // an equal slice of the table; with kInsert that may be the new one, and is the smaller of the
@@ -33,7 +41,7 @@ class HashTable {
     if (view.chunks() > 1) {
       probe_batches<kInsert>(
           begin, end, clamp<i64>(8192 / view.slice_bytes(), 1, kBatch),
-          [&](i64 i) { return ops.hash(view.slice(i)); },
+          [&](i64 i) { return ops.hash(view.slice(i), seed_); },
           [&](i64 i, const char* other) {
             return ops.first_difference(view.slice(i), slices_, other) == kSame;
           },
@@ -44,6 +52,7 @@ class HashTable {
     with_width(min(min(view.grain, table.grain), 8), [&](auto unit) {
       using Unit = decltype(unit);
       const Folder folder(view.codec);
+      const HashSeed seed = seed_;
       u64 low[kBatch];
       u64 high[kBatch];
       probe_batches<kInsert>(
@@ -52,7 +61,7 @@ class HashTable {
             const Chunk chunk = view.chunk<Unit>(view.slice(i), 0);
             low[i % kBatch] = chunk.low;
             high[i % kBatch] = chunk.high;
-            return finish_hash(hash_chunk(fold(folder, chunk), 0));
+            return finish_hash(hash_chunk(fold(folder, chunk), 0, seed));
           },
           [&](i64 i, const char* other) {
             return equal(folder, {low[i % kBatch], high[i % kBatch]}, table.chunk<Unit>(other, 0));
@@ -71,8 +80,9 @@ class HashTable {
     // Copies, which atomics do not force the compiler to load again.
     const SlotFormat format = format_;
     const i64 limit = probe_limit_;
+    const u32 held = slices_.view().count;
     const u64 mask = tuning.hash_mask;
-    const auto at = [slots = slots_.get()](u32 slot) { return std::atomic_ref(slots[slot]); };
+    const auto at = [slots = slots_](u32 slot) { return std::atomic_ref(slots[slot]); };
     const auto slice_in = [format, data = slices_.view().data,
                            stride = slices_.view().slice_stride](u32 entry) {
       return data + format.slice(entry) * stride;
@@ -82,8 +92,8 @@ class HashTable {
       u32 slot = format.home(hash);
       for (i64 probes = 0; probes < limit; ++probes, slot = format.next(slot)) {
         u32 entry = at(slot).load(kRelaxed);
-        if (entry == kNone &&
-            (!kInsert || at(slot).compare_exchange_strong(entry, own, kRelaxed))) {
+        if (kInsert ? entry == kNone && at(slot).compare_exchange_strong(entry, own, kRelaxed)
+                    : format.slice(entry) >= held) {
           return kInsert ? slot : kNone;
         }
         if (format.may_match(entry, hash) && same(i, slice_in(entry))) {
@@ -115,8 +125,9 @@ class HashTable {
 
   SliceOps slices_;
   SlotFormat format_;
+  HashSeed seed_;
   i64 probe_limit_;
-  Buffer<u32> slots_;
+  u32* slots_;
 };
 
 }  // namespace flaggems_cpp::cpu

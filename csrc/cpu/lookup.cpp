@@ -1,29 +1,154 @@
-// index_of: builds a hash table over one set of slices and probes it with another.
+// Sets of slices: building one, searching it, and adding to it.
 #include "cpu/hash_table.h"
 
 namespace flaggems_cpp::cpu {
+namespace {
+
+// A set of the view's slices whose table is scratch, and still empty.
+struct ScratchSet {
+  ScratchSet(const Machine& machine, const SliceView& view, bool equal_nan)
+      : memory(machine.buffer<u32>(SlotFormat::slots_for_all(view.count))),
+        set{view, memory.get(), {view.count, SlotFormat::slots_for_all(view.count)}, equal_nan} {
+    HashTable(set).clear(machine);
+  }
+
+  Buffer<u32> memory;
+  SliceSet set;
+};
+
+// Enters the set's slices from `first` on, and calls entered(slice, slot) for each.
+template <class Entered>
+void enter(const Machine& machine, const SliceSet& set, u32 first, Entered entered) {
+  const HashTable table(set);
+  Ranges(machine, set.slices.count - first, 4 * slice_cost(set.slices))
+      .each([&](i64 /*task*/, i64 begin, i64 end) {
+        table.probe<true>(table.slices(), first + begin, first + end, [&](i64 slice, u32 slot) {
+          entered(slice, slot);
+          return true;
+        });
+      });
+}
+
+void enter(const Machine& machine, const SliceSet& set, u32 first) {
+  enter(machine, set, first, [](i64 /*slice*/, u32 /*slot*/) {});
+}
+
+// Writes the position of each query where `queries` has it in its data.
+void find(const Machine& machine, const SliceSet& set, const SliceView& queries, i64* positions) {
+  const HashTable table(set);
+  const SliceOps ops(queries);
+  const bool nan_differs = set.nan_differs();
+  Ranges(machine, queries.count, 4 * slice_cost(queries))
+      .each([&](i64 /*task*/, i64 begin, i64 end) {
+        table.probe<false>(ops, begin, end, [&](i64 query, u32 slot) {
+          const bool absent = slot == kNone || (nan_differs && ops.holds_nan(queries.slice(query)));
+          positions[queries.source(query)] = absent ? -1 : i64{set.format.slice(set.slots[slot])};
+          return true;
+        });
+      });
+}
+
+// The first slice of the batch that equals each.
+Buffer<u32> first_occurrences(const Machine& machine, const SliceView& batch, bool equal_nan) {
+  const ScratchSet own(machine, batch, equal_nan);
+  Buffer<u32> first = machine.buffer<u32>(batch.count);
+  enter(machine, own.set, 0, [&](i64 slice, u32 slot) { first[slice] = slot; });
+  const SliceOps ops(batch);
+  Ranges(machine, batch.count, 4).each_item([&](i64 slice) {
+    const bool alone = own.set.nan_differs() && ops.holds_nan(batch.slice(slice));
+    first[slice] = alone ? slice : own.set.format.slice(own.set.slots[first[slice]]);
+  });
+  return first;
+}
+
+// The slices of the view for which keep(their place in its data) holds. `list` gets those places.
+template <class Keep>
+SliceView filter(const Machine& machine, const SliceView& view, Buffer<u32>& list, Keep keep) {
+  const Ranges parts(machine, view.count, 2);
+  const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
+    u32 kept = 0;
+    for (i64 i = begin; i < end; ++i) {
+      kept += keep(view.source(i)) ? 1 : 0;
+    }
+    return kept;
+  });
+  list = machine.buffer<u32>(before.back());
+  parts.each([&](i64 task, i64 i, i64 /*end*/) {
+    for (u32 next = before[task], last = before[task + 1]; next < last; ++i) {
+      list[next] = view.source(i);
+      next += keep(view.source(i)) ? 1 : 0;
+    }
+  });
+  return view.select(list.get(), before.back());
+}
+
+// Copies slices into a set's own memory, from position `first` on.
+void store(const Machine& machine, const SliceView& from, const SliceSet& to, u32 first) {
+  char* const out = const_cast<char*>(to.slices.slice(first));
+  const i64 bytes = from.slice_bytes();
+  with_width(from.codec.width, [&](auto zero) {
+    Ranges(machine, from.count, slice_cost(from)).each([&](i64 /*task*/, i64 begin, i64 end) {
+      if (from.dense() && from.subset == nullptr && from.slice_stride == bytes) {
+        std::memcpy(out + begin * bytes, from.slice(begin), (end - begin) * bytes);
+        return;
+      }
+      for (i64 i = begin; i < end; ++i) {
+        for (i64 element = 0; element < from.length; ++element) {
+          std::memcpy(out + i * bytes + element * sizeof zero,
+                      from.slice(i) + element * from.element_stride, sizeof zero);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace
 
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions) {
   context.announce(Strategy::kHash);
   const Machine machine{context, device};
-  const u32 slots = SlotFormat::slots_for_all(table.count);
-  const HashTable hashed(machine, table, slots, slots);
-  Ranges(machine, table.count, 4 * slice_cost(table)).each([&](i64 /*task*/, i64 begin, i64 end) {
-    hashed.probe<true>(hashed.slices(), begin, end,
-                       [](i64 /*slice*/, u32 /*slot*/) { return true; });
+  const ScratchSet known(machine, table, equal_nan);
+  enter(machine, known.set, 0);
+  find(machine, known.set, queries, positions);
+}
+
+void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
+             i64* positions) {
+  find({context, device}, set, queries, positions);
+}
+
+void add_to(Context& context, const Device& device, const SliceSet& set, const SliceView& batch,
+            Room& room, i64* positions) {
+  const Machine machine{context, device};
+  const u32 held = set.slices.count;
+  const Buffer<u32> first = first_occurrences(machine, batch, set.equal_nan);
+  Buffer<u32> distinct_list;
+  Buffer<u32> fresh_list;
+  SliceView fresh = filter(machine, batch, distinct_list, [&](u32 i) { return first[i] == i; });
+  if (held > 0) {
+    find(machine, set, fresh, positions);
+    fresh = filter(machine, fresh, fresh_list, [&](u32 i) { return positions[i] < 0; });
+  }
+  Ranges(machine, fresh.count, 2).each_item([&](i64 k) { positions[fresh.source(k)] = held + k; });
+  Ranges(machine, batch.count, 2).each_item([&](i64 i) {
+    if (first[i] != i) {
+      positions[i] = positions[first[i]];
+    }
   });
-  const SliceOps ops(queries);
-  const bool nan_differs = !equal_nan && queries.codec.kind == Kind::kFloat;
-  Ranges(machine, queries.count, 4 * slice_cost(queries))
-      .each([&](i64 /*task*/, i64 begin, i64 end) {
-        hashed.probe<false>(ops, begin, end, [&](i64 query, u32 slot) {
-          const bool matchless =
-              slot == kNone || (nan_differs && ops.holds_nan(queries.slice(query)));
-          positions[query] = matchless ? -1 : i64{hashed.format().slice(hashed.slots()[slot])};
-          return true;
-        });
-      });
+  if (fresh.count == 0) {
+    return;
+  }
+  const SliceSet grown = room.make(fresh.count);
+  const bool moved = grown.slots != set.slots;
+  if (moved) {
+    HashTable(grown).clear(machine);
+  }
+  if (moved && held > 0) {
+    store(machine, set.slices, grown, 0);
+  }
+  store(machine, fresh, grown, held);
+  enter(machine, grown, moved ? 0 : held);
 }
 
 }  // namespace flaggems_cpp::cpu

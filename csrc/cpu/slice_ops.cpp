@@ -60,8 +60,9 @@ i64 SliceOps::first_difference_long(const char* a, const SliceOps& other, const 
 }
 
 // Eight lanes each add up products of a word's two halves, offset by a value for its position.
-u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
+u64 SliceOps::hash_blocks(const char* slice, i64 blocks, const HashSeed& seed) const {
   constexpr int kLanes = kBlockBytes / sizeof(u64);
+  const u64 factor = u64{seed.factor[0]} << 32 | seed.factor[1];
   u64 sums[kLanes] = {};
   const auto add_all = [&](auto fold_word) {
     for (i64 block = 0; block < blocks; ++block) {
@@ -73,7 +74,7 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks) const {
         }
         at = reinterpret_cast<const char*>(gathered);
       }
-      const u64 salt = u64{scramble(static_cast<u32>(block))} * 0x9e3779b97f4a7c15ULL;
+      const u64 salt = scramble(static_cast<u32>(block) + seed.offset) * factor;
 #pragma GCC unroll 1
       for (int lane = 0; lane < kLanes; ++lane) {
         const u64 word = fold_word(load<u64>(at + lane * sizeof(u64)));

@@ -29,11 +29,11 @@ class SliceOps {
     return kSame;
   }
 
-  u64 hash(const char* slice) const {
+  u64 hash(const char* slice, const HashSeed& seed) const {
     const i64 blocks = chunks_ > kShortChunks ? view_.slice_bytes() / kBlockBytes : 0;
-    u64 sum = blocks > 0 ? hash_blocks(slice, blocks) : 0;
+    u64 sum = blocks > 0 ? hash_blocks(slice, blocks, seed) : 0;
     for (i64 c = blocks * kBlockChunks; c < chunks_; ++c) {
-      sum += hash_chunk(fold(folder_, chunk(slice, c)), c);
+      sum += hash_chunk(fold(folder_, chunk(slice, c)), c, seed);
     }
     return finish_hash(sum);
   }
@@ -62,7 +62,7 @@ class SliceOps {
 
   i64 first_difference_long(const char* a, const SliceOps& other, const char* b, i64 from) const;
   bool holds_nan_long(const char* slice) const;
-  u64 hash_blocks(const char* slice, i64 blocks) const;
+  u64 hash_blocks(const char* slice, i64 blocks, const HashSeed& seed) const;
 
   SliceView view_;
   Folder folder_;

@@ -3,6 +3,7 @@
 
 #include "core/backend.h"
 #include "core/reduction.h"
+#include "core/slice_set.h"
 #include "cuda/runtime/device.h"
 
 namespace flaggems_cpp::cuda {
@@ -15,6 +16,15 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
 // Writes each query's first position in the table, or -1. Never waits.
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions);
+
+// Writes each query's position in a set that is not empty, or -1. Never waits.
+void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
+             i64* positions);
+
+// Appends the slices that the set lacks, in order of appearance, and writes every slice's position.
+// It changes the set only once it has room. Waits once.
+void add_to(Context& context, const Device& device, const SliceSet& set, const SliceView& batch,
+            Room& room, i64* positions);
 
 // Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,

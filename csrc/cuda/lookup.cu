@@ -1,66 +1,53 @@
-// index_of: builds a hash table over one set of slices and probes it with another.
+// Sets of slices: building one, searching it, and adding to it.
 #include "cuda/backend.h"
-#include "cuda/primitives/loops.cuh"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/slices/hash_table.cuh"
 #include "cuda/slices/long_lookup.cuh"
-#include "cuda/tuning.h"
+#include "cuda/slices/set_stages.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
-struct Lookup {
-  SliceView table;
-  SliceView view;  // The slices to insert or to look up. It has the table's grain.
-  HashTable slots;
-  bool equal_nan;
-  Span<i64> positions;
-};
+// The view, read in units that also suit the other one.
+SliceView beside(SliceView view, const SliceView& other) {
+  view.grain = min(view.grain, other.grain);
+  return view;
+}
 
-// A team owns one slice, so the grid is as large as it takes.
-template <bool kInsert, class Unit>
-struct Probe : Lookup {
-  static constexpr Traits kTraits{"probe"};
+void clear(Launcher& run, const SliceSet& set) {
+  run(Fill{{set.slots, set.format.slots()}, set.format.slots(), kNone});
+}
 
-  u32 blocks(u32 /*full*/) const {
-    return blocks_for(u64{view.count} << team_shift(view), kThreads, kMaxU32);
-  }
+// Enters the set's slices from `first` on.
+void enter(Launcher& run, const SliceSet& set, u32 first) {
+  with_owner(set.slices, [&]<class Own>(Own* /*kind*/) {
+    run(Enter<Own>{{set.slices, first}, {set, set.slices.grain}});
+  });
+}
 
-  FGC_DEVICE void run(Grid grid) const {
-    const Team<Unit> team(view);
-    const u64 own = (u64{grid.block} * Grid::kWarps + warp()) * team.per_warp() + team.index();
-    const bool active = own < view.count;
-    const u32 i = static_cast<u32>(own);
-    bool nan = false;
-    u32 slot = kNone;
-    if (view.chunks() > 1) {
-      slot = slots.probe<kInsert>(team, table, view, i, active, nan);
-    } else if (active) {
-      slot = slots.probe_short<kInsert, Unit>(Folder(view.codec), table,
-                                              view.chunk<Unit>(view.slice(i), 0), i, nan);
-    }
-    if constexpr (!kInsert) {
-      const bool matchless = team.any(nan) && !equal_nan;
-      if (active && team.leads()) {
-        positions[i] = matchless || slot == kNone ? -1 : i64{slots.format.slice(slots.slots[slot])};
-      }
-    }
-  }
-};
+void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64> positions) {
+  const SliceView view = beside(queries, set.slices);
+  with_owner(view, [&]<class Own>(Own* /*kind*/) {
+    run(Find<Own>{{view}, {set, view.grain}, positions});
+  });
+}
+
+// Copies slices into a set's own memory, from position `first` on.
+void store(Launcher& run, const SliceView& from, const SliceSet& to, u32 first) {
+  const SliceView view = beside(from, to.slices);
+  with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) {
+    Unit* const out = reinterpret_cast<Unit*>(const_cast<char*>(to.slices.slice(first)));
+    run(Store<Unit>{view, {out, view.count * (view.slice_bytes() / sizeof(Unit))}});
+  });
+}
 
 void look_up(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
              bool equal_nan, Span<i64> positions) {
   const u32 slots = SlotFormat::slots_for_all(table.count);
   const Buffer<u32> memory(context, slots);
-  const HashTable hash_table{{memory.get(), slots},
-                             SlotFormat(table.count, slots),
-                             static_cast<u64>(tuning.hash_mask),
-                             slots};
-  run(Fill{hash_table.slots, slots, kNone});
-  with_grain(table.grain, [&](auto unit) {
-    run(Probe<true, decltype(unit)>{{table, table, hash_table, equal_nan, {}}});
-    run(Probe<false, decltype(unit)>{{table, queries, hash_table, equal_nan, positions}});
-  });
+  const SliceSet set{table, memory.get(), {table.count, slots}, equal_nan};
+  clear(run, set);
+  enter(run, set, 0);
+  find(run, set, queries, positions);
 }
 
 void look_up_long(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
@@ -83,8 +70,8 @@ void look_up_long(Launcher& run, Context& context, const SliceView& queries, con
   run(Fill{holds_nan, holds_nan ? queries.count : 0, 0});
   const u64 mask = static_cast<u64>(tuning.hash_mask);
   with_grain(table.grain, [&](auto unit) {
-    run(HashParts<decltype(unit)>{table, table_sums, {}, mask});
-    run(HashParts<decltype(unit)>{queries, query_sums, holds_nan, mask});
+    run(HashParts<decltype(unit)>{table, table_sums, {}, mask, process_seed()});
+    run(HashParts<decltype(unit)>{queries, query_sums, holds_nan, mask, process_seed()});
   });
   // A view is read through a cache that assumes no writer since the kernel began.
   run.wait_for_all();
@@ -106,14 +93,59 @@ void look_up_long(Launcher& run, Context& context, const SliceView& queries, con
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions) {
   context.announce(Strategy::kHash);
-  SliceView views[] = {queries, table};
-  views[0].grain = views[1].grain = min(queries.grain, table.grain);
   Launcher run(device);
   const bool few_and_long = table.slice_bytes() >= tuning.long_slice_bytes &&
                             min(queries.count, table.count) < run.blocks() * Grid::kWarps &&
                             table.chunks() < kNone;
-  (few_and_long ? look_up_long : look_up)(run, context, views[0], views[1], equal_nan,
+  (few_and_long ? look_up_long : look_up)(run, context, beside(queries, table),
+                                          beside(table, queries), equal_nan,
                                           {positions, queries.count});
+}
+
+void find_in(Context& /*context*/, const Device& device, const SliceSet& set,
+             const SliceView& queries, i64* positions) {
+  Launcher run(device);
+  find(run, set, queries, {positions, queries.count});
+}
+
+void add_to(Context& context, const Device& device, const SliceSet& set, const SliceView& batch,
+            Room& room, i64* positions) {
+  const u32 held = set.slices.count;
+  const u32 slots = SlotFormat::slots_for_all(batch.count);
+  Ledger ledger;
+  Span<u32> batch_slots;
+  Span<u32> fresh;
+  Span<u32> sums;
+  const Buffer<char> scratch = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
+    arena.place(batch_slots, "batch_slots", slots, kAlways);
+    arena.place(fresh, "fresh", batch.count, kAlways);
+    arena.place(sums, "sums", kScanSums, kAlways);
+  });
+  const SliceView view = beside(batch, set.slices);
+  const SliceSet batch_set{view, batch_slots.data(), {view.count, slots}, set.equal_nan};
+  const Sifted sifted{{batch_set, view.grain}, {positions, view.count}};
+  Launcher run(device);
+  clear(run, batch_set);
+  with_owner(view,
+             [&]<class Own>(Own* /*kind*/) { run(Sift<Own>{{view}, {set, view.grain}, sifted}); });
+  start_scan(run, Newcomers{sifted, view.count, held, fresh}, sums);
+  run(FollowFirst{sifted});
+  const u32 added = run.answer<u32>();
+  if (added == 0) {
+    return;
+  }
+  const SliceSet grown = room.make(added);
+  const bool moved = grown.slots != set.slots;
+  if (moved) {
+    clear(run, grown);
+  }
+  if (moved && held > 0) {
+    store(run, set.slices, grown, 0);
+  }
+  store(run, batch.select(fresh.data(), added), grown, held);
+  // A view is read through a cache that assumes no writer since the kernel began.
+  run.wait_for_all();
+  enter(run, grown, moved ? 0 : held);
 }
 
 }  // namespace flaggems_cpp::cuda

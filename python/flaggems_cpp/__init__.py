@@ -5,6 +5,7 @@
 
 from . import _fake as _fake
 from . import distributed
+from ._index import Index
 from ._native import BUILD as _BUILD
 from ._override import disable, enable, enabled, info, is_enabled
 from ._sets import difference, index_of, intersection, isin, merge_groups, union
@@ -13,6 +14,7 @@ from ._unique import group_by, unique, unique_all, unique_padded
 __version__ = _BUILD["version"]
 
 __all__ = [
+    "Index",
     "difference",
     "disable",
     "distributed",

@@ -119,3 +119,18 @@ def _spread(
     *saved: Tensor | None,
 ) -> Tensor:
     return _values(gradient, dim, order.size(0))
+
+
+@register_fake(ops._index_add.default)
+def _index_add(handle: Tensor, slices: Tensor) -> Tensor:
+    return _longs(slices, slices.size(0))
+
+
+@register_fake(ops._index_find.default)
+def _index_find(handle: Tensor, queries: Tensor, slice_dims: int) -> Tensor:
+    return _longs(queries, *queries.shape[: queries.dim() - slice_dims])
+
+
+@register_fake(ops._index_values.default)
+def _index_values(handle: Tensor, like: Tensor) -> Tensor:
+    return _values(like, 0, torch.library.get_ctx().new_dynamic_size())  # type: ignore[arg-type]

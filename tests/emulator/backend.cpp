@@ -38,6 +38,17 @@ void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& 
   cuda::index_of(junk, cuda::describe(0, nullptr), queries, table, equal_nan, positions);
 }
 
+void cpu::find_in(Context& context, const Device& /*device*/, const SliceSet& set,
+                  const SliceView& queries, i64* positions) {
+  cuda::find_in(context, cuda::describe(0, nullptr), set, queries, positions);
+}
+
+void cpu::add_to(Context& context, const Device& /*device*/, const SliceSet& set,
+                 const SliceView& batch, Room& room, i64* positions) {
+  JunkContext junk(context);
+  cuda::add_to(junk, cuda::describe(0, nullptr), set, batch, room, positions);
+}
+
 bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items,
                        i64* labels) {
   JunkContext junk(context);

@@ -57,8 +57,8 @@ struct HashSample {
            base += grid.warps() * team.per_warp()) {
         const u32 k = base + team.index();
         bool nan = false;
-        const u64 hash =
-            team.hash(view, view.slice(sampled_slice(k, view.count, seed)), k < census.drawn, nan);
+        const u64 hash = team.hash(view, view.slice(sampled_slice(k, view.count, seed)), {},
+                                   k < census.drawn, nan);
         const u32 set = k < census.drawn && team.leads() ? census.add(hash) : 0;
         const u32 bytes = warp_sum(set * 0x4081U & 0x10101U);
         seen += lane() < 3 ? bytes >> 8 * lane() & 0xff : 0;

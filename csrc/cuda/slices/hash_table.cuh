@@ -16,13 +16,13 @@ struct HashTable {
   // Returns kNone if there is none, or after probe_limit slots. Sets `nan` as Team::hash does.
   template <bool kInsert, class Unit>
   FGC_DEVICE u32 probe(const Team<Unit>& team, const SliceView& table, const SliceView& view, u32 i,
-                       bool active, bool& nan) const {
+                       bool active, bool& nan, const HashSeed& seed = {}) const {
     const char* slice = active ? view.slice(i) : nullptr;
-    Probe state = start(team.hash(view, slice, active, nan), kInsert ? i : 0);
+    Probe state = start(team.hash(view, slice, seed, active, nan), kInsert ? i : 0);
     u32 found = kNone;
     while (warp_any(active)) {
-      const u32 entry =
-          team.from_leader(active && team.leads() ? candidate<kInsert>(state, found) : kNone);
+      const u32 entry = team.from_leader(
+          active && team.leads() ? candidate<kInsert>(state, table, found) : kNone);
       active = entry != kNone;
       const char* other = active ? table.slice(format.slice(entry)) : nullptr;
       const bool same = team.template first_difference<false>(
@@ -39,11 +39,12 @@ struct HashTable {
   // The same for slices of one chunk, which a thread keeps in registers.
   template <bool kInsert, class Unit>
   FGC_DEVICE u32 probe_short(const Folder& folder, const SliceView& table, Chunk chunk, u32 i,
-                             bool& nan) const {
+                             bool& nan, const HashSeed& seed = {}) const {
     chunk = fold_noting_nan(folder, chunk, nan);
     u32 found = kNone;
-    for (Probe state = start(finish_hash(hash_chunk(chunk, 0)), kInsert ? i : 0);; advance(state)) {
-      const u32 entry = candidate<kInsert>(state, found);
+    for (Probe state = start(finish_hash(hash_chunk(chunk, 0, seed)), kInsert ? i : 0);;
+         advance(state)) {
+      const u32 entry = candidate<kInsert>(state, table, found);
       if (entry == kNone) {
         return found;
       }
@@ -73,7 +74,7 @@ struct HashTable {
   // Moves on to an entry with the slice's fingerprint and returns it, or kNone. If it inserts the
   // slice on the way, `inserted` gets the slot.
   template <bool kInsert>
-  FGC_DEVICE u32 candidate(Probe& state, u32& inserted) const {
+  FGC_DEVICE u32 candidate(Probe& state, const SliceView& table, u32& inserted) const {
     for (; state.left != 0; advance(state)) {
       // Reading through L1 spares frequent slices a queue. A stale entry is an equal slice or
       // kNone, which the exchange corrects.
@@ -81,6 +82,9 @@ struct HashTable {
       if (kInsert && entry == kNone) {
         entry = atomicCAS(&slots[state.slot], kNone, state.own);
         inserted = entry == kNone ? state.slot : kNone;
+      }
+      if (!kInsert && format.slice(entry) >= table.count) {
+        return kNone;
       }
       if (entry == kNone || format.may_match(entry, state.own)) {
         return entry;

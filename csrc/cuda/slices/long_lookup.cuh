@@ -16,6 +16,7 @@ struct HashParts {
   Span<u64> sums;
   Span<u32> holds_nan;  // If wanted; likewise zero.
   u64 hash_mask;
+  HashSeed seed;
 
   FGC_INLINE u64 parts() const { return ceil_div<u64>(view.chunks(), kPartChunks); }
   u32 blocks(u32 full) const { return blocks_for(parts() * view.count, Grid::kWarps, full); }
@@ -31,7 +32,7 @@ struct HashParts {
           lane(), 32, static_cast<u32>(min<i64>(view.chunks() - begin, kPartChunks)),
           [&](u32 k) { return view.chunk<Unit>(view.slice(slice), begin + k); },
           [&](u32 k, Chunk chunk) {
-            sum += hash_chunk(fold_noting_nan(folder, chunk, nan), begin + k);
+            sum += hash_chunk(fold_noting_nan(folder, chunk, nan), begin + k, seed);
           });
       for (int step = 1; step < 32; step *= 2) {
         sum += __shfl_xor_sync(kAllLanes, sum, step);

@@ -48,7 +48,8 @@ class Team {
   }
 
   // Sets `nan` in lanes that meet one.
-  FGC_DEVICE u64 hash(const SliceView& view, const char* slice, bool active, bool& nan) const {
+  FGC_DEVICE u64 hash(const SliceView& view, const char* slice, const HashSeed& seed, bool active,
+                      bool& nan) const {
     constexpr u32 kBatch = sizeof(Unit) == kChunkBytes ? 4 : 2;
     const i64 end = active ? view.chunks() : 0;
     u64 sum = 0;
@@ -65,7 +66,7 @@ class Team {
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
         if (k * size() < left) {
-          sum += hash_chunk(fold_noting_nan(folder_, chunks[k], nan), at + k * size());
+          sum += hash_chunk(fold_noting_nan(folder_, chunks[k], nan), at + k * size(), seed);
         }
       }
     }

@@ -1,0 +1,45 @@
+// A set of slices with a hash table over them: what index_of builds for a call, and an Index keeps.
+#pragma once
+
+#include <random>
+
+#include "core/row_hash.h"
+
+namespace flaggems_cpp {
+
+// Drawn once, so that no fixed input can make probes long.
+inline const HashSeed& process_seed() {
+  static const HashSeed seed = [] {
+    std::random_device draw;
+    return HashSeed{draw(), {draw() | 1, draw() | 1, draw() | 1, draw() | 1}};
+  }();
+  return seed;
+}
+
+// Entries never move, and a search takes one for a slice from `slices.count` on as an empty slot.
+// So a copy of this reference stays the same set while more slices are being added.
+struct SliceSet {
+  SliceView slices;
+  u32* slots;
+  SlotFormat format;
+  bool equal_nan;
+
+  // True if a slice that holds a NaN is always new, and never found.
+  FGC_INLINE bool nan_differs() const { return !equal_nan && slices.codec.kind == Kind::kFloat; }
+};
+
+// The owner of a set that is being added to.
+class Room {
+ public:
+  Room() = default;
+  Room(const Room&) = delete;
+  Room& operator=(const Room&) = delete;
+  virtual ~Room() = default;
+
+  // The set with this many more slices, which the caller must write and enter. If its slots are
+  // other ones than before, it has moved, and nothing in it is written yet. Throws if there is no
+  // room.
+  virtual SliceSet make(u32 added) = 0;
+};
+
+}  // namespace flaggems_cpp

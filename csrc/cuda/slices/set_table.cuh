@@ -1,0 +1,100 @@
+// A set of slices as stages see it, and stages in which a team or a thread owns one slice.
+#pragma once
+
+#include "core/slice_set.h"
+#include "cuda/slices/hash_table.cuh"
+#include "cuda/tuning.h"
+
+namespace flaggems_cpp::cuda {
+
+// The slices of a view from `first` on, each of which has an owner of its own: a thread if they
+// are one chunk long, and otherwise a team.
+struct Owned {
+  SliceView view;
+  u32 first = 0;
+
+  u32 blocks() const {
+    return blocks_for(u64{view.count - first} << team_shift(view), kThreads, kMaxU32);
+  }
+};
+
+// Whole warps make these and call their functions.
+template <class Unit, bool kShort>
+class Owner {
+ public:
+  // Probes are bound by latency, and a short one needs few registers.
+  static constexpr u32 kPerMultiprocessor = kShort ? 8 : 4;
+
+  FGC_DEVICE Owner(Grid grid, const Owned& owned) : view_(owned.view), team_(view_) {
+    const u64 own =
+        kShort ? grid.thread()
+               : (u64{grid.block} * Grid::kWarps + warp()) * team_.per_warp() + team_.index();
+    valid_ = own < view_.count - owned.first;
+    slice_ = owned.first + static_cast<u32>(own);
+    if (kShort && valid_) {
+      chunk_ = view_.chunk<Unit>(view_.slice(slice_), 0);
+    }
+  }
+
+  FGC_DEVICE u32 slice() const { return slice_; }
+  // True in one thread for each slice.
+  FGC_DEVICE bool leads() const { return valid_ && (kShort || team_.leads()); }
+  // Known after a probe.
+  FGC_DEVICE bool holds_nan() const { return kShort ? nan_ : team_.any(nan_); }
+
+  // HashTable::probe(), with the slot in all of the team.
+  template <bool kInsert, class Table>
+  FGC_DEVICE u32 probe(const Table& set, bool wanted = true) {
+    const bool active = valid_ && wanted;
+    if constexpr (kShort) {
+      return active ? set.template probe_short<kInsert, Unit>(Folder(view_.codec), set.slices,
+                                                              chunk_, slice_, nan_, set.seed)
+                    : kNone;
+    } else {
+      return team_.from_leader(
+          set.template probe<kInsert>(team_, set.slices, view_, slice_, active, nan_, set.seed));
+    }
+  }
+
+ private:
+  const SliceView& view_;
+  Team<Unit> team_;
+  Chunk chunk_{};
+  u32 slice_;
+  bool valid_;
+  bool nan_ = false;
+};
+
+struct SetTable : HashTable {
+  SliceView slices;
+  HashSeed seed;
+  bool nan_differs;
+
+  // `grain` must suit every view that a stage reads along with the set.
+  SetTable(const SliceSet& set, int grain)
+      : HashTable{{set.slots, set.format.slots()},
+                  set.format,
+                  static_cast<u64>(tuning.hash_mask),
+                  set.format.slots()},
+        slices(set.slices),
+        seed(process_seed()),
+        nan_differs(set.nan_differs()) {
+    slices.grain = grain;
+  }
+
+  FGC_DEVICE u32 position_at(u32 slot) const { return format.slice(slots[slot]); }
+};
+
+// Calls f with a null pointer to the kind of Owner that the view's slices need.
+template <class F>
+void with_owner(const SliceView& view, F f) {
+  with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) {
+    if (view.chunks() == 1) {
+      f(static_cast<Owner<Unit, true>*>(nullptr));
+    } else {
+      f(static_cast<Owner<Unit, false>*>(nullptr));
+    }
+  });
+}
+
+}  // namespace flaggems_cpp::cuda
