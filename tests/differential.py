@@ -45,6 +45,28 @@ def check_padded(x, dim, options, expected, rng):
     oracle.assert_longs(result.num_unique, groups)
 
 
+def assert_batches(x, size, dim, batch_dims, **options):
+    """A batched call gives, bit for bit, what a call for each batch gives."""
+    result = flaggems_cpp.unique_padded(x, size, dim, batch_dims=batch_dims, **options)
+    oracle.assert_well_formed(x, *result)
+    within = None if dim is None else dim % x.dim() - batch_dims
+    assert result.num_unique.shape == x.shape[:batch_dims]
+    for batch in np.ndindex(*x.shape[:batch_dims]):
+        expected = flaggems_cpp.unique_padded(x[batch], size, within, **options)
+        for actual, wanted in zip(result, expected, strict=True):
+            assert actual.dtype == wanted.dtype
+            assert torch.equal(oracle.bits(actual[batch]), oracle.bits(wanted))
+
+
+def check_batches(x, dim, options, _expected, rng):
+    batches = min(int(rng.integers(1, 9)), x.size(dim))
+    length = x.size(dim) // batches
+    dim %= x.dim()
+    x = x.narrow(dim, 0, batches * length).unflatten(dim, (batches, length)).movedim(dim, 0)
+    size = int(rng.choice([0, 3, length, length + 5]))
+    assert_batches(x, size, dim + 1, 1, fill_value=1, **options)
+
+
 def check_group_by(x, dim, options, expected, _rng):
     result = flaggems_cpp.group_by(x, dim, **options)
     oracle.assert_groups(x, dim, expected, result.values, inverse=result.inverse_indices)
@@ -111,6 +133,7 @@ def check_consecutive(x, dim, _options, _expected, _rng):
 CHECKS = [
     check_unique,
     check_padded,
+    check_batches,
     check_group_by,
     check_reduce,
     check_index_of,

@@ -55,6 +55,7 @@ def check_results(world):
         sizes = rng.multinomial(shape[dim], weights / weights.sum()).tolist()
         check(whole, dim, sizes, equal_nan=case % 2 == 0)
     check(torch.ones(0, 2), 0, [0] * world)
+    check(torch.ones(3 * world, 0), 0, [3] * world)
     for equal_nan in (False, True):
         check(torch.full((5 * world, 2), torch.nan), 0, [5] * world, equal_nan)
 
@@ -74,7 +75,7 @@ def check_errors(world):
         ({"dim": 3}, IndexError, "out of range"),
         ({"shard": None}, TypeError, "shard must be a Tensor"),
         ({"shard": good.to_sparse()}, ValueError, "dense"),
-        ({"shard": good[:, :0]}, RuntimeError, "0 sized"),
+        ({"dim": 0.0}, TypeError, "dim must be an int"),
         ({"shard": good.to("meta")}, ValueError, "shard is on meta"),
     ]
     disagreements = [

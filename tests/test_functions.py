@@ -19,7 +19,7 @@ VALUES_OF = {
     "unique": lambda x, dim: unique(x, dim=dim),
     "unsorted": lambda x, dim: unique_all(x, dim, sorted=False).values,
     "padded": lambda x, dim: unique_padded(x, 14, dim, fill_value=3).values,
-    "group_by": lambda x, dim: group_by(x, dim or 0).values,
+    "group_by": lambda x, dim: group_by(x, dim).values,
 }
 
 
@@ -157,7 +157,6 @@ def test_a_fill_value_that_does_not_fit_is_named(dtype, fill):
         (lambda x: unique(x.to_sparse()), ValueError, "input must be a dense tensor.*sparse_coo"),
         (lambda x: group_by(x.tolist()), TypeError, "input must be a Tensor, but got list"),
         (lambda x: unique_all(x, 2), IndexError, "Dimension out of range"),
-        (lambda x: unique_all(x[:, :0], 0), RuntimeError, "0 sized dimensions"),
         (lambda x: unique(x.view(torch.float8_e5m2fnuz)), NotImplementedError, "Float8_e5m2fnuz"),
     ],
 )

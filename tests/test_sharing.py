@@ -78,6 +78,7 @@ def every_function(x):
         *(groups := flaggems_cpp.group_by(x, 0)),
         groups.reduce(x, "sum"),
         *flaggems_cpp.unique_padded(x, len(x) // 2, 0),
+        *flaggems_cpp.unique_padded(x[: len(x) // 4 * 4].unflatten(0, (4, -1)), 9, 1, batch_dims=1),
         flaggems_cpp.index_of(x, x[::2]),
         (index := flaggems_cpp.Index(x[::3])).add(x),
         index.find(x),

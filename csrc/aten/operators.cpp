@@ -3,6 +3,7 @@
 
 #include <torch/library.h>
 
+#include "aten/batches.h"
 #include "aten/devices.h"
 #include "aten/reduce.h"
 #include "aten/slices.h"
@@ -30,15 +31,18 @@ Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool so
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
 Quintuple unique_padded_kernel(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
-                               bool sorted, bool equal_nan, const at::Scalar& fill_value) {
-  const UniqueTensors found = find_unique(input, dim,
-                                          {.sorted = sorted,
-                                           .equal_nan = equal_nan,
-                                           .indices = true,
-                                           .inverse = true,
-                                           .counts = true,
-                                           .size = size.expect_int(),
-                                           .fill = fill_value});
+                               bool sorted, bool equal_nan, const at::Scalar& fill_value,
+                               i64 batch_dims) {
+  const UniqueOptions options{.sorted = sorted,
+                              .equal_nan = equal_nan,
+                              .indices = true,
+                              .inverse = true,
+                              .counts = true,
+                              .size = size.expect_int(),
+                              .fill = fill_value};
+  const UniqueTensors found = batch_dims == 0
+                                  ? find_unique(input, dim, options)
+                                  : find_unique_batched(input, batch_dims, dim, options);
   return {found.values, found.indices, found.inverse, found.counts, found.num_unique};
 }
 
@@ -50,15 +54,17 @@ Quadruple group_by_kernel(const at::Tensor& input, i64 dim, bool sorted, bool eq
 
 at::Tensor index_of_kernel(const at::Tensor& queries, const at::Tensor& table, i64 dim,
                            bool equal_nan) {
-  dim = check_slices(queries, dim);
+  check_slice_count(max(queries.size(dim), table.size(dim)));
+  dim = c10::maybe_wrap_dim(dim, queries.dim());
   c10::DimVector shape(queries.sizes());
-  shape[dim] = table.size(check_slices(table, dim));
+  shape[dim] = table.size(dim);
   TORCH_CHECK(queries.options().type_equal(table.options()) && queries.device() == table.device() &&
                   table.sizes() == at::IntArrayRef(shape),
               "queries and table must agree in dtype, device and slice shape");
   check_dtype(queries, codec_of(queries.scalar_type()).has_value(), "index_of");
   if (queries.numel() == 0 || table.numel() == 0) {
-    return queries.new_full({queries.size(dim)}, -1, at::kLong);
+    // Slices without elements are all equal.
+    return queries.new_full({queries.size(dim)}, table.size(dim) > 0 ? 0 : -1, at::kLong);
   }
   return on_device(queries, nullptr, [&](const auto& device) {
     TensorContext context(queries);
@@ -125,7 +131,7 @@ TORCH_LIBRARY(flaggems_cpp, library) {
       counts_groups);
   library.def(
       "_unique_padded(Tensor input, SymInt size, int? dim, bool sorted, bool equal_nan, "
-      "Scalar fill_value) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+      "Scalar fill_value, int batch_dims=0) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
       never_waits);
   library.def(
       "_group_by(Tensor input, int dim, bool sorted, bool equal_nan) "

@@ -17,7 +17,8 @@ Quadruple unique_kernel(const at::Tensor& input, std::optional<i64> dim, bool so
 
 // (values, indices, inverse, counts, num_unique)
 Quintuple unique_padded_kernel(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
-                               bool sorted, bool equal_nan, const at::Scalar& fill_value);
+                               bool sorted, bool equal_nan, const at::Scalar& fill_value,
+                               i64 batch_dims);
 
 // (values, inverse, order, offsets)
 Quadruple group_by_kernel(const at::Tensor& input, i64 dim, bool sorted, bool equal_nan);

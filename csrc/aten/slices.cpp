@@ -80,6 +80,10 @@ void check_slice_count(i64 slices) {
               ") slices, but got ", slices);
 }
 
+bool has_hollow_slices(const at::Tensor& input, i64 dim) {
+  return std::ranges::count(input.sizes(), 0) > (input.size(dim) == 0 ? 1 : 0);
+}
+
 i64 check_slices(const at::Tensor& input, i64 dim) {
   const i64 slices = input.size(dim);
   const auto empty_dims = std::count(input.sizes().begin(), input.sizes().end(), 0);

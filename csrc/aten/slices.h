@@ -21,6 +21,9 @@ void check_dtype(const at::Tensor& input, bool supported, const char* operation)
 
 void check_slice_count(i64 slices);
 
+// True if the slices have no elements, which stock refuses. Raises for a bad dim.
+bool has_hollow_slices(const at::Tensor& input, i64 dim);
+
 // What a copy of a tensor should be good for.
 enum class Access : u8 {
   kAny,        // Copy only what no view can describe.

@@ -80,9 +80,7 @@ void check_result_fits(const at::Tensor& input, i64 dim, const UniqueOptions& op
 
 UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
   dim = check_slices(input, dim);
-  check_dtype(input, codec_of(input.scalar_type()).has_value(), "unique");
-  TORCH_CHECK_VALUE(options.size.value_or(0) >= 0, "size must not be negative, but got ",
-                    options.size.value_or(0));
+  check_options(input, options);
   if (input.size(dim) == 0) {
     return unique_of_none(input, dim, options);
   }
@@ -96,12 +94,27 @@ UniqueTensors unique_along(const at::Tensor& input, i64 dim, const UniqueOptions
   });
 }
 
+// A repeated zero stands in for slices without elements.
+UniqueTensors unique_of_hollow(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
+  UniqueTensors result = unique_along(input.new_zeros({1}).expand({input.size(dim)}), 0, options);
+  c10::DimVector shape(input.sizes());
+  shape[c10::maybe_wrap_dim(dim, input.dim())] = result.values.size(0);
+  result.values = input.new_empty(shape);
+  return result;
+}
+
 }  // namespace
+
+void check_options(const at::Tensor& input, const UniqueOptions& options) {
+  check_dtype(input, codec_of(input.scalar_type()).has_value(), "unique");
+  TORCH_CHECK_VALUE(options.size.value_or(0) >= 0, "size must not be negative, but got ",
+                    options.size.value_or(0));
+}
 
 UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
                           const UniqueOptions& options) {
   if (dim) {
-    return unique_along(input, *dim, options);
+    return (has_hollow_slices(input, *dim) ? unique_of_hollow : unique_along)(input, *dim, options);
   }
   check_slice_count(input.numel());
   UniqueTensors result =

@@ -24,7 +24,9 @@ struct UniqueTensors : GroupTensors {
   at::Tensor num_unique;
 };
 
-// Without a dim, each element is a slice.
+void check_options(const at::Tensor& input, const UniqueOptions& options);
+
+// Without a dim, each element is a slice. Slices without elements are all equal.
 UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
                           const UniqueOptions& options);
 

@@ -51,17 +51,29 @@ Quadruple unique_autograd(const at::Tensor& input, std::optional<i64> dim, bool 
 }
 
 Quintuple unique_padded_autograd(const at::Tensor& input, c10::SymInt size, std::optional<i64> dim,
-                                 bool sorted, bool equal_nan, const at::Scalar& fill_value) {
-  Quintuple result = call_below<unique_padded_kernel>(
-      "flaggems_cpp::_unique_padded", input, std::move(size), dim, sorted, equal_nan, fill_value);
+                                 bool sorted, bool equal_nan, const at::Scalar& fill_value,
+                                 i64 batch_dims) {
+  Quintuple result =
+      call_below<unique_padded_kernel>("flaggems_cpp::_unique_padded", input, std::move(size), dim,
+                                       sorted, equal_nan, fill_value, batch_dims);
   if (is_differentiated(input)) {
     auto& [values, indices, inverse, counts, num_unique] = result;
-    c10::DimVector along(values.dim(), 1);
-    along[c10::maybe_wrap_dim(dim.value_or(0), values.dim())] = -1;
-    // An empty input has no slice to stand in for the padding, but its sum keeps the graph whole.
-    const bool none = TORCH_GUARD_OR_FALSE(input.sym_numel().sym_eq(0));
-    const at::Tensor picked = none ? input.sum() : pick(input, dim, indices.clamp_min(0));
-    values = at::where(indices.ge(0).view(along), picked, values).contiguous();
+    const i64 along = c10::maybe_wrap_dim(dim.value_or(batch_dims), values.dim());
+    at::Tensor firsts = indices;
+    while (firsts.dim() < values.dim()) {
+      firsts = firsts.unsqueeze(firsts.dim() <= along ? batch_dims : -1);
+    }
+    at::Tensor picked;
+    if (TORCH_GUARD_OR_FALSE(input.sym_numel().sym_eq(0))) {
+      picked =
+          input.sum();  // No slice can stand in for the padding, but this keeps the graph whole.
+    } else if (batch_dims == 0) {
+      picked = pick(input, dim, indices.clamp_min(0));
+    } else {
+      picked = (dim ? input : input.unsqueeze(-1).flatten(batch_dims))
+                   .gather(along, firsts.clamp_min(0).expand_as(values));
+    }
+    values = at::where(firsts.ge(0), picked, values).contiguous();
   }
   return result;
 }

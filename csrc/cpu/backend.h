@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "core/batches.h"
 #include "core/reduction.h"
 #include "core/slice_set.h"
 
@@ -18,6 +19,9 @@ struct Device {
 // `lean`, it uses a fraction of the scratch and many times the time.
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
            bool lean);
+
+// Writes the outputs of at least one batch of at least one slice.
+void unique_batches(Context& context, const Device& device, const Batches& job);
 
 // Writes each query's first position in the table, or -1.
 void index_of(Context& context, const Device& device, const SliceView& queries,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/backend.h"
+#include "core/batches.h"
 #include "core/reduction.h"
 #include "core/slice_set.h"
 #include "cuda/runtime/device.h"
@@ -12,6 +13,9 @@ namespace flaggems_cpp::cuda {
 // `memory_short`, it uses a quarter of the scratch and many times the time.
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
            bool memory_short);
+
+// Writes the outputs of at least one batch of at least one slice. Never waits.
+void unique_batches(Context& context, const Device& device, const Batches& job);
 
 // Writes each query's first position in the table, or -1. Never waits.
 void index_of(Context& context, const Device& device, const SliceView& queries,

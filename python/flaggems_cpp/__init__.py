@@ -3,7 +3,11 @@
 `enable()` makes `torch.unique(x, dim=...)` run on this package. Importing it changes nothing.
 """
 
+import importlib
+from types import ModuleType
+
 from . import _fake as _fake
+from . import _vmap as _vmap
 from . import distributed
 from ._index import Index
 from ._native import BUILD as _BUILD
@@ -32,3 +36,10 @@ __all__ = [
     "unique_all",
     "unique_padded",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`flaggems_cpp.onnx` has needs of its own, so it is imported on demand."""
+    if name == "onnx":
+        return importlib.import_module(".onnx", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

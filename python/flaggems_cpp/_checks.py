@@ -1,6 +1,9 @@
 """Checks on arguments that the dispatcher would refuse with a less helpful message."""
 
 import math
+import numbers
+import operator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,11 +19,37 @@ def check_tensor(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a dense tensor, but got {kind}")
 
 
-def check_count(name: str, value: object) -> None:
-    if not isinstance(value, int | torch.SymInt) or isinstance(value, bool):
+def is_flag(value: object) -> bool:
+    return value is None or isinstance(value, bool) or hasattr(type(value), "__bool__")
+
+
+def is_integer(value: object) -> bool:
+    if isinstance(value, Tensor):
+        return value.numel() == 1 and not (value.is_floating_point() or value.is_complex())
+    return hasattr(type(value), "__index__")
+
+
+def checked_int(name: str, value: Any) -> int:
+    """The dispatcher would cut the fraction off some kinds of float."""
+    if isinstance(value, int | torch.SymInt):
+        return value  # type: ignore[return-value]
+    if not is_integer(value):
         raise TypeError(f"{name} must be an int, but got {type(value).__name__}")
+    return operator.index(value)
+
+
+def checked_dim(dim: int | None) -> int | None:
+    return dim if dim is None or type(dim) is int else checked_int("dim", dim)
+
+
+def checked_count(name: str, value: int) -> int:
+    if isinstance(value, bool):
+        raise TypeError(f"{name} must be an int, but got bool")
+    if type(value) is not int:
+        value = checked_int(name, value)
     if value < 0:
         raise ValueError(f"{name} must not be negative, but got {value}")
+    return value
 
 
 def check_slice_count(slices: int) -> None:
@@ -31,10 +60,17 @@ def check_slice_count(slices: int) -> None:
         )
 
 
-def check_alike(names: tuple[str, str], a: Tensor, b: Tensor, dim: int) -> None:
-    """Two sets of slices must agree in dtype, device and slice shape."""
+def checked_sets(
+    names: tuple[str, str], a: Tensor, b: Tensor, dim: int | None
+) -> tuple[Tensor, Tensor, int]:
+    """Two sets of slices must agree in dtype, device and slice shape. No dim flattens them."""
     check_tensor(names[0], a)
     check_tensor(names[1], b)
+    dim = checked_dim(dim)
+    if dim is None:
+        check_slice_count(a.numel())  # Before they are copied.
+        check_slice_count(b.numel())
+        a, b, dim = a.reshape(-1), b.reshape(-1), 0
     a.size(dim)  # Raises IndexError for a bad dim.
     at = dim % a.dim()
     same_shape = (
@@ -52,6 +88,7 @@ def check_alike(names: tuple[str, str], a: Tensor, b: Tensor, dim: int) -> None:
                 f"{names[0]} and {names[1]} must have the same {what}, "
                 f"but got {own} and {other} (dim={dim})"
             )
+    return a, b, dim
 
 
 def _float_holds(dtype: torch.dtype, part: float) -> bool:
@@ -64,8 +101,10 @@ def _float_holds(dtype: torch.dtype, part: float) -> bool:
 
 def checked_fill_value(value: Number, dtype: torch.dtype) -> Number:
     """The value as the operator takes it. Floats may round, but nothing overflows or is cut."""
+    if not isinstance(value, numbers.Number):
+        raise TypeError(f"fill_value must be a number, but got {type(value).__name__}")
     if not isinstance(value, Number):
-        raise TypeError(f"fill_value must be a Python number, but got {type(value).__name__}")
+        value = value.item()  # One of NumPy's.
     real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, 0)
     if dtype.is_complex:
         if _float_holds(dtype, real) and _float_holds(dtype, imaginary):

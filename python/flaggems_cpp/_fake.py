@@ -70,10 +70,21 @@ def _unique_dim(
 
 @register_fake(ops._unique_padded.default)
 def _unique_padded(
-    input: Tensor, size: int, dim: int | None, sorted: bool, equal_nan: bool, fill_value: Number
+    input: Tensor,
+    size: int,
+    dim: int | None,
+    sorted: bool,
+    equal_nan: bool,
+    fill_value: Number,
+    batch_dims: int = 0,
 ) -> tuple[Tensor, ...]:
-    values = _values(input, dim, size)
-    return values, _longs(input, size), _inverse(input, dim), _longs(input, size), _longs(input)
+    batch = input.shape[:batch_dims]
+    if dim is None:
+        values, inverse = input.new_empty((*batch, size)), _longs(input, *input.shape)
+    else:
+        values, inverse = _values(input, dim, size), _longs(input, *batch, input.size(dim))
+    indices, counts = _longs(input, *batch, size), _longs(input, *batch, size)
+    return values, indices, inverse, counts, _longs(input, *batch)
 
 
 @register_fake(ops._group_by.default)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ._checks import check_tensor
 from ._native import ops
+from ._public import public
 
 _new = ops._index_new.default
 _add = ops._index_add.default
@@ -60,14 +61,23 @@ class Index:
     __module__ = "flaggems_cpp"  # Pickles name it by this.
 
     def __init__(self, slices: Tensor, *, equal_nan: bool = False) -> None:
+        if not isinstance(slices, Tensor):
+            raise TypeError(f"Index(): slices must be a Tensor, but got {type(slices).__name__}")
+        if not isinstance(equal_nan, bool):
+            raise TypeError(
+                f"Index(): equal_nan must be a bool, but got {type(equal_nan).__name__}"
+            )
         check_tensor("slices", slices)
         if slices.dim() == 0:
             raise ValueError("slices lie along dim 0, but got a 0-dim tensor")
-        self._equal_nan = bool(equal_nan)
-        self._like = slices.new_empty((0, *slices.shape[1:]))
+        if slices.device.type not in ("cpu", "cuda"):
+            raise NotImplementedError(f"an Index lives on the CPU or CUDA, not on {slices.device}")
+        self._equal_nan = equal_nan
+        self._like = torch.empty((0, *slices.shape[1:]), dtype=slices.dtype, device=slices.device)
         self._handle: Tensor = _new(self._like, self._equal_nan)
         self.add(slices)
 
+    @public
     def add(self, slices: Tensor) -> Tensor:
         """Append the slices that are new, and return the id of every slice.
 
@@ -77,6 +87,7 @@ class Index:
         ids: Tensor = _add(self._handle, slices)
         return ids
 
+    @public
     def find(self, queries: Tensor) -> Tensor:
         """The id of each query, or -1. Queries are `(..., *slice_shape)`, and ids are `(...)`.
 
@@ -86,6 +97,7 @@ class Index:
         ids: Tensor = _find(self._handle, queries, self._like.dim() - 1)
         return ids
 
+    @public
     def contains(self, queries: Tensor) -> Tensor:
         """Whether `find` finds each query."""
         return self.find(queries) >= 0

@@ -3,73 +3,86 @@
 import torch
 from torch import Tensor
 
-from ._checks import check_alike, check_count, check_slice_count, check_tensor
+from ._checks import check_slice_count, check_tensor, checked_count, checked_sets, is_flag
+from ._dtypes import take
 from ._native import ops
+from ._public import public
 from ._unique import unique
 
 _index_of = ops._index_of.default
 _merge_groups = ops._merge_groups.default
 
-# index_select lacks these dtypes on the CPU.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+def _positions(
+    names: tuple[str, str], queries: Tensor, table: Tensor, dim: int | None, equal_nan: bool
+) -> Tensor:
+    positions: Tensor = _index_of(*checked_sets(names, queries, table, dim), equal_nan)
+    return positions.view(queries.shape) if dim is None else positions
 
 
-def _take(input: Tensor, dim: int, indices: Tensor) -> Tensor:
-    """`index_select` for every dtype."""
-    if input.dtype in _SIGNED:
-        return input.view(_SIGNED[input.dtype]).index_select(dim, indices).view(input.dtype)
-    return input.index_select(dim, indices)
-
-
-def index_of(queries: Tensor, table: Tensor, dim: int = 0, *, equal_nan: bool = False) -> Tensor:
+@public
+def index_of(
+    queries: Tensor, table: Tensor, dim: int | None = 0, *, equal_nan: bool = False
+) -> Tensor:
     """The first position in `table` of each slice of `queries`, or -1. Never waits for the GPU.
 
     >>> table = torch.tensor([[1, 2], [3, 4], [1, 2]])
     >>> index_of(torch.tensor([[3, 4], [9, 9], [1, 2]]), table).tolist()
     [1, -1, 0]
     """
-    check_alike(("queries", "table"), queries, table, dim)
-    positions: Tensor = _index_of(queries, table, dim, equal_nan)
-    return positions
+    return _positions(("queries", "table"), queries, table, dim, equal_nan)
 
 
+@public
 def isin(
-    elements: Tensor, test_elements: Tensor, dim: int = 0, *, equal_nan: bool = False
+    elements: Tensor,
+    test_elements: Tensor,
+    dim: int | None = 0,
+    *,
+    equal_nan: bool = False,
+    invert: bool = False,
 ) -> Tensor:
     """Whether each slice of `elements` occurs in `test_elements`. Never waits for the GPU.
+
+    Only with `dim=None` does it compare elements, as `torch.isin` does.
 
     >>> isin(torch.tensor([[3, 4], [4, 3]]), torch.tensor([[1, 2], [3, 4]])).tolist()
     [True, False]
     """
-    check_alike(("elements", "test_elements"), elements, test_elements, dim)
-    positions: Tensor = _index_of(elements, test_elements, dim, equal_nan)
-    return positions >= 0
+    if not is_flag(invert):
+        raise TypeError(f"invert must be a bool, but got {type(invert).__name__}")
+    positions = _positions(("elements", "test_elements"), elements, test_elements, dim, equal_nan)
+    return positions < 0 if invert else positions >= 0
 
 
+@public
 def union(
-    a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+    a: Tensor, b: Tensor, dim: int | None = 0, *, sorted: bool = True, equal_nan: bool = False
 ) -> Tensor:
     """The slices in either input, once each. `sorted=False` keeps `a`'s order, then `b`'s.
 
     >>> union(torch.tensor([[3], [1]]), torch.tensor([[2], [3]]), sorted=False).tolist()
     [[3], [1], [2]]
     """
-    check_alike(("a", "b"), a, b, dim)
+    a, b, dim = checked_sets(("a", "b"), a, b, dim)
     check_slice_count(a.size(dim) + b.size(dim))  # Before they are copied.
     values: Tensor = unique(torch.cat([a, b], dim), sorted, dim=dim, equal_nan=equal_nan)
     return values
 
 
-def _filter(a: Tensor, b: Tensor, dim: int, sorted: bool, equal_nan: bool, found: bool) -> Tensor:
-    check_alike(("a", "b"), a, b, dim)
+def _filter(
+    a: Tensor, b: Tensor, dim: int | None, sorted: bool, equal_nan: bool, found: bool
+) -> Tensor:
+    a, b, dim = checked_sets(("a", "b"), a, b, dim)
     values = unique(a, sorted, dim=dim, equal_nan=equal_nan)
     positions = _index_of(values, b, dim, equal_nan)
     kept = positions >= 0 if found else positions < 0
-    return _take(values, dim, kept.nonzero().squeeze(1))
+    return take(values, dim, kept.nonzero().squeeze(1))
 
 
+@public
 def intersection(
-    a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+    a: Tensor, b: Tensor, dim: int | None = 0, *, sorted: bool = True, equal_nan: bool = False
 ) -> Tensor:
     """The slices of `a` that are also in `b`, once each. `sorted=False` keeps `a`'s order.
 
@@ -79,8 +92,9 @@ def intersection(
     return _filter(a, b, dim, sorted, equal_nan, True)
 
 
+@public
 def difference(
-    a: Tensor, b: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+    a: Tensor, b: Tensor, dim: int | None = 0, *, sorted: bool = True, equal_nan: bool = False
 ) -> Tensor:
     """The slices of `a` that are not in `b`, once each. `sorted=False` keeps `a`'s order.
 
@@ -90,6 +104,7 @@ def difference(
     return _filter(a, b, dim, sorted, equal_nan, False)
 
 
+@public
 def merge_groups(pairs: Tensor, num_items: int) -> Tensor:
     """Join the two items of each column of `pairs`, transitively, and label every item.
 
@@ -100,6 +115,5 @@ def merge_groups(pairs: Tensor, num_items: int) -> Tensor:
     [0, 1, 2, 1, 1]
     """
     check_tensor("pairs", pairs)
-    check_count("num_items", num_items)
-    labels: Tensor = _merge_groups(pairs, num_items)
+    labels: Tensor = _merge_groups(pairs, checked_count("num_items", num_items))
     return labels

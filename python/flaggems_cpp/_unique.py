@@ -5,8 +5,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._checks import Number, check_count, check_tensor, checked_fill_value
+from ._checks import (
+    Number,
+    check_slice_count,
+    check_tensor,
+    checked_count,
+    checked_dim,
+    checked_fill_value,
+)
+from ._dtypes import where
 from ._native import ops
+from ._public import public, result_tuple
 
 _unique = ops._unique.default
 _unique_padded = ops._unique_padded.default
@@ -14,6 +23,7 @@ _group_by = ops._group_by.default
 _reduce = ops._reduce.default
 
 
+@result_tuple
 class UniqueAll(NamedTuple):
     values: Tensor
     indices: Tensor
@@ -21,6 +31,7 @@ class UniqueAll(NamedTuple):
     counts: Tensor
 
 
+@result_tuple
 class UniquePadded(NamedTuple):
     values: Tensor
     indices: Tensor
@@ -29,6 +40,7 @@ class UniquePadded(NamedTuple):
     num_unique: Tensor
 
 
+@result_tuple
 class GroupBy(NamedTuple):
     values: Tensor
     inverse_indices: Tensor
@@ -45,6 +57,7 @@ class GroupBy(NamedTuple):
         """Where each group first occurs."""
         return self.reduce(torch.arange(self.order.size(0), device=self.order.device), "first")
 
+    @public
     def reduce(self, values: Tensor, reduce: str, dim: int = 0) -> Tensor:
         """Combine the entries of `values` along `dim`, one for each slice, into one for each group.
 
@@ -58,12 +71,14 @@ class GroupBy(NamedTuple):
         check_tensor("values", values)
         if not isinstance(reduce, str):
             raise TypeError(f"reduce must be a str, but got {type(reduce).__name__}")
+        inverse = self.inverse_indices.flatten()
         result: Tensor = _reduce(
-            values, self.inverse_indices, self.order, self.offsets, reduce, dim, False
+            values, inverse, self.order, self.offsets, reduce, checked_dim(dim), False
         )[0]
         return result
 
 
+@public
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -85,11 +100,12 @@ def unique(
     """
     check_tensor("input", input)
     wanted = (return_index, return_inverse, return_counts)
-    values, *others = _unique(input, dim, sorted, equal_nan, *wanted)
+    values, *others = _unique(input, checked_dim(dim), sorted, equal_nan, *wanted)
     extras = [tensor for tensor, keep in zip(others, wanted, strict=True) if keep]
     return (values, *extras) if extras else values
 
 
+@public
 def unique_all(
     input: Tensor, dim: int | None = None, *, sorted: bool = True, equal_nan: bool = False
 ) -> UniqueAll:
@@ -105,9 +121,10 @@ def unique_all(
     [[[0, 3], [2, 9], [5, 1]], [3, 1, 0], [2, 1, 2, 0], [1, 1, 2]]
     """
     check_tensor("input", input)
-    return UniqueAll(*_unique(input, dim, sorted, equal_nan, True, True, True))
+    return UniqueAll(*_unique(input, checked_dim(dim), sorted, equal_nan, True, True, True))
 
 
+@public
 def unique_padded(
     input: Tensor,
     size: int,
@@ -115,26 +132,55 @@ def unique_padded(
     *,
     sorted: bool = True,
     equal_nan: bool = False,
-    fill_value: Number = 0,
+    fill_value: Number | Tensor = 0,
+    batch_dims: int = 0,
 ) -> UniquePadded:
     """`unique_all` with exactly `size` groups. It never waits for the GPU, so graphs capture it.
 
     Padding has `fill_value`, index -1 and count 0. `num_unique` is the true number of groups; if
-    that exceeds `size`, the slices of the groups cut off have inverse -1.
+    that exceeds `size`, the slices of the groups cut off have inverse -1. A tensor as `fill_value`
+    broadcasts to one slice.
+
+    Each entry of the leading `batch_dims` dims is a problem of its own, and every output gains
+    those dims. `dim` must lie past them.
 
     >>> result = unique_padded(torch.tensor([7, 3, 7]), 3, fill_value=-1)
     >>> [tensor.tolist() for tensor in result]
     [[3, 7, -1], [1, 0, -1], [1, 0, 1], [1, 2, 0], 2]
     """
     check_tensor("input", input)
-    check_count("size", size)
-    if type(fill_value) is not int or fill_value != 0:
-        fill_value = checked_fill_value(fill_value, input.dtype)
-    return UniquePadded(*_unique_padded(input, size, dim, sorted, equal_nan, fill_value))
+    size, dim = checked_count("size", size), checked_dim(dim)
+    batch_dims = checked_count("batch_dims", batch_dims)
+    number: Number = 0
+    if not isinstance(fill_value, Tensor) and (type(fill_value) is not int or fill_value != 0):
+        number = checked_fill_value(fill_value, input.dtype)
+    values, indices, *rest = _unique_padded(input, size, dim, sorted, equal_nan, number, batch_dims)
+    if isinstance(fill_value, Tensor):
+        along = batch_dims if dim is None else dim % values.dim()
+        values = _with_padding(values, indices, along, fill_value)
+    return UniquePadded(values, indices, *rest)
 
 
+def _with_padding(values: Tensor, indices: Tensor, dim: int, fill: Tensor) -> Tensor:
+    check_tensor("fill_value", fill)
+    *batch, size = indices.shape
+    before, after = values.shape[len(batch) : dim], values.shape[dim + 1 :]
+    shape = (*before, *after)
+    sizes = zip(fill.shape[::-1], shape[::-1], strict=False)
+    if fill.dim() > len(shape) or any(own != 1 and own != wanted for own, wanted in sizes):
+        raise ValueError(
+            f"fill_value of shape {tuple(fill.shape)} does not broadcast to a slice, {shape}"
+        )
+    if not torch.can_cast(fill.dtype, values.dtype):
+        raise ValueError(f"fill_value of {fill.dtype} does not fit in {values.dtype}")
+    padding = fill.to(values.device, values.dtype).expand(shape).unsqueeze(len(before))
+    kept = (indices >= 0).view(*batch, *[1] * len(before), size, *[1] * len(after))
+    return where(kept, values, padding).contiguous()
+
+
+@public
 def group_by(
-    input: Tensor, dim: int = 0, *, sorted: bool = True, equal_nan: bool = False
+    input: Tensor, dim: int | None = 0, *, sorted: bool = True, equal_nan: bool = False
 ) -> GroupBy:
     """The unique slices and their members: group `g` has `order[offsets[g]:offsets[g + 1]]`.
 
@@ -145,4 +191,8 @@ def group_by(
     ([1, 0, 2], [0, 1, 3])
     """
     check_tensor("input", input)
-    return GroupBy(*_group_by(input, dim, sorted, equal_nan))
+    if dim is not None:
+        return GroupBy(*_group_by(input, checked_dim(dim), sorted, equal_nan))
+    check_slice_count(input.numel())  # Before it is copied.
+    values, inverse, order, offsets = _group_by(input.reshape(-1), 0, sorted, equal_nan)
+    return GroupBy(values, inverse.view(input.shape), order, offsets)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import _unique
-from ._checks import check_tensor
+from ._checks import check_tensor, checked_int
 from ._collectives import Peers
 from ._unique import UniqueAll
 
@@ -45,6 +45,7 @@ def unique_all(
     with peers.agreeing() as facts:
         check_tensor("shard", shard)
         peers.check_device(shard)
+        dim = checked_int("flaggems_cpp.distributed.unique_all(): dim", dim)
         shard.size(dim)  # Raises IndexError for a bad dim.
         slices = shard.detach().movedim(dim, 0)
         local = _unique.unique_all(slices, 0, equal_nan=equal_nan)
@@ -83,7 +84,7 @@ def unique_all(
 def _route(peers: Peers, values: Tensor, unique_counts: tuple[int, ...]) -> list[int]:
     """How many of this rank's sorted unique slices belong to each rank."""
     slice_bytes = math.prod(values.shape[1:]) * values.element_size()
-    most = max(2, _SAMPLE_BYTES // slice_bytes)
+    most = max(2, _SAMPLE_BYTES // max(slice_bytes, 1))
     step = max(
         1, sum(unique_counts) // (_SAMPLES_PER_OWNER * peers.size), max(unique_counts) // most
     )

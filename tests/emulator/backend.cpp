@@ -32,6 +32,11 @@ i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& vie
   return cuda::unique(junk, cuda::describe(0, nullptr), view, request, lean);
 }
 
+void cpu::unique_batches(Context& context, const Device& /*device*/, const Batches& job) {
+  JunkContext junk(context);
+  cuda::unique_batches(junk, cuda::describe(0, nullptr), job);
+}
+
 void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& queries,
                    const SliceView& table, bool equal_nan, i64* positions) {
   JunkContext junk(context);

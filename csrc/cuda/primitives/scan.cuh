@@ -5,8 +5,9 @@
 // end; here the driver learns it while the second stage is still writing.
 //
 // `Items` has `count` and value(i), and weight(value) if that is what an item adds to the sum. For
-// the second stage it also has an Answer, answer(total), and put(i, sum before, value), which whole
-// warps call; lanes past the end have i >= count and the value 0, which must weigh nothing.
+// the second stage it has put(i, sum before, value), which whole warps call; lanes past the end
+// have i >= count and the value 0, which must weigh nothing. It may have an Answer, and
+// answer(total).
 #pragma once
 
 #include "cuda/primitives/block.cuh"
@@ -92,16 +93,24 @@ struct AddUp {
 };
 
 template <class Items>
-struct Number {
-  static constexpr Traits kTraits{"number", kThreads, 8};
+struct AnswerOf {};
+
+template <HasAnswer Items>
+struct AnswerOf<Items> {
   using Answer = typename Items::Answer;
+};
+
+template <class Items>
+struct Number : AnswerOf<Items> {
+  static constexpr Traits kTraits{"number", kThreads, 8};
 
   Items items;
   Span<u32> sums;
 
   u32 blocks(u32 /*full*/) const { return scan_blocks(items.count); }
 
-  FGC_DEVICE void run(Grid grid, Reply<Answer> reply) const {
+  template <class... Replies>
+  FGC_DEVICE void run(Grid grid, Replies... reply) const {
     u32 before = sums[kMaxBlocks + grid.block * Grid::kWarps + warp()];
     Scan own{0, 0};
     map_strided(
@@ -110,9 +119,11 @@ struct Number {
           own = {own.before + (block < grid.block ? sum : 0), own.total + sum};
         });
     before += block_sum(own.before);
-    const u32 total = block_sum(own.total);
-    if (threadIdx.x == 0) {
-      reply.send(items.answer(total));
+    if constexpr (HasAnswer<Items>) {
+      const u32 total = block_sum(own.total);
+      if (threadIdx.x == 0) {
+        (reply.send(items.answer(total)), ...);
+      }
     }
     WarpItems(grid, items.count)
         .each([&](u32 i) { return items.value(i); },
@@ -140,11 +151,11 @@ struct Starts {
   }
 };
 
-// Runs both stages. The driver must then read their answer, before the next stage that has one.
+// Runs both stages. The driver must then read any answer, before the next stage that has one.
 template <class Run, class Items>
 FGC_DRIVER void start_scan(Run& run, const Items& items, Span<u32> sums) {
   run(AddUp<Items>{items, sums});
-  run(Number<Items>{items, sums});
+  run(Number<Items>{{}, items, sums});
 }
 
 template <class Run, class Items>
