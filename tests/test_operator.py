@@ -23,7 +23,7 @@ def test_schemas_are_those_that_exported_programs_hold():
         "_unique": "(Tensor input, int? dim, bool sorted, bool equal_nan, bool return_index, "
         "bool return_inverse, bool return_counts) -> (Tensor, Tensor, Tensor, Tensor)",
         "_unique_padded": "(Tensor input, SymInt size, int? dim, bool sorted, bool equal_nan, "
-        "Scalar fill_value) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+        "Scalar fill_value, int batch_dims=0) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
         "_group_by": "(Tensor input, int dim, bool sorted, bool equal_nan) "
         "-> (Tensor, Tensor, Tensor, Tensor)",
         "_index_of": "(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",

@@ -18,3 +18,8 @@ def where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     if signed := _SIGNED.get(chosen.dtype):
         return torch.where(condition, chosen.view(signed), other.view(signed)).view(chosen.dtype)
     return torch.where(condition, chosen, other)
+
+
+def kind_of(dtype: torch.dtype) -> int:
+    """Bool, integer, float or complex, in that order. torch.compile cannot trace `can_cast`."""
+    return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)

@@ -13,7 +13,7 @@ from ._checks import (
     checked_dim,
     checked_fill_value,
 )
-from ._dtypes import where
+from ._dtypes import kind_of, where
 from ._native import ops
 from ._public import public, result_tuple
 
@@ -171,7 +171,7 @@ def _with_padding(values: Tensor, indices: Tensor, dim: int, fill: Tensor) -> Te
         raise ValueError(
             f"fill_value of shape {tuple(fill.shape)} does not broadcast to a slice, {shape}"
         )
-    if not torch.can_cast(fill.dtype, values.dtype):
+    if kind_of(fill.dtype) > kind_of(values.dtype):
         raise ValueError(f"fill_value of {fill.dtype} does not fit in {values.dtype}")
     padding = fill.to(values.device, values.dtype).expand(shape).unsqueeze(len(before))
     kept = (indices >= 0).view(*batch, *[1] * len(before), size, *[1] * len(after))

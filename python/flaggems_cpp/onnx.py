@@ -30,7 +30,7 @@ def _keys(input: Any) -> Any:
         return input
     if dtype.is_floating_point():
         return op.Cast(input, to=ir.DataType.FLOAT)
-    keys = op.Cast(input, to=ir.DataType.INT64)
+    keys: Any = op.Cast(input, to=ir.DataType.INT64)
     if dtype == ir.DataType.UINT64:
         return op.BitwiseXor(keys, op.Constant(value_int=-(2**63)))
     return keys
@@ -49,14 +49,15 @@ def _unique(
     keys = _keys(slices)
     if dim is None:
         _, indices, inverse, counts = op.Unique(keys, sorted=int(sorted))
-        values = op.Gather(op.Reshape(slices, op.Constant(value_ints=[-1])), indices)
+        flat: Any = op.Constant(value_ints=[-1])
+        values = op.Gather(op.Reshape(slices, flat), indices)
         inverse = op.Reshape(inverse, op.Shape(slices), allowzero=1)
     else:
         axis = dim % len(slices.shape)
         _, indices, inverse, counts = op.Unique(keys, axis=axis, sorted=int(sorted))
         values = op.Gather(slices, indices, axis=axis)
     wanted = ((indices, return_index), (inverse, return_inverse), (counts, return_counts))
-    none = ir.tensor([], dtype=ir.DataType.INT64)
+    none: Any = ir.tensor([], dtype=ir.DataType.INT64)
     return values, *(output if keep else op.Constant(value=none) for output, keep in wanted)
 
 
