@@ -32,7 +32,8 @@ def _keys(input: Any) -> Any:
         return op.Cast(input, to=ir.DataType.FLOAT)
     keys: Any = op.Cast(input, to=ir.DataType.INT64)
     if dtype == ir.DataType.UINT64:
-        return op.BitwiseXor(keys, op.Constant(value_int=-(2**63)))
+        sign: Any = op.Constant(value_int=-(2**63))
+        return op.BitwiseXor(keys, sign)
     return keys
 
 
