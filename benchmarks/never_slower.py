@@ -2,7 +2,7 @@
 
 python benchmarks/never_slower.py [--device cpu] [--save]
 
-It crosses functions, dtypes, layouts, shapes from one slice up, and three shares of repeats.
+It crosses functions, dtypes, layouts, shapes from one slice up, and shares of repeats.
 """
 
 from __future__ import annotations
@@ -29,6 +29,12 @@ LENGTHS = [1, 3, 100, 10_000, 1_000_000]
 # The most slices and elements, and the longest slices of which many repeat. Beyond them stock takes
 # seconds: it compares a pair with one thread on a GPU, and with a tensor call on the CPU.
 MOST = {"cuda": (1_000_000, 10_000_000, 100), "cpu": (30_000, 4_000_000, 1_000_000)}
+
+FLAT_DTYPES = [*DTYPES, torch.int32, torch.float64]
+ELEMENTS = {
+    "cuda": [1, 100, 5000, 100_000, 2_000_000, 30_000_000],
+    "cpu": [1, 10, 100, 5000, 100_000, 1_000_000],
+}
 
 # Each takes a matrix with a slice in every row, and returns a tensor and its dim.
 LAYOUTS: dict[str, Callable[[Tensor], tuple[Tensor, int]]] = {
@@ -72,20 +78,68 @@ def race(call: Call, device: str, turns: int) -> tuple[float, float]:
     return stock, ours
 
 
-def point_rows(device: str) -> Iterator[Row]:
+def slice_calls(device: str) -> Iterator[tuple[str, Call]]:
     for (name, matrix), layout in ((m, layout) for m in matrices(device) for layout in LAYOUTS):
         if matrix.size(1) > 1 if layout == "vector" else matrix.size(1) == 1 and layout != "rows":
             continue
         x, dim = LAYOUTS[layout](matrix)
         for function, extras in itertools.product(FUNCTIONS, (False, True)):
             call = partial(function, x, return_inverse=extras, return_counts=extras, dim=dim)
-            # Only a close call is worth more turns.
-            for turns in (1, 5, 31):
-                stock, ours = race(call, device, turns)
-                if stock > (2.5 if turns == 1 else 1.3) * ours:
-                    break
-            point = f"{function.__name__}{'+' if extras else ''}, {name}, {layout}"
-            yield {"point": point, "ours": ours, "stock": stock, "ratio": stock / ours}
+            yield f"{function.__name__}{'+' if extras else ''}, {name}, {layout}", call
+
+
+def vectors(device: str) -> Iterator[tuple[str, Tensor]]:
+    draw = Draw(device, 0)
+    for dtype, count in itertools.product(FLAT_DTYPES, ELEMENTS[device]):
+        name = f"{count} {str(dtype).removeprefix('torch.')}"
+        few = draw.ints(0, 2 if dtype == torch.bool else 100, count)
+        yield f"{name}, few values", few.to(dtype)
+        yield f"{name}, in runs", few.sort().values.to(dtype)
+        yield f"{name}, every other element", few.to(dtype).repeat_interleave(2)[::2]
+        if dtype != torch.bool:
+            any_value = (
+                draw.normal(count) if dtype.is_floating_point else draw.ints(0, 2**62, count)
+            )
+            yield f"{name}, random", any_value.to(dtype)
+
+
+def element_calls(device: str) -> Iterator[tuple[str, Call]]:
+    for name, x in vectors(device):
+        for function, extras in itertools.product(FUNCTIONS, (False, True)):
+            call = partial(function, x, return_inverse=extras, return_counts=extras)
+            yield f"flat {function.__name__}{'+' if extras else ''}, {name}", call
+        for tests in sorted({min(count, len(x)) for count in (1, 20, 300, len(x))}):
+            if x.dtype != torch.bool:
+                yield f"isin {tests}, {name}", partial(torch.isin, x, x[-tests:])
+
+
+def point_rows(device: str) -> Iterator[Row]:
+    for point, call in itertools.chain(element_calls(device), slice_calls(device)):
+        before = flaggems_cpp.info()["calls_served"]
+        # Only a close call is worth more turns, and a slow one varies less.
+        for turns in (1, 5, 31):
+            stock, ours = race(call, device, turns)
+            if stock > (2.5 if turns == 1 else 1.3) * ours or turns * stock > 100_000:
+                break
+        served = flaggems_cpp.info()["calls_served"] > before
+        yield {
+            "point": point,
+            "ours": ours,
+            "stock": stock,
+            "ratio": stock / ours,
+            "served": served,
+        }
+
+
+def summary(name: str, rows: list[Row]) -> Row:
+    ratios = [row["ratio"] for row in rows]
+    return {
+        "calls": name,
+        "points": len(rows),
+        "losses": sum(ratio < LEAST_RATIO for ratio in ratios),
+        "worst": min(ratios),
+        "mean": measure.geometric_mean(ratios),
+    }
 
 
 def main() -> None:
@@ -93,15 +147,15 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     rows = sorted(point_rows(arguments.device), key=lambda row: row["ratio"])
     losses = measure.show(row for row in rows if row["ratio"] < LEAST_RATIO)
-    summary = {
-        "points": len(rows),
-        "losses": len(losses),
-        "worst": rows[0]["ratio"],
-        "mean": measure.geometric_mean(row["ratio"] for row in rows),
-    }
-    print(f"{measure.hardware(arguments.device)}: {summary}")
+    print(measure.hardware(arguments.device))
+    # A call that is passed on runs the same kernel twice, so those show the noise.
+    summaries = measure.show(
+        summary(name, [row for row in rows if row["served"] == served])
+        for name, served in (("served", True), ("passed on", False))
+        if any(row["served"] == served for row in rows)
+    )
     if arguments.save:
-        measure.save(arguments.device, "never_slower", [summary])
+        measure.save(arguments.device, "never_slower", summaries)
         measure.save(arguments.device, "losses", losses)
 
 

@@ -130,7 +130,32 @@ def check_consecutive(x, dim, _options, _expected, _rng):
         oracle.assert_groups(x, dim, oracle.runs(x, dim), values, None, inverse, counts)
 
 
+def assert_elements(x, inverse, counts, expected=None, **options):
+    """Without indices, single elements take shortcuts."""
+    result = flaggems_cpp.unique(x, True, inverse, counts, **options)
+    outputs = iter(result if inverse or counts else [result])
+    found = [next(outputs) if wanted else None for wanted in (True, False, inverse, counts)]
+    oracle.assert_groups(x, 0, expected or oracle.grouping(x, 0, **options), *found)
+
+
+def assert_members(x, tests, invert):
+    if x.dtype in support.ISIN_DTYPES:
+        known = set(tests.tolist())
+        with flaggems_cpp.enabled():
+            found = torch.isin(x, tests, invert=invert)
+        assert found.tolist() == [(element in known) != invert for element in x.tolist()]
+
+
+def check_elements(x, dim, options, _expected, rng):
+    x = x.movedim(dim, 0)[(slice(None), *[-1] * (x.dim() - 1))]
+    inverse, counts, invert = (rng.random(3) < 0.4).tolist()
+    assert_elements(x, inverse, counts, equal_nan=options["equal_nan"])
+    assert_members(x, x[: rng.choice([1, 5, 70, 3000])], invert)
+    check_consecutive(x, 0, options, None, rng)
+
+
 CHECKS = [
+    check_elements,
     check_unique,
     check_padded,
     check_batches,
@@ -153,6 +178,8 @@ def check_case(seed, devices, most_slices=20_000, path=None):
     base = inputs.tensor(rng, dtype, shape, dim, pattern, pick([0, 0, 0.002, 0.3]))
     options = {"sorted": pick([True, True, False]), "equal_nan": pick([False, True])}
     path, scale, check = path or pick(support.PATHS), pick(support.SCALES), pick(CHECKS)
+    if check is check_elements and rng.random() < 0.8:
+        path = "auto"  # A forced strategy skips the shortcuts.
     expected = oracle.grouping(inputs.laid_out(base, layout, dim), dim, *options.values())
     for device in devices:
         x = inputs.laid_out(base.to(device), layout, dim)

@@ -20,6 +20,7 @@ FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 OPERATOR_DTYPES = [torch.bool, *INTEGERS, *FLOATS]
 EXTRA_DTYPES = [torch.complex64, torch.complex128, torch.float8_e4m3fn, torch.float8_e5m2]
 DTYPES = OPERATOR_DTYPES + EXTRA_DTYPES
+ISIN_DTYPES = [*INTEGERS[:5], *FLOATS]
 
 unique_dim = torch.ops.flaggems_cpp.unique_dim
 
@@ -37,6 +38,7 @@ _SHARED = {
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
 _CREW = {"one_block_slices": 0, "eager_output_slices": 0, "guess_min_slices": 1, "guess_slices": 8}
 _LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
+_LAUNCHED |= {"window_block_slices": 0, "window_slots": 8, "few_tests": 2}
 _SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
 _SCALES = {
     "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],

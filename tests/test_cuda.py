@@ -63,8 +63,11 @@ def test_static_shapes_never_wait_and_replay_in_a_graph(shape):
             *flaggems_cpp.unique_padded(x, shape[0], 0, sorted=False),
             flaggems_cpp.index_of(x, x[::2]),
             flaggems_cpp.isin(x, x[:5]),
+            torch.isin(x, x[0, :2]),
+            torch.isin(x, x[::2]),
         )
 
+    flaggems_cpp.enable()
     torch.cuda.set_sync_debug_mode("error")
     try:
         call(x)
@@ -84,7 +87,7 @@ def test_static_shapes_never_wait_and_replay_in_a_graph(shape):
 
 @pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
 @pytest.mark.parametrize(
-    "call", [flaggems_cpp.unique, flaggems_cpp.group_by, lambda x: x.unique(dim=0)]
+    "call", [flaggems_cpp.unique, flaggems_cpp.group_by, lambda x: x.unique(dim=0), torch.unique]
 )
 def test_capturing_a_waiting_function_points_to_unique_padded(call):
     x = torch.ones(4, 2, device="cuda")
@@ -97,20 +100,32 @@ def test_capturing_a_waiting_function_points_to_unique_padded(call):
     assert flaggems_cpp.unique(x).tolist() == [1]
 
 
-def test_input_made_on_a_side_stream_is_read_in_order():
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: torch.unique(x, dim=0),
+        torch.unique,
+        torch.unique_consecutive,
+        lambda x: torch.isin(x, x[:3]),
+        lambda x: torch.isin(x + 20, x),
+    ],
+)
+def test_input_made_on_a_side_stream_is_read_in_order(call):
     x = torch.zeros(100_000, 2, dtype=torch.int64, device="cuda")
     source = torch.randint(50, x.shape, device="cuda")
-    expected = torch.unique(source, dim=0)
+    expected = call(source)
+    flaggems_cpp.enable()
     with torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
         torch.cuda._sleep(100_000_000)
         x.copy_(source)
-        assert torch.equal(unique_dim(x, 0)[0], expected)
+        assert torch.equal(call(x), expected)
 
 
 def test_threads_on_their_own_streams_beside_a_toggler_and_a_matrix_product():
     cases = [torch.randint(40, (10 * 4**k, 3), device="cuda").float() for k in range(8)]
     expected = [torch.unique(x, True, True, True, 0) for x in cases]
+    flat = [torch.unique(x.long(), True, True, True) for x in cases]
     matrix = torch.randn(4096, 4096, device="cuda")
     flaggems_cpp.enable()
     torch.cuda.synchronize()
@@ -124,6 +139,7 @@ def test_threads_on_their_own_streams_beside_a_toggler_and_a_matrix_product():
                     unique_dim(cases[k], 0, True, True, True),
                 ):
                     assert all(map(torch.equal, result, expected[k]))
+                assert all(map(torch.equal, cases[k].long().unique(True, True, True), flat[k]))
 
     def toggle():
         while not done.wait(1e-4):
@@ -159,6 +175,30 @@ def test_what_stock_can_hold_succeeds_by_the_lean_strategy(extras, high):
     assert all(map(torch.equal, results, expected))
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.bfloat16, torch.int32, torch.int64]
+)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: [x.unique()],
+        lambda x: x.unique(True, True, True),
+        lambda x: [x.unique_consecutive()],
+        lambda x: x.unique_consecutive(True, True),
+        lambda x: [torch.isin(x.int(), x[:100_000].int())],
+    ],
+)
+def test_flat_calls_succeed_in_the_memory_that_stock_needs(call, dtype):
+    x = torch.randint(2**30, (20_000_000,), device="cuda").to(dtype)
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    expected = call(x)
+    stocks_peak = torch.cuda.max_memory_allocated() - before
+    with memory_limit(stocks_peak + (64 << 20)), flaggems_cpp.enabled():
+        results = call(x)
+    assert all(map(torch.equal, results, expected))
+
+
 @pytest.mark.parametrize("sort", [False, True])
 def test_group_by_falls_back_to_the_lean_strategy(sort):
     x = torch.randint(30, (20_000_000, 2), dtype=torch.int32, device="cuda")
@@ -183,9 +223,12 @@ def test_when_nothing_fits_the_error_is_out_of_memory_and_nothing_leaks():
 def test_ten_thousand_calls_leave_memory_flat():
     x = torch.randint(30, (5000, 2), device="cuda")
 
+    flaggems_cpp.enable()
+
     def memory_after(calls):
         for _ in range(calls):
             flaggems_cpp.unique_all(x, 0)
+            torch.isin(x, x.unique())
         with open("/proc/self/statm") as pages:  # Resident memory includes the pinned.
             return torch.cuda.memory_reserved(), int(
                 pages.read().split()[1]

@@ -1,10 +1,11 @@
 """The switch, and how the override compares and coexists with other kernels."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
-from support import OPERATOR_DTYPES, run_script
+from support import DTYPES, OPERATOR_DTYPES, run_script
 
 import flaggems_cpp
 
@@ -19,7 +20,7 @@ def outcome(call):
     except Exception as error:
         return type(error), str(error)
     tensors = result if isinstance(result, tuple) else [result]
-    return [(tensor.shape, tensor.dtype, tensor.device, tensor.tolist()) for tensor in tensors]
+    return [t if t is None else (t.shape, t.dtype, t.device, t.tolist()) for t in tensors]
 
 
 def assert_same_with_override(call):
@@ -37,9 +38,48 @@ def test_the_switch(device):
         torch.unique_consecutive(x, dim=0)
         torch.ops.aten.unique_dim_consecutive(x, 0)
         torch.unique(x)
-        torch.unique_consecutive(x)
-        assert served() - before == 3 * on
+        x.unique()
+        torch.isin(x, x)
+        assert served() - before == 6 * on
         assert flaggems_cpp.is_enabled() == flaggems_cpp.info()["live"] == on
+
+
+CALLS = {
+    "unique_dim": lambda x: torch.unique(x, dim=0),
+    "unique": torch.unique,
+    "unique_consecutive": lambda x: torch.unique_consecutive(x, dim=0),
+    "isin": lambda x: torch.isin(x, x),
+}
+
+
+@pytest.mark.parametrize("chosen", CALLS)
+def test_only_the_named_operators_are_served_and_counted(device, chosen):
+    before = flaggems_cpp.info()["calls"]
+    with flaggems_cpp.enabled(operators=[chosen]):
+        for call in CALLS.values():
+            call(torch.ones(2, 2, device=device))
+            call(torch.ones(0, 2, device=device))
+        assert flaggems_cpp.info()["live"]
+    before[chosen] = {key: count + 1 for key, count in before[chosen].items()}
+    assert list(before[chosen]) == ["served", "passed_on"]
+    assert flaggems_cpp.info()["calls"] == before
+
+
+def test_the_context_restores_the_operators():
+    flaggems_cpp.enable(operators=["isin"])
+    with flaggems_cpp.enabled(operators=["unique"]):
+        pass
+    before = served()
+    torch.unique(torch.ones(2))
+    assert served() == before
+    torch.isin(torch.ones(2), torch.ones(2))
+    assert served() == before + 1
+
+
+def test_an_unknown_operator_is_named_and_changes_nothing():
+    with pytest.raises(ValueError, match="no operator 'sort'"):
+        flaggems_cpp.enable(operators=["unique", "sort"])
+    assert not flaggems_cpp.is_enabled()
 
 
 def test_the_context_nests_and_restores_on_an_exception():
@@ -78,7 +118,86 @@ def test_every_combination_of_outputs_matches_stock(device, shape):
         assert_same_with_override(lambda: aten.unique_consecutive(x, *flags, dim))  # noqa: B023
 
 
-@pytest.mark.parametrize("name", ["unique", "unique_consecutive"])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (3, 0), (9,), (4, 1, 5), (15_000, 2)])
+def test_flat_calls_match_stock(device, shape, dtype):
+    base = torch.randint(3, shape, device=device).to(dtype)
+    aten = torch.ops.aten
+    for x, *flags in itertools.product(
+        [base, base.permute(list(range(len(shape)))[::-1])], *[[False, True]] * 2
+    ):
+        assert_same_with_override(partial(aten._unique2, x, True, *flags))
+        assert_same_with_override(partial(aten.unique_consecutive, x, *flags))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_isin_matches_stock_across_dtypes(device, dtype):
+    # Among these are values that differ only before promotion, and only after it.
+    pool = torch.tensor([0, 1, -1, 255, 256, 257, 2049, 2**24, 2**24 + 1], device=device)
+    shapes = [
+        ((), ()),
+        ((), (9,)),
+        ((9,), ()),
+        ((0,), (3,)),
+        ((3,), (0,)),
+        ((4, 5), (3,)),
+        ((40,), (2, 45)),
+    ]
+    for other, (shape, test_shape), *flags in itertools.product(
+        DTYPES, shapes, *[[False, True]] * 2
+    ):
+        elements = pool[torch.randint(9, shape)].to(dtype)
+        tests = (
+            pool[torch.randint(9, (1,)) + torch.randint(5, test_shape) - 9]
+            .view(test_shape)
+            .to(other)
+        )
+        assert_same_with_override(
+            partial(torch.isin, elements, tests, assume_unique=flags[0], invert=flags[1])
+        )
+
+
+def test_isin_of_strided_input_and_in_its_other_forms(device):
+    x = torch.randint(9, (6, 7), device=device).t()
+    for tests in (x[:2, ::3], x.repeat(9, 1)[:, ::2] * 2):
+        stock = torch.isin(x.contiguous(), tests.contiguous())
+        with flaggems_cpp.enabled():
+            found = torch.isin(x, tests)
+        assert found.is_contiguous()
+        assert torch.equal(found, stock)
+        assert_same_with_override(partial(torch.isin, x, tests, out=torch.empty_like(stock)))
+    assert_same_with_override(partial(torch.isin, x, 3))
+    assert_same_with_override(partial(torch.isin, 3, x))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("shape", [(), (3,), (90,)])
+def test_isin_across_devices_matches_stock(shape):
+    a, b = torch.randint(4, shape), torch.randint(4, (5,), device="cuda")
+    assert_same_with_override(partial(torch.isin, a, b))
+    assert_same_with_override(partial(torch.isin, b, a))
+
+
+def test_flat_calls_under_inductor_and_export(device):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True)
+            runs = torch.unique_consecutive(x, return_counts=True)
+            known = torch.isin(inverse, inverse[0] * 2)
+            return values, inverse + 1, counts * 2, torch.unique(x), *runs, known
+
+    x, other = (torch.randint(high, (150, 6), device=device).t() for high in (4, 90))
+    expected = outcome(partial(Model(), other))
+    with flaggems_cpp.enabled():
+        exported = torch.export.export(Model(), (x,)).module()
+        for model in (exported, torch.compile(Model(), fullgraph=True)):
+            model(x)
+            before = served()
+            assert outcome(partial(model, other)) == expected
+            assert served() >= before + 2
+
+
+@pytest.mark.parametrize("name", ["unique", "unique_consecutive", "isin"])
 def test_pytorchs_own_samples(device, name):
     pytest.importorskip("expecttest", reason="PyTorch's OpInfo samples need expecttest")
     from torch.testing._internal.common_methods_invocations import op_db
@@ -87,9 +206,11 @@ def test_pytorchs_own_samples(device, name):
     before = served()
     for dtype in set(OPERATOR_DTYPES) & set(op.supported_dtypes(device)):
         for sample in op.sample_inputs(device, dtype):
-            if sample.kwargs.get("dim") is not None:
-                assert_same_with_override(lambda s=sample: op(s.input, *s.args, **s.kwargs))
-    assert served() > before + 100
+            assert_same_with_override(partial(op, sample.input, *sample.args, **sample.kwargs))
+    for error in op.error_inputs(device) if op.error_inputs_func else []:
+        sample = error.sample_input
+        assert_same_with_override(partial(op, sample.input, *sample.args, **sample.kwargs))
+    assert served() > before + 10
 
 
 def test_panoptic_quality_is_served_and_unchanged(device):

@@ -59,3 +59,6 @@ def test_outputs_stay_well_formed(device, path, dtype, shape):
             order = flaggems_cpp.group_by(x, 0, sorted=turn % 3 == 0).order
             assert torch.equal(order.sort().values, torch.arange(len(x), device=device))
             assert flaggems_cpp.index_of(x, x).max() < len(x)
+            values, inverse, counts = flaggems_cpp.unique(x, True, True, True)
+            assert 0 <= inverse.min() <= inverse.max() < len(values) == len(counts)
+            assert 0 < len(flaggems_cpp.unique(x)) <= x.numel()

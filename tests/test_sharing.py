@@ -70,9 +70,13 @@ def held(blocker, blocks):
 def every_function(x):
     with flaggems_cpp.enabled():
         runs = torch.unique_consecutive(x, True, True, 0)
+        column = x[:, -1]
+        flat = [*column.unique(True, True, True), column.unique(), column.unique_consecutive()]
+        flat += [torch.isin(x, column[:5]), torch.isin(x, column)]
     pairs = flaggems_cpp.unique_all(x, 0).inverse_indices[: len(x) // 2 * 2].view(2, -1)
     return [
         *runs,
+        *flat,
         *flaggems_cpp.unique_all(x, 0),
         *flaggems_cpp.unique_all(x, 0, sorted=False),
         *(groups := flaggems_cpp.group_by(x, 0)),

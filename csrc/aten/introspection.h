@@ -13,15 +13,23 @@ namespace flaggems_cpp::aten {
 struct OverrideState {
   bool enabled;
   bool live;  // Enabled, and no other library has registered a kernel over ours.
-  std::uint64_t calls_served;
+  // For each operator, the calls that were served and those that were passed on.
+  std::map<std::string, std::pair<std::uint64_t, std::uint64_t>> calls;
   std::map<std::string, std::string> unusable;  // Devices whose calls were passed on, and why.
 };
 
 // An entry for each back end that was built.
 FLAGGEMS_CPP_PRIVATE_API std::map<std::string, OverrideState> override_states();
 
-FLAGGEMS_CPP_PRIVATE_API std::vector<std::string> enabled_devices();
-FLAGGEMS_CPP_PRIVATE_API void set_enabled_devices(const std::vector<std::string>& devices);
+// What the override is switched on for.
+struct Selection {
+  std::vector<std::string> devices;
+  std::vector<std::string> operators;
+};
+
+FLAGGEMS_CPP_PRIVATE_API std::vector<std::string> operator_names();
+FLAGGEMS_CPP_PRIVATE_API Selection selection();
+FLAGGEMS_CPP_PRIVATE_API void select(const Selection& chosen);
 
 // Sets a threshold and returns its old value. For tests and benchmarks, while no call runs.
 FLAGGEMS_CPP_PRIVATE_API std::int64_t exchange_tuning(const std::string& device,

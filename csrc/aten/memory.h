@@ -21,4 +21,8 @@ inline at::Tensor contiguous_copy(const at::Tensor& input) {
   return or_out_of_memory(input, [&] { return input.contiguous(); });
 }
 
+inline at::Tensor flattened(const at::Tensor& input) {
+  return input.dim() == 1 ? input : or_out_of_memory(input, [&] { return input.reshape(-1); });
+}
+
 }  // namespace flaggems_cpp::aten

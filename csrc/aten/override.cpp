@@ -1,28 +1,18 @@
-// The override of aten::unique_dim and its consecutive forms.
+// The switch that puts the rows of override_table.h in the place of stock's kernels.
 //
 // Removing a kernel while another thread dispatches crashes, so ours are registered on first use,
 // and stay. A flag decides whether they do the work or call the kernel that was there before. If
 // another library has covered them by the next enable(), fresh ones go on top.
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/unique_consecutive_cpu_dispatch.h>
-#include <ATen/ops/unique_dim_consecutive_cpu_dispatch.h>
-#include <ATen/ops/unique_dim_cpu_dispatch.h>
 #include <torch/library.h>
 
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-#include <ATen/ops/unique_consecutive_cuda_dispatch.h>
-#include <ATen/ops/unique_dim_consecutive_cuda_dispatch.h>
-#include <ATen/ops/unique_dim_cuda_dispatch.h>
-#endif
-
-#include <array>
+#include <bitset>
 #include <deque>
 #include <mutex>
 
 #include "aten/devices.h"
 #include "aten/introspection.h"
-#include "aten/slices.h"
-#include "aten/unique.h"
+#include "aten/override_table.h"
 #include "flaggems_cpp/flaggems_cpp.h"
 
 namespace flaggems_cpp::aten {
@@ -31,11 +21,11 @@ namespace {
 // Appears in the dispatcher's record of our kernels.
 constexpr const char* kOrigin = "flaggems_cpp override";
 
-constexpr std::array kOperatorNames{"aten::unique_dim", "aten::unique_dim_consecutive",
-                                    "aten::unique_consecutive"};
+using Families = std::bitset<kFamilyNames.size()>;
 
-c10::OperatorHandle find_operator(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "");
+template <class Op>
+c10::OperatorHandle handle_of() {
+  return c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name);
 }
 
 // Where the kernel in force was registered.
@@ -59,23 +49,22 @@ class QuietOverride : public c10::WarningHandler {
 };
 
 // An operator's kernel from before one of ours.
-template <class... Arguments>
+template <class Result, class... Arguments>
 class Earlier {
  public:
-  using Stock = Triple (*)(const at::Tensor&, Arguments...);
+  using Stock = Result (*)(Arguments...);
 
   Earlier(const c10::OperatorHandle& op, c10::DispatchKey key, Stock stock)
       : kernel_(op.getComputedKernelForDispatchKey(key)),
         stock_(stock),
         is_stock_(is_stock(op, key)) {}
 
-  Triple operator()(c10::DispatchKeySet keys, const at::Tensor& input,
-                    Arguments... arguments) const {
+  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
     if (!std::atomic_ref(is_stock_).load()) {
-      torch::jit::Stack stack{input, arguments...};
+      torch::jit::Stack stack{arguments...};
       try {
         kernel_.callBoxed(kernel_.opHandle(), keys, &stack);
-        return {stack[0].toTensor(), stack[1].toTensor(), stack[2].toTensor()};
+        return c10::impl::PopResult<Result>::call(stack);
       } catch (const c10::Error& error) {
         // Its owner has removed it since, which the dispatcher tells in no other way.
         if (!error.msg().starts_with("SafeKernelFunction has been invalidated")) {
@@ -84,7 +73,7 @@ class Earlier {
         std::atomic_ref(is_stock_).store(true);
       }
     }
-    return stock_(input, arguments...);
+    return stock_(arguments...);
   }
 
  private:
@@ -98,62 +87,59 @@ class Earlier {
   mutable bool is_stock_;
 };
 
-// Of a few long slices, stock makes little more than a copy on the CPU. Only where it also gives
-// the same result, NaNs and strides included, is that a reason to leave them to it.
-bool stock_is_as_fast(const at::Tensor& input, i64 dim, bool consecutive) {
-  constexpr i64 kFewSlices = 64;
-  constexpr i64 kLongSlice = 4096;
-  const i64 slices = input.size(dim);
-  const bool leading = dim == 0 || dim == -input.dim();
-  return input.is_cpu() && input.numel() / slices >= kLongSlice &&
-         (slices == 1 || (consecutive && leading && slices < kFewSlices));
-}
-
-struct StockKernels {
-  Earlier<i64, bool, bool, bool>::Stock unique_dim;
-  Earlier<i64, bool, bool>::Stock unique_dim_consecutive;
-  Earlier<bool, bool, std::optional<i64>>::Stock unique_consecutive;
-};
-
 // The override on one device type.
 class Switch {
  public:
-  Switch(const char* name, c10::DispatchKey key, const StockKernels& stock)
-      : name_(name), key_(key), stock_(stock) {}
+  Switch(const char* name, c10::DispatchKey key) : name_(name), key_(key) {}
 
   const char* name() const { return name_; }
   bool enabled() const { return enabled_; }
+  Families families() const { return families_.load(); }
 
   // Requires the lock.
-  void set(bool enabled) {
+  void set(bool enabled, Families families) {
     if (enabled) {
-      install();
+      install(families);
     }
+    families_ = enabled ? families.to_ulong() : 0;
     enabled_ = enabled;
   }
 
   OverrideState state() const {
-    const bool on_top =
-        std::ranges::all_of(kOperatorNames, [&](const char* name) { return is_ours(name); });
+    OverrideState state{enabled_, enabled_};
+    for_each_row([&]<class Own>(Own /*row*/) {
+      state.live = state.live && (!families()[index_of<Own>()] || is_ours<Own>());
+    });
+    for (std::size_t family = 0; family < kFamilyNames.size(); ++family) {
+      state.calls[kFamilyNames[family]] = {served_[family], passed_on_[family]};
+    }
     const std::scoped_lock lock(mutex_);
-    return {enabled_, enabled_ && on_top, calls_served_, unusable_};
+    state.unusable = unusable_;
+    return state;
   }
 
-  // Whatever we would refuse, and so every error, is left to the earlier kernel.
-  bool serves(const at::Tensor& input, i64 dim, bool consecutive) {
-    const bool served = enabled_ && dim >= -input.dim() && dim < input.dim() &&
-                        input.numel() != 0 && input.size(dim) < kSliceLimit &&
-                        is_operator_dtype(input.scalar_type()) &&
-                        !stock_is_as_fast(input, dim, consecutive) && can_use(input.device());
-    if (served) {
-      ++calls_served_;
+  // Decides on a call, and counts it.
+  template <class Own, class... Rest>
+  bool serves(const at::Tensor& input, const Rest&... rest) {
+    if (!families()[index_of<Own>()]) {
+      return false;
     }
+    const bool served = Own::serves(input, rest...) && can_use(input.device());
+    ++(served ? served_ : passed_on_)[index_of<Own>()];
     return served;
   }
 
  private:
-  bool is_ours(const char* name) const {
-    return origin_of(find_operator(name), key_).find(kOrigin) != std::string::npos;
+  using Counters = std::array<std::atomic<std::uint64_t>, kFamilyNames.size()>;
+
+  template <class Own>
+  static std::size_t index_of() {
+    return static_cast<std::size_t>(Own::kFamily);
+  }
+
+  template <class Own>
+  bool is_ours() const {
+    return origin_of(handle_of<typename Own::Op>(), key_).find(kOrigin) != std::string::npos;
   }
 
   bool can_use(c10::Device device) {
@@ -165,89 +151,53 @@ class Switch {
     return reason.empty();
   }
 
-  void install();
-
-  template <class Kernel, class Stock>
-  void cover(const char* name, Stock stock);
+  void install(Families families);
 
   const char* name_;
   c10::DispatchKey key_;
-  StockKernels stock_;
   std::deque<torch::Library> libraries_;
   std::atomic<bool> enabled_{false};
-  std::atomic<std::uint64_t> calls_served_{0};
+  std::atomic<std::uint64_t> families_{0};
+  Counters served_{};
+  Counters passed_on_{};
   mutable std::mutex mutex_;
   std::map<std::string, std::string> unusable_;
 };
 
-template <class... Arguments>
-struct Override {
+template <class Own, class Schema = typename Own::Op::schema>
+struct Kernel;
+
+template <class Own, class Result, class... Arguments>
+struct Kernel<Own, Result(Arguments...)> {
   Switch& own;
-  Earlier<Arguments...> earlier;
-};
+  Earlier<Result, Arguments...> earlier;
 
-// On the CPU, stock fills the outputs that were not requested, and its fake kernels expect that.
-struct UniqueDim : Override<i64, bool, bool, bool> {
-  Triple operator()(c10::DispatchKeySet keys, const at::Tensor& input, i64 dim, bool sorted,
-                    bool inverse, bool counts) {
-    return own.serves(input, dim, false)
-               ? find_unique_dim(input, dim, false, inverse || input.is_cpu(),
-                                 counts || input.is_cpu())
-               : earlier(keys, input, dim, sorted, inverse, counts);
+  Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
+    return own.serves<Own>(arguments...) ? Own::run(arguments...) : earlier(keys, arguments...);
   }
 };
 
-struct UniqueDimConsecutive : Override<i64, bool, bool> {
-  Triple operator()(c10::DispatchKeySet keys, const at::Tensor& input, i64 dim, bool inverse,
-                    bool counts) {
-    return own.serves(input, dim, true)
-               ? find_unique_dim(input, dim, true, inverse || input.is_cpu(),
-                                 counts || input.is_cpu())
-               : earlier(keys, input, dim, inverse, counts);
-  }
-};
-
-// Stock treats a vector with dim=0 as if no dim were given, and then fills nothing. On the CPU that
-// is one tight loop, which we do not beat.
-struct UniqueConsecutive : Override<bool, bool, std::optional<i64>> {
-  Triple operator()(c10::DispatchKeySet keys, const at::Tensor& input, bool inverse, bool counts,
-                    std::optional<i64> dim) {
-    if (!dim || (input.is_cpu() && input.dim() == 1 && *dim == 0) ||
-        !own.serves(input, *dim, true)) {
-      return earlier(keys, input, inverse, counts, dim);
-    }
-    return find_unique_dim(input, *dim, true, inverse || input.is_cpu(), counts || input.is_cpu());
-  }
-};
-
-template <class Kernel, class Stock>
-void Switch::cover(const char* name, Stock stock) {
-  if (!is_ours(name)) {
-    libraries_.emplace_back(torch::Library::IMPL, "aten", key_, kOrigin, 0)
-        .impl(name, Kernel{{*this, {find_operator(name), key_, stock}}});
-  }
-}
-
-void Switch::install() {
+void Switch::install(Families families) {
   // The dispatcher warns once in a process, unless it warns always. That one is left for others.
   const c10::WarningUtils::WarnAlways always;
   QuietOverride quiet;
   const c10::WarningUtils::WarningHandlerGuard guard(&quiet);
-  cover<UniqueDim>(kOperatorNames[0], stock_.unique_dim);
-  cover<UniqueDimConsecutive>(kOperatorNames[1], stock_.unique_dim_consecutive);
-  cover<UniqueConsecutive>(kOperatorNames[2], stock_.unique_consecutive);
+  for_each_row([&]<class Own>(Own /*row*/) {
+    if (families[index_of<Own>()] && !is_ours<Own>()) {
+      const c10::OperatorHandle op = handle_of<typename Own::Op>();
+      libraries_.emplace_back(torch::Library::IMPL, "aten", key_, kOrigin, 0)
+          .impl(c10::toString(op.operator_name()).c_str(),
+                Kernel<Own>{*this, {op, key_, Own::kStock[key_ == c10::DispatchKey::CPU ? 0 : 1]}});
+    }
+  });
 }
 
 // CPU first. Never destroyed, since other threads may dispatch while the process exits.
 const std::vector<Switch*>& switches() {
   static const auto* const all = new std::vector{
-      new Switch(
-          "cpu", c10::DispatchKey::CPU,
-          {at::cpu::unique_dim, at::cpu::unique_dim_consecutive, at::cpu::unique_consecutive}),
+      new Switch("cpu", c10::DispatchKey::CPU),
 #ifdef FLAGGEMS_CPP_WITH_CUDA
-      new Switch(
-          "cuda", c10::DispatchKey::CUDA,
-          {at::cuda::unique_dim, at::cuda::unique_dim_consecutive, at::cuda::unique_consecutive}),
+      new Switch("cuda", c10::DispatchKey::CUDA),
 #endif
   };
   return *all;
@@ -263,17 +213,36 @@ std::map<std::string, OverrideState> override_states() {
   return states;
 }
 
-std::vector<std::string> enabled_devices() {
-  std::vector<std::string> devices;
-  for (const Switch* own : switches()) {
-    if (own->enabled()) {
-      devices.emplace_back(own->name());
-    }
-  }
-  return devices;
+std::vector<std::string> operator_names() {
+  return {kFamilyNames.begin(), kFamilyNames.end()};
 }
 
-void set_enabled_devices(const std::vector<std::string>& devices) {
+Selection selection() {
+  Selection chosen;
+  Families families;
+  for (const Switch* own : switches()) {
+    if (own->enabled()) {
+      chosen.devices.emplace_back(own->name());
+      families |= own->families();
+    }
+  }
+  for (std::size_t family = 0; family < families.size(); ++family) {
+    if (families[family]) {
+      chosen.operators.emplace_back(kFamilyNames[family]);
+    }
+  }
+  return chosen;
+}
+
+void select(const Selection& chosen) {
+  const std::vector<std::string>& devices = chosen.devices;
+  Families families;
+  for (const std::string& name : chosen.operators) {
+    const auto* const known = std::ranges::find(kFamilyNames, name);
+    TORCH_CHECK_VALUE(known != kFamilyNames.end(), "the override has no operator '", name,
+                      "'; it has ", c10::Join(", ", kFamilyNames));
+    families.set(known - kFamilyNames.begin());
+  }
   for (const std::string& device : devices) {
     TORCH_CHECK_VALUE(
         std::ranges::any_of(switches(), [&](const Switch* own) { return device == own->name(); }),
@@ -283,7 +252,7 @@ void set_enabled_devices(const std::vector<std::string>& devices) {
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   for (Switch* own : switches()) {
-    own->set(std::ranges::find(devices, own->name()) != devices.end());
+    own->set(std::ranges::find(devices, own->name()) != devices.end(), families);
   }
 }
 
@@ -296,20 +265,20 @@ void enable() {
   for (const aten::Switch* own : aten::switches()) {
     names.emplace_back(own->name());
   }
-  aten::set_enabled_devices(names);
+  aten::select({names, aten::operator_names()});
 }
 
 void enable(const std::vector<c10::DeviceType>& devices) {
-  aten::set_enabled_devices(
-      c10::fmap(devices, [](c10::DeviceType type) { return c10::DeviceTypeName(type, true); }));
+  const auto name_of = [](c10::DeviceType type) { return c10::DeviceTypeName(type, true); };
+  aten::select({c10::fmap(devices, name_of), aten::operator_names()});
 }
 
 void disable() {
-  aten::set_enabled_devices({});
+  aten::select({});
 }
 
 bool is_enabled() {
-  return !aten::enabled_devices().empty();
+  return !aten::selection().devices.empty();
 }
 
 }  // namespace flaggems_cpp

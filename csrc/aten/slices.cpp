@@ -116,6 +116,10 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   return {std::move(copy), view, inner};
 }
 
+Slices elements_of(const at::Tensor& input) {
+  return slices_of(flattened(input), 0, Access::kAny);
+}
+
 Chunk repeated_bits(const at::Scalar& value, at::ScalarType dtype) {
   Chunk bits{};
   if (value.isIntegral(true) && value.toLong() == 0) {

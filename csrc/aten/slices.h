@@ -40,6 +40,9 @@ struct Slices {
 // Requires a tensor with elements, a supported dtype and a wrapped dim.
 Slices slices_of(const at::Tensor& input, i64 dim, Access access);
 
+// The same with each element as a slice, of which there must be fewer than the limit.
+Slices elements_of(const at::Tensor& input);
+
 // A value as the bits of a dtype, repeated.
 Chunk repeated_bits(const at::Scalar& value, at::ScalarType dtype);
 

@@ -117,8 +117,7 @@ UniqueTensors find_unique(const at::Tensor& input, std::optional<i64> dim,
     return (has_hollow_slices(input, *dim) ? unique_of_hollow : unique_along)(input, *dim, options);
   }
   check_slice_count(input.numel());
-  UniqueTensors result =
-      unique_along(or_out_of_memory(input, [&] { return input.reshape(-1); }), 0, options);
+  UniqueTensors result = unique_along(flattened(input), 0, options);
   if (options.inverse) {
     result.inverse.unsafeGetTensorImpl()->set_sizes_contiguous(input.sizes());
   }

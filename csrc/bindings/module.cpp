@@ -7,19 +7,23 @@
 
 PYBIND11_MODULE(_C, module) {
   namespace aten = flaggems_cpp::aten;
-  module.def("enabled_devices", aten::enabled_devices);
-  module.def("set_enabled_devices", [](const std::vector<std::string>& devices) {
+  using Names = std::vector<std::string>;
+  module.def("operator_names", aten::operator_names);
+  module.def("selection", [] {
+    const aten::Selection chosen = aten::selection();
+    return std::pair(chosen.devices, chosen.operators);
+  });
+  module.def("select", [](const Names& devices, const Names& operators) {
     try {
-      aten::set_enabled_devices(devices);
+      aten::select({devices, operators});
     } catch (const c10::ValueError& error) {
       throw pybind11::value_error(error.msg());
     }
   });
   module.def("override_states", [] {
-    std::map<std::string, std::tuple<bool, bool, std::uint64_t, std::map<std::string, std::string>>>
-        states;
+    pybind11::dict states;
     for (const auto& [device, state] : aten::override_states()) {
-      states[device] = {state.enabled, state.live, state.calls_served, state.unusable};
+      states[device.c_str()] = std::tuple(state.enabled, state.live, state.calls, state.unusable);
     }
     return states;
   });

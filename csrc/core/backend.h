@@ -27,6 +27,10 @@ struct Request {
   Chunk fill{};  // The padding value, repeated.
 
   FGC_INLINE bool padded() const { return num_unique != nullptr; }
+  // True if it asks only for sorted values, their inverse and their counts.
+  FGC_INLINE bool by_value() const {
+    return sorted && !consecutive && !indices && order == nullptr && !padded();
+  }
   // The groups from this number on are cut off.
   FGC_INLINE u32 group_limit() const {
     return padded() ? static_cast<u32>(min(size, kSliceLimit)) : kNone;
@@ -85,6 +89,14 @@ class Buffer {
  private:
   Context* context_ = nullptr;
   T* data_ = nullptr;
+};
+
+// One call of torch.isin. Both views have slices, of one element. A NaN is never found.
+struct Membership {
+  SliceView elements;
+  SliceView tests;
+  bool invert;
+  bool* found;  // One entry per element.
 };
 
 // A (2, count) matrix of integers in which each column joins two items.

@@ -9,6 +9,9 @@ namespace flaggems_cpp {
 
 enum class Kind : u8 { kUnsigned, kSigned, kFloat, kBool };
 
+// Which float zero stands for both. It is known only of floats that hold no NaN.
+enum class Zero : u8 { kUnknown, kPositive, kNegative };
+
 // The type in which arithmetic on a Raw element is cheapest.
 template <class Raw>
 using Word = std::conditional_t<sizeof(Raw) == 8, u64, u32>;
@@ -17,6 +20,7 @@ struct Codec {
   int width;  // Bytes per element.
   Kind kind;
   u64 largest;  // Floats: the largest magnitude, as bits, that is not a NaN.
+  Zero zero = Zero::kUnknown;
 
   // Both zeros get one code, and every NaN the top one. A float's code is the sign bit plus or
   // minus its magnitude, which keeps the trailing zeros of round numbers for packing to drop.
@@ -42,11 +46,28 @@ struct Codec {
     });
   }
 
-  // Float codes lose the sign of zero and the payload of NaN, so only other kinds decode.
-  FGC_INLINE bool decodable() const { return kind != Kind::kFloat; }
+  FGC_INLINE u64 sign_bit() const { return u64{1} << (8 * width - 1); }
+  // What an integer's bits are flipped by to give its code.
+  FGC_INLINE u64 flip() const { return kind == Kind::kSigned ? sign_bit() : 0; }
+
+  FGC_INLINE bool is_nan(u64 code) const {
+    return kind == Kind::kFloat && code == low_mask(8 * width);
+  }
+
+  // Float codes lose the sign of zero and the payload of NaN, so they decode only if the zero is
+  // known.
+  FGC_INLINE bool decodable() const { return kind != Kind::kFloat || zero != Zero::kUnknown; }
+
+  FGC_INLINE Codec with_zero(bool negative) const {
+    return {width, kind, largest, negative ? Zero::kNegative : Zero::kPositive};
+  }
 
   FGC_INLINE u64 decode(u64 code) const {
-    return kind == Kind::kSigned ? code ^ (u64{1} << (8 * width - 1)) : code;
+    if (kind != Kind::kFloat) {
+      return code ^ flip();
+    }
+    const u64 sign = sign_bit();
+    return code + (zero == Zero::kNegative ? 0 : 1) <= sign ? (sign - code) | sign : code - sign;
   }
 };
 

@@ -111,7 +111,7 @@ struct alignas(16) ColumnCode {
     if (upper.bits == 0 || lower.bits != 0) {
       return *this;
     }
-    const u64 zero = codec.decode(0);
+    const u64 zero = codec.flip();
     const u64 constant = sample.low & low_mask(upper.from);
     if (sample.low >= zero && bit_length(sample.high - zero) == upper.from + upper.bits) {
       return {zero + constant, upper, {}};

@@ -27,6 +27,8 @@ void unique_batches(Context& context, const Device& device, const Batches& job);
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions);
 
+void mark_members(Context& context, const Device& device, const Membership& job);
+
 // Writes each query's position in a set that is not empty, or -1.
 void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
              i64* positions);

@@ -25,13 +25,16 @@ struct Span {
   }
 };
 
-Span span_of(const u64* records, i64 count) {
+template <class Word>
+Span span_of(const Word* records, i64 count) {
   return vectorized([&] {
-    Span span;
+    Word low = ~Word{0};
+    Word high = 0;
     for (i64 i = 0; i < count; ++i) {
-      span.add(records[i]);
+      low = min(low, records[i]);
+      high = max(high, records[i]);
     }
-    return span;
+    return Span{low, high};
   });
 }
 
@@ -61,7 +64,8 @@ struct Keys {
   }
 };
 
-void count_digits(const u64* records, i64 count, const Digit digit, u32* counters) {
+template <class Word>
+void count_digits(const Word* records, i64 count, const Digit digit, u32* counters) {
   std::fill_n(counters, digit.values, 0);
   for (i64 i = 0; i < count; ++i) {
     ++counters[digit.of(records[i])];
@@ -76,25 +80,27 @@ void to_starts(u32* counters, u32 values) {
 }
 
 // Calls put(i, word, its position) for words [begin, end).
-template <class Put>
-void distribute(const u64* words, i64 begin, i64 end, const Digit digit, u32* starts,
+template <class Word, class Put>
+void distribute(const Word* words, i64 begin, i64 end, const Digit digit, u32* starts,
                 const Put put) {
   for (i64 i = begin; i < end; ++i) {
-    const u64 word = words[i];
+    const Word word = words[i];
     put(i, word, starts[digit.of(word)]++);
   }
 }
 
+template <class Word>
 struct Move {
-  u64* to;
+  Word* to;
 
-  void operator()(i64 /*from*/, u64 record, u32 position) const { to[position] = record; }
+  void operator()(i64 /*from*/, Word record, u32 position) const { to[position] = record; }
 };
 
 // `from` and `to` may be the same.
-void insertion_sort(const u64* from, u64* to, i64 count) {
+template <class Word>
+void insertion_sort(const Word* from, Word* to, i64 count) {
   for (i64 i = 0; i < count; ++i) {
-    const u64 record = from[i];
+    const Word record = from[i];
     i64 at = i;
     for (; at > 0 && to[at - 1] > record; --at) {
       to[at] = to[at - 1];
@@ -103,15 +109,16 @@ void insertion_sort(const u64* from, u64* to, i64 count) {
   }
 }
 
-void sort_low_digits_first(u64* records, u64* spare, const u64* result, i64 count, const Keys& keys,
-                           int passes) {
+template <class Word>
+void sort_low_digits_first(Word* records, Word* spare, const Word* result, i64 count,
+                           const Keys& keys, int passes) {
   const int width = ceil_div(keys.bits, passes);
   Counters counters;
   for (int pass = 0; pass < passes; ++pass) {
     const Digit digit{keys.base, keys.index_bits + pass * width, 1U << width};
     count_digits(records, count, digit, counters.data());
     to_starts(counters.data(), digit.values);
-    distribute(records, 0, count, digit, counters.data(), Move{spare});
+    distribute(records, 0, count, digit, counters.data(), Move<Word>{spare});
     std::swap(records, spare);
   }
   if (records != result) {
@@ -120,8 +127,9 @@ void sort_low_digits_first(u64* records, u64* spare, const u64* result, i64 coun
 }
 
 // Sorts into `result`, which is `records` or `spare`. Each level takes at least four bits.
+template <class Word>
 // NOLINTNEXTLINE(misc-no-recursion)
-void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bits) {
+void sort_serial(Word* records, Word* spare, Word* result, i64 count, int index_bits) {
   const Keys keys(count <= kInsertionLimit ? Span{0, 0} : span_of(records, count), index_bits);
   if (keys.bits == 0) {
     insertion_sort(records, result, count);
@@ -137,7 +145,7 @@ void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bit
   Counters ends;
   count_digits(records, count, digit, ends.data());
   to_starts(ends.data(), digit.values);
-  distribute(records, 0, count, digit, ends.data(), Move{spare});
+  distribute(records, 0, count, digit, ends.data(), Move<Word>{spare});
 
   // Neighbouring small parts share one insertion sort.
   i64 done = 0;
@@ -153,8 +161,8 @@ void sort_serial(u64* records, u64* spare, u64* result, i64 count, int index_bit
 
 // Calls put(i, word, its position) for a stable partition of the words by a digit. Returns where
 // each value of the digit starts, and the end.
-template <class Put>
-std::vector<u32> partition(const Ranges& parts, const u64* words, const Digit digit, Put put) {
+template <class Word, class Put>
+std::vector<u32> partition(const Ranges& parts, const Word* words, const Digit digit, Put put) {
   std::vector<Counters> counters(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {
     count_digits(words + begin, end - begin, digit, counters[task].data());
@@ -176,13 +184,15 @@ int parallel_digit_bits(i64 count) {
   return max(bit_length(count) - 11, 6);
 }
 
-void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result, i64 count,
+template <class Word>
+void sort_parallel(const Machine& machine, Word* records, Word* spare, Word* result, i64 count,
                    int index_bits);
 
 // Sorts each part. One that would keep a thread busy for too long gets them all.
+template <class Word>
 // NOLINTNEXTLINE(misc-no-recursion)
-void sort_parts(const Machine& machine, const std::vector<u32>& starts, u64* records, u64* spare,
-                u64* result, int index_bits) {
+void sort_parts(const Machine& machine, const std::vector<u32>& starts, Word* records, Word* spare,
+                Word* result, int index_bits) {
   const i64 count = static_cast<i64>(starts.size()) - 1;
   const i64 threads = Ranges(machine, starts.back(), 2).tasks();
   const i64 large = starts.back() / (2 * threads);
@@ -200,8 +210,9 @@ void sort_parts(const Machine& machine, const std::vector<u32>& starts, u64* rec
   }
 }
 
+template <class Word>
 // NOLINTNEXTLINE(misc-no-recursion)
-void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result, i64 count,
+void sort_parallel(const Machine& machine, Word* records, Word* spare, Word* result, i64 count,
                    int index_bits) {
   const Ranges parts(machine, count, 2);
   if (parts.tasks() == 1) {
@@ -225,7 +236,7 @@ void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result
   }
 
   const Digit digit = keys.top(parallel_digit_bits(count));
-  sort_parts(machine, partition(parts, records, digit, Move{spare}), spare, records, result,
+  sort_parts(machine, partition(parts, records, digit, Move<Word>{spare}), spare, records, result,
              index_bits);
 }
 
@@ -234,6 +245,14 @@ void sort_parallel(const Machine& machine, u64* records, u64* spare, u64* result
 void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits) {
   sort_parallel(machine, records, spare, records, count, index_bits);
 }
+
+template <class Word>
+void sort_words(const Machine& machine, Word* words, Word* spare, i64 count) {
+  sort_parallel(machine, words, spare, words, count, 0);
+}
+
+template void sort_words(const Machine&, u32*, u32*, i64);
+template void sort_words(const Machine&, u64*, u64*, i64);
 
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
                                 int index_bits, int excess) {

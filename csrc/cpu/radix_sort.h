@@ -22,6 +22,10 @@ class SliceOfRecord {
 // `spare` is scratch of the same size. Uses no memory from the machine.
 void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits);
 
+// Likewise for words that are all key.
+template <class Word>
+void sort_words(const Machine& machine, Word* words, Word* spare, i64 count);
+
 // The bits by which a key may be too wide for a record.
 inline constexpr int kMostExcessBits = 11;
 

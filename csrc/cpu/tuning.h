@@ -28,8 +28,17 @@ struct Tuning : SharedTuning {
   // Whether to use AVX2 where the processor has it.
   i64 vectors = 1;
 
+  // A table with an entry for each possible element pays while scanning it costs less than sorting,
+  // and while it stays in the last-level cache.
+  i64 table_entries_per_slice = 4;
+  i64 table_entries = 1 << 22;
+  // Up to this many test elements, comparing with them all beats a hash table.
+  i64 few_tests = 64;
+
   i64* find(std::string_view name) {
-    i64* const own = find_setting(name, {FGC_SETTING(task_work), FGC_SETTING(vectors)});
+    i64* const own = find_setting(
+        name, {FGC_SETTING(task_work), FGC_SETTING(vectors), FGC_SETTING(table_entries_per_slice),
+               FGC_SETTING(table_entries), FGC_SETTING(few_tests)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "cpu/elements.h"
 #include "cpu/groups.h"
 #include "cpu/survey.h"
 
@@ -55,7 +56,7 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
 
 Groups group(const Machine& machine, const SliceView& view, const Request& request, bool lean,
              KeyPlan& plan) {
-  const bool nan_differs = view.codec.kind == Kind::kFloat && !request.equal_nan;
+  const bool nan_differs = !view.codec.decodable() && !request.equal_nan;
   if (request.consecutive) {
     machine.context.announce(Strategy::kAdjacent);
     return group_adjacent(machine, view, nan_differs, request.inverse);
@@ -75,11 +76,8 @@ Groups group(const Machine& machine, const SliceView& view, const Request& reque
   return groups;
 }
 
-}  // namespace
-
-i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
-           bool lean) {
-  const Machine machine{context, device};
+i64 group_and_emit(const Machine& machine, const SliceView& view, const Request& request,
+                   bool lean) {
   KeyPlan plan;
   const Groups groups = group(machine, view, request, lean, plan);
   if (request.order != nullptr) {
@@ -93,8 +91,29 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
       request.inverse[slice] = request.inverse[slice] < extent ? request.inverse[slice] : -1;
     });
   }
-  emit(machine, view, request, plan, groups, context.allocate_outputs(extent));
+  emit(machine, view, request, plan, groups, machine.context.allocate_outputs(extent));
   return extent;
+}
+
+}  // namespace
+
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool lean) {
+  const Machine machine{context, device};
+  if (view.length != 1 || !request.by_value() || lean || tuning.forced() != Strategy::kAuto) {
+    return group_and_emit(machine, view, request, lean);
+  }
+  const Elements elements = survey_elements(machine, view);
+  if (elements.view.codec.decodable()) {
+    const i64 affordable = min(tuning.table_entries_per_slice * view.count, tuning.table_entries);
+    if (elements.span < static_cast<u64>(affordable)) {
+      return unique_by_table(machine, elements, request);
+    }
+    if (request.inverse == nullptr) {
+      return unique_by_codes(machine, elements);
+    }
+  }
+  return group_and_emit(machine, elements.view, request, lean);
 }
 
 }  // namespace flaggems_cpp::cpu

@@ -21,6 +21,9 @@ void unique_batches(Context& context, const Device& device, const Batches& job);
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions);
 
+// Never waits.
+void mark_members(Context& context, const Device& device, const Membership& job);
+
 // Writes each query's position in a set that is not empty, or -1. Never waits.
 void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
              i64* positions);

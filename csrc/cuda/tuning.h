@@ -50,6 +50,15 @@ struct Tuning : SharedTuning {
   // Few slices of up to this length are compared as they are, without a survey and packing.
   i64 few_slice_bytes = 32;
 
+  // Up to this many elements, one block finds those in a window sooner than three launches do.
+  i64 window_block_slices = 1 << 14;
+  // The most groups that such a block counts in shared memory, if that has room.
+  i64 window_slots = 1 << 14;
+  // It reads marks while other threads set them. Clear this for racecheck.
+  i64 peek_at_marks = 1;
+  // Up to this many test elements, comparing with them all beats a hash table.
+  i64 few_tests = 128;
+
   // From this many short integer slices on, the plan is guessed from a sample of guess_slices and
   // checked while packing. That spares the survey, and a wrong guess costs a second packing.
   i64 guess_min_slices = 1024;
@@ -101,6 +110,10 @@ struct Tuning : SharedTuning {
                                          FGC_SETTING(overlap_launches),
                                          FGC_SETTING(few_keys),
                                          FGC_SETTING(few_slice_bytes),
+                                         FGC_SETTING(window_block_slices),
+                                         FGC_SETTING(window_slots),
+                                         FGC_SETTING(peek_at_marks),
+                                         FGC_SETTING(few_tests),
                                          FGC_SETTING(guess_min_slices),
                                          FGC_SETTING(guess_slices),
                                          FGC_SETTING(large_tile_keys),

@@ -6,6 +6,7 @@
 #include "cuda/backend.h"
 #include "cuda/outputs/emit.cuh"
 #include "cuda/runners.cuh"
+#include "cuda/strategies/elements.h"
 #include "cuda/strategies/lean.h"
 
 namespace flaggems_cpp::cuda {
@@ -91,10 +92,8 @@ u32 fewest_groups_to_keep(const SliceView& view) {
   return static_cast<u32>(max<i64>(view.count - spare, 0));
 }
 
-}  // namespace
-
-i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
-           bool memory_short) {
+i64 group_and_emit(Context& context, const Device& device, const SliceView& view,
+                   const Request& request, bool memory_short) {
   const bool resident = request.padded() || suits_resident(view);
   const u32 blocks = resident ? resident_blocks_for(device, view) : device.multiprocessors;
   const u64 entropy = random_word();
@@ -170,6 +169,25 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     write_outputs(groups, 0);
   }
   return groups;
+}
+
+}  // namespace
+
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool memory_short) {
+  SliceView known = view;
+  if (view.length == 1 && request.by_value() && !memory_short &&
+      tuning.forced() == Strategy::kAuto) {
+    if (const std::optional<u32> groups =
+            unique_in_window(context, device, view, request, static_cast<u32>(random_word()))) {
+      context.announce(Strategy::kBitmap);
+      return *groups;
+    }
+    if (view.codec.kind == Kind::kFloat && !suits_resident(view)) {
+      known.codec = inspect_floats(context, device, view);
+    }
+  }
+  return group_and_emit(context, device, known, request, memory_short);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,6 +1,6 @@
 """Fast, exact unique slices for PyTorch.
 
-`enable()` makes `torch.unique(x, dim=...)` run on this package. Importing it changes nothing.
+`enable()` makes `torch.unique` and its kin run on this package. Importing it changes nothing.
 """
 
 import importlib

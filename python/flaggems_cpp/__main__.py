@@ -1,70 +1,52 @@
-"""`python -m flaggems_cpp`: shows the build's facts, and times stock against the override."""
+"""Runs an unchanged program with the override on, and reports its calls on standard error.
 
-import statistics
-import time
+python -m flaggems_cpp script.py [arguments]
+python -m flaggems_cpp -m module [arguments]
+python -m flaggems_cpp                         shows the demo
+"""
 
-import torch
-from torch import Tensor
+import atexit
+import os
+import runpy
+import sys
+from pathlib import Path
 
-from . import enabled, info
-
-
-def _inputs(device: str) -> dict[str, tuple[Tensor, int]]:
-    """Name -> (tensor, dim). Stock is far slower on the CPU, so inputs are smaller there."""
-    count = 2_000_000 if device == "cuda" else 50_000
-    torch.manual_seed(0)
-    with torch.device(device):
-        return {
-            "voxels": ((torch.randn(count, 3) * 20).int(), 0),
-            "graph edges": (torch.randint(count // 100, (2, count)), 1),
-            "mesh corners": (torch.randn(count // 6, 3)[torch.randint(count // 6, (count,))], 0),
-            "padding masks": (torch.arange(512) < torch.randint(512, (count // 20, 1)), 0),
-        }
+from . import _demo, enable, info
 
 
-def _timed(x: Tensor, dim: int) -> tuple[float, tuple[Tensor, ...]]:
-    """The median milliseconds after a warm-up, and the result."""
-    wait = torch.get_device_module(x.device).synchronize
-    times = []
-    for _ in range(4):
-        wait()
-        start = time.perf_counter()
-        result = torch.unique(x, return_inverse=True, return_counts=True, dim=dim)
-        wait()
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:]), result
+def _report(process: int) -> None:
+    if os.getpid() == process:
+        lines = [f"{'flaggems_cpp':20}{'served':>12}{'passed on':>12}"]
+        for name, calls in info()["calls"].items():
+            lines.append(f"{name:20}{calls['served']:12,}{calls['passed_on']:12,}")
+        print(*lines, sep="\n", file=sys.stderr)
+
+
+def _start(arguments: list[str]) -> None:
+    sys.argv = arguments
+    atexit.register(_report, os.getpid())
+    enable()
 
 
 def main() -> int:
-    facts = info()
-    print(f"flaggems_cpp {facts['version']}, built for torch {facts['torch_version']}")
-    print("back ends:", *facts["backends"])
-    if facts["cuda_version"]:
-        print(f"CUDA {facts['cuda_version']}:", *facts["architectures"])
-    elif torch.cuda.is_available():
-        print(
-            "There is a GPU, but this build has no CUDA back end. Reinstall with nvcc on the PATH."
-        )
-    device = "cuda" if facts["cuda_version"] and torch.cuda.is_available() else "cpu"
-    where = (
-        torch.cuda.get_device_name()
-        if device == "cuda"
-        else f"{torch.get_num_threads()} CPU threads"
-    )
-    print(f"\ntorch.unique(x, dim=...) on {where}")
-    print(f"{'input':15}{'shape':>16}{'stock ms':>11}{'ours ms':>10}{'speed-up':>10}  result")
-    wrong = 0
-    for name, (x, dim) in _inputs(device).items():
-        stock, expected = _timed(x, dim)
-        with enabled():
-            ours, actual = _timed(x, dim)
-        same = all(map(torch.equal, actual, expected))
-        wrong += not same
-        print(
-            f"{name:15}{tuple(x.shape)!s:>16}{stock:11.2f}{ours:10.2f}{stock / ours:9.1f}x"
-            f"  {'same' if same else 'DIFFERENT'}"
-        )
-    return wrong
+    match sys.argv[1:]:
+        case []:
+            return _demo.main()
+        case ["-h" | "--help"]:
+            print(__doc__)
+        case ["-m", module, *rest]:
+            _start([module, *rest])
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case [script, *rest] if Path(script).exists():
+            # As under `python script.py`, the script's folder takes the place of the current one.
+            if not getattr(sys.flags, "safe_path", False):
+                sys.path[0] = str(Path(script).resolve().parent)
+            _start([script, *rest])
+            runpy.run_path(script, run_name="__main__")
+        case [other, *_]:
+            print(f"flaggems_cpp: found no script {other!r}\n\n{__doc__}", file=sys.stderr)
+            return 2
+    return 0
 
 
 if __name__ == "__main__":

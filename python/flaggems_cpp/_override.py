@@ -9,6 +9,7 @@ import torch
 from ._native import BUILD, library
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
+Operators = Iterable[str] | str | None
 
 _BACKENDS = ("cpu", "cuda") if BUILD["cuda"] else ("cpu",)
 
@@ -23,13 +24,15 @@ class Info(TypedDict):
     live: bool
     shadowed: list[str]
     calls_served: int
+    calls: dict[str, dict[str, int]]
     unusable: dict[str, str]
 
 
-def enable(devices: Devices = None) -> None:
-    """Serve `torch.unique(dim=)` and `torch.unique_consecutive(dim=)`, in the whole process.
+def enable(devices: Devices = None, *, operators: Operators = None) -> None:
+    """Serve `torch.unique`, `torch.unique_consecutive` and `torch.isin`, in the whole process.
 
-    `devices` names exactly the device types to serve; the default is every built back end. If
+    `devices` names exactly the device types to serve; the default is every built back end.
+    `operators` likewise picks among "unique_dim", "unique", "unique_consecutive" and "isin". If
     another library has registered its kernels over ours, this puts ours back on top.
 
     >>> enable()
@@ -39,8 +42,12 @@ def enable(devices: Devices = None) -> None:
     """
     if isinstance(devices, str | torch.device):
         devices = [devices]
-    names = _BACKENDS if devices is None else devices
-    library.set_enabled_devices([str(device).partition(":")[0] for device in names])
+    if isinstance(operators, str):
+        operators = [operators]
+    library.select(
+        [str(device).partition(":")[0] for device in (_BACKENDS if devices is None else devices)],
+        library.operator_names() if operators is None else list(map(str, operators)),
+    )
 
 
 def disable() -> None:
@@ -50,7 +57,7 @@ def disable() -> None:
     >>> is_enabled()
     False
     """
-    library.set_enabled_devices([])
+    library.select([], [])
 
 
 def is_enabled() -> bool:
@@ -59,23 +66,23 @@ def is_enabled() -> bool:
     >>> is_enabled()
     False
     """
-    return bool(library.enabled_devices())
+    return bool(library.selection()[0])
 
 
 @contextmanager
-def enabled(devices: Devices = None) -> Iterator[None]:
-    """`enable(devices)` for the length of a block. It nests, and restores the earlier state.
+def enabled(devices: Devices = None, *, operators: Operators = None) -> Iterator[None]:
+    """`enable()` for the length of a block. It nests, and restores the earlier state.
 
     >>> with enabled():
     ...     is_enabled()
     True
     """
-    before = library.enabled_devices()
-    enable(devices)
+    before = library.selection()
+    enable(devices, operators=operators)
     try:
         yield
     finally:
-        library.set_enabled_devices(before)
+        library.select(*before)
 
 
 def info() -> Info:
@@ -83,7 +90,8 @@ def info() -> Info:
 
     `enabled` lists the devices that are switched on, and `shadowed` those of them on which another
     library has since registered a kernel over ours. `live` is true if there are some of the first
-    and none of the second. `calls_served` counts the calls that the override has answered.
+    and none of the second. `calls_served` counts the calls that the override has answered, and
+    `calls` has for each operator those "served" and those "passed_on" while it was switched on.
     `unusable` maps each GPU that it met and that this build cannot run on to the reason.
 
     >>> with enabled(["cpu"]):
@@ -93,6 +101,11 @@ def info() -> Info:
     states = library.override_states()
     on = [device for device, (switched_on, *_) in states.items() if switched_on]
     shadowed = [device for device in on if not states[device][1]]
+    calls = {name: {"served": 0, "passed_on": 0} for name in library.operator_names()}
+    for _, _, counted, _ in states.values():
+        for name, (served, passed_on) in counted.items():
+            calls[name]["served"] += served
+            calls[name]["passed_on"] += passed_on
     return Info(
         version=BUILD["version"],
         torch_version=BUILD["torch"],
@@ -102,6 +115,7 @@ def info() -> Info:
         enabled=on,
         live=bool(on) and not shadowed,
         shadowed=shadowed,
-        calls_served=sum(calls for _, _, calls, _ in states.values()),
+        calls_served=sum(own["served"] for own in calls.values()),
+        calls=calls,
         unusable={gpu: why for *_, reasons in states.values() for gpu, why in reasons.items()},
     )

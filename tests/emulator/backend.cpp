@@ -43,6 +43,11 @@ void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& 
   cuda::index_of(junk, cuda::describe(0, nullptr), queries, table, equal_nan, positions);
 }
 
+void cpu::mark_members(Context& context, const Device& /*device*/, const Membership& job) {
+  JunkContext junk(context);
+  cuda::mark_members(junk, cuda::describe(0, nullptr), job);
+}
+
 void cpu::find_in(Context& context, const Device& /*device*/, const SliceSet& set,
                   const SliceView& queries, i64* positions) {
   cuda::find_in(context, cuda::describe(0, nullptr), set, queries, positions);

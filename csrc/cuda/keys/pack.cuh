@@ -22,7 +22,7 @@ struct PackColumn {
 
   FGC_DEVICE void set(const ColumnCode& code, const Codec& codec) {
     // Flipping an integer's sign bit is an addition, as far as its own bits go.
-    base = code.base - codec.decode(0);
+    base = code.base - codec.flip();
     u64 left = low_mask(8 * codec.width);
     u32 count = 0;
     digit[0] = {};

@@ -182,9 +182,10 @@ FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u3
   const u32 first = block * rows + row;
   Raw* const values =
       reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner + threadIdx.x % inner;
-  const Raw flip = static_cast<Raw>(task.view.codec.decode(0));
+  Codec codec = task.view.codec;
+  codec.width = sizeof(Raw);  // For the compiler to know.
   const auto write = [&](u32 group, u64 key) {
-    store_output(values + u64{group} * inner, static_cast<Raw>(code.unpack(key)) ^ flip);
+    store_output(values + u64{group} * inner, static_cast<Raw>(codec.decode(code.unpack(key))));
   };
   if (groups.in_buckets()) {
     for_bucket_parts(block, blocks, groups.buckets.count, [&](u32 b, u32 part, u32 parts) {

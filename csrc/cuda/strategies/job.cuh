@@ -24,7 +24,7 @@ struct Job {
 
   // True if groups found with all NaNs as one value may have to be split.
   FGC_INLINE bool may_split() const {
-    return view.codec.kind == Kind::kFloat && !request.equal_nan && !adjacent;
+    return !view.codec.decodable() && !request.equal_nan && !adjacent;
   }
 };
 

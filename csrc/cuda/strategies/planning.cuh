@@ -30,7 +30,7 @@ FGC_INLINE KeySource keys_by(const Work& work, const Plan& plan) {
 FGC_INLINE bool may_guess(const Work& work) {
   const SliceView& view = work.job.view;
   return work.count >= work.job.limits.guess_min_slices && view.length <= kFewColumns &&
-         view.codec.decodable() && !work.nested && !work.few();
+         view.codec.kind != Kind::kFloat && !work.nested && !work.few();
 }
 
 // Plans the leading columns from a sample of this many slices, or with 0 from all.

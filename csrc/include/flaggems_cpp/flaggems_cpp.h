@@ -18,8 +18,8 @@ FLAGGEMS_CPP_API std::tuple<at::Tensor, at::Tensor, at::Tensor> unique_dim(
     const at::Tensor& input, std::int64_t dim, bool sorted = true, bool return_inverse = false,
     bool return_counts = false);
 
-// Serves at::unique_dim and its consecutive forms with this library, for the whole process: on
-// every back end that was built, or on exactly the given ones.
+// Serves at::unique_dim, at::_unique2, their consecutive forms and at::isin with this library, for
+// the whole process: on every back end that was built, or on exactly the given ones.
 FLAGGEMS_CPP_API void enable();
 FLAGGEMS_CPP_API void enable(const std::vector<c10::DeviceType>& devices);
 

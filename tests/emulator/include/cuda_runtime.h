@@ -147,6 +147,9 @@ T atomicExch(T* at, T value) {
   return emulator::update<T>(at, value);
 }
 
+inline int __popcll(unsigned long long bits) {
+  return std::popcount(bits);
+}
 inline int __popc(unsigned bits) {
   return std::popcount(bits);
 }

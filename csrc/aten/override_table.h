@@ -1,0 +1,90 @@
+// The operators that the override covers, a row each.
+//
+// A row names the operator, its switch in enable(), and stock's kernel on each device. serves()
+// refuses whatever we would raise an error for, so that the errors stay stock's, and whatever stock
+// does as fast. run() takes the same arguments.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_unique2_cpu_dispatch.h>
+#include <ATen/ops/_unique2_ops.h>
+#include <ATen/ops/isin_cpu_dispatch.h>
+#include <ATen/ops/isin_ops.h>
+#include <ATen/ops/unique_consecutive_cpu_dispatch.h>
+#include <ATen/ops/unique_consecutive_ops.h>
+#include <ATen/ops/unique_dim_consecutive_cpu_dispatch.h>
+#include <ATen/ops/unique_dim_consecutive_ops.h>
+#include <ATen/ops/unique_dim_cpu_dispatch.h>
+#include <ATen/ops/unique_dim_ops.h>
+
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+#include <ATen/ops/_unique2_cuda_dispatch.h>
+#include <ATen/ops/isin_cuda_dispatch.h>
+#include <ATen/ops/unique_consecutive_cuda_dispatch.h>
+#include <ATen/ops/unique_dim_consecutive_cuda_dispatch.h>
+#include <ATen/ops/unique_dim_cuda_dispatch.h>
+#define FGC_STOCK_KERNELS(name) {at::cpu::name, at::cuda::name}
+#else
+#define FGC_STOCK_KERNELS(name) {at::cpu::name}
+#endif
+
+#include <array>
+
+#include "aten/unique.h"
+
+namespace flaggems_cpp::aten {
+
+// What enable() can switch on, and what info() counts calls by.
+enum class Family : u8 { kUniqueDim, kUnique, kUniqueConsecutive, kIsin };
+inline constexpr std::array kFamilyNames{"unique_dim", "unique", "unique_consecutive", "isin"};
+
+template <class Operator, Family kOwnFamily>
+struct Row {
+  using Op = Operator;
+  using Stock = std::array<typename Op::schema*, 2>;  // For the CPU and for CUDA.
+  static constexpr Family kFamily = kOwnFamily;
+};
+
+struct UniqueDim : Row<at::_ops::unique_dim, Family::kUniqueDim> {
+  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_dim);
+  static bool serves(const at::Tensor& input, i64 dim, bool sorted, bool inverse, bool counts);
+  static Triple run(const at::Tensor& input, i64 dim, bool sorted, bool inverse, bool counts);
+};
+
+struct Unique : Row<at::_ops::_unique2, Family::kUnique> {
+  static constexpr Stock kStock FGC_STOCK_KERNELS(_unique2);
+  static bool serves(const at::Tensor& input, bool sorted, bool inverse, bool counts);
+  static Triple run(const at::Tensor& input, bool sorted, bool inverse, bool counts);
+};
+
+struct UniqueDimConsecutive : Row<at::_ops::unique_dim_consecutive, Family::kUniqueConsecutive> {
+  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_dim_consecutive);
+  static bool serves(const at::Tensor& input, i64 dim, bool inverse, bool counts);
+  static Triple run(const at::Tensor& input, i64 dim, bool inverse, bool counts);
+};
+
+struct UniqueConsecutive : Row<at::_ops::unique_consecutive, Family::kUniqueConsecutive> {
+  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_consecutive);
+  static bool serves(const at::Tensor& input, bool inverse, bool counts, std::optional<i64> dim);
+  static Triple run(const at::Tensor& input, bool inverse, bool counts, std::optional<i64> dim);
+};
+
+struct Isin : Row<at::_ops::isin_Tensor_Tensor, Family::kIsin> {
+  static constexpr Stock kStock FGC_STOCK_KERNELS(isin);
+  static bool serves(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,
+                     bool invert);
+  static at::Tensor run(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,
+                        bool invert);
+};
+
+// Calls f with each row.
+template <class F>
+void for_each_row(F f) {
+  f(UniqueDim{});
+  f(Unique{});
+  f(UniqueDimConsecutive{});
+  f(UniqueConsecutive{});
+  f(Isin{});
+}
+
+}  // namespace flaggems_cpp::aten

@@ -1,0 +1,272 @@
+// Unique elements without a key plan, and without a record of where each came from.
+#include "cpu/elements.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/codes.h"
+#include "cpu/radix_sort.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// Elements whose offsets stay in L1.
+constexpr i64 kBatch = 1024;
+
+// Writes the offsets of some codes from the lowest. They are in range even if the input has
+// changed.
+template <class Offset>
+void read_offsets(const Elements& elements, i64 begin, i64 count, Offset* out) {
+  with_codec(elements.view.codec, [&](auto zero, auto encode) {
+    using Raw = decltype(zero);
+    const auto offset = [encode, low = static_cast<Raw>(elements.low),
+                         span = static_cast<Raw>(elements.span)](Raw raw) {
+      return min(static_cast<Raw>(encode(raw) - low), span);
+    };
+    vectorized([&] { read_codes<Raw>(elements.view, begin, count, offset, out); });
+  });
+}
+
+template <class Offset>
+void write_values(const Elements& elements, const Offset* offsets, i64 count, char* values,
+                  i64 first_group) {
+  with_width(elements.view.codec.width, [&](auto zero) {
+    using Raw = decltype(zero);
+    vectorized([&] {
+      Codec codec = elements.view.codec;
+      codec.width = sizeof(Raw);  // For the compiler to know.
+      std::transform(offsets, offsets + count, reinterpret_cast<Raw*>(values) + first_group,
+                     [codec, low = elements.low](Offset offset) {
+                       return static_cast<Raw>(codec.decode(low + offset));
+                     });
+    });
+  });
+}
+
+// Calls use(first, offsets, count) for the batches of a range.
+template <class Use>
+void for_batches(const Elements& elements, i64 begin, i64 end, Use use) {
+  u32 offsets[kBatch];
+  for (; begin < end; begin += kBatch) {
+    const i64 count = min(end - begin, kBatch);
+    read_offsets(elements, begin, count, offsets);
+    use(begin, offsets, count);
+  }
+}
+
+// Adds to the entries of some offsets. An addition waits for the last one to the same entry, so a
+// run takes one, and so does each of only two codes.
+void count_offsets(const u32* offsets, i64 count, u64 span, u32* sizes) {
+  constexpr i64 kRun = 16;
+  vectorized([&] {
+    if (span <= 1) {
+      const u32 ones = std::accumulate(offsets, offsets + count, 0U);
+      sizes[0] += count - ones;
+      sizes[span] += ones;
+      return;
+    }
+    i64 i = 0;
+    for (; i + kRun <= count; i += kRun) {
+      if (std::memcmp(offsets + i, offsets + i + 1, (kRun - 1) * sizeof(u32)) == 0) {
+        sizes[offsets[i]] += kRun;
+        continue;
+      }
+      for (i64 k = i; k < i + kRun; ++k) {
+        ++sizes[offsets[k]];
+      }
+    }
+    for (; i < count; ++i) {
+      ++sizes[offsets[i]];
+    }
+  });
+}
+
+// A table whose entries are not zero for the codes that occur. Entries of 32 bits are their counts.
+template <class Entry>
+Buffer<Entry> fill_table(const Machine& machine, const Elements& elements) {
+  const i64 entries = static_cast<i64>(elements.span) + 1;
+  const i64 stride = entries + 64;  // Keeps the tasks' tables on different cache lines.
+  const Ranges parts(machine, elements.view.count, 1, 4 * i64{elements.view.count} / entries);
+  Buffer<Entry> tables = machine.buffer<Entry>(parts.tasks() * stride);
+  if (sizeof(Entry) == 1 && entries <= 2) {
+    std::fill_n(tables.get(), entries, 1);  // Both ends of the range occur.
+    return tables;
+  }
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    Entry* const own = &tables[task * stride];
+    std::fill_n(own, entries, 0);
+    for_batches(elements, begin, end, [&, own](i64 /*first*/, const u32* offsets, i64 count) {
+      if constexpr (sizeof(Entry) == 1) {
+#pragma GCC unroll 8
+        for (i64 i = 0; i < count; ++i) {
+          own[offsets[i]] = 1;
+        }
+      } else {
+        count_offsets(offsets, count, elements.span, own);
+      }
+    });
+  });
+  Ranges(machine, entries, 1).each([&, all = tables.get()](i64 /*task*/, i64 begin, i64 end) {
+    for (i64 task = 1; task < parts.tasks(); ++task) {
+      std::transform(all + begin, all + end, all + task * stride + begin, all + begin,
+                     [](Entry a, Entry b) -> Entry { return sizeof(Entry) == 1 ? a | b : a + b; });
+    }
+  });
+  return tables;
+}
+
+template <class Entry>
+u32 group_in_table(const Machine& machine, const Elements& elements, const Request& request) {
+  const Buffer<Entry> buffer = fill_table<Entry>(machine, elements);
+  Entry* const table = buffer.get();
+  const Ranges parts(machine, static_cast<i64>(elements.span) + 1, 1);
+  const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
+    return vectorized([&] { return end - begin - std::count(table + begin, table + end, 0); });
+  });
+  const GroupOutputs out = machine.context.allocate_outputs(before.back());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    u32 present[kBatch];
+    for (u32 group = before[task]; begin < end; begin += kBatch) {
+      u32 count = 0;
+      for (i64 offset = begin; offset < min(begin + kBatch, end); ++offset) {
+        present[count] = static_cast<u32>(offset);
+        count += table[offset] != 0 ? 1 : 0;
+      }
+      write_values(elements, present, count, out.values, group);
+      for (u32 k = 0; sizeof(Entry) != 1 && k < count; ++k) {
+        if (out.counts != nullptr) {
+          out.counts[group + k] = table[present[k]];
+        }
+        table[present[k]] = group + k;
+      }
+      group += count;
+    }
+  });
+  Ranges(machine, request.inverse != nullptr ? elements.view.count : 0, 1)
+      .each([&](i64 /*task*/, i64 begin, i64 end) {
+        for_batches(elements, begin, end, [&](i64 first, const u32* offsets, i64 count) {
+          std::transform(offsets, offsets + count, request.inverse + first,
+                         [table](u32 offset) { return table[offset]; });
+        });
+      });
+  return before.back();
+}
+
+template <class Offset>
+u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
+  const i64 count = elements.view.count;
+  const Buffer<Offset> buffer = machine.buffer<Offset>(count);
+  Offset* const sorted = buffer.get();
+  const Ranges parts(machine, count, 1);
+  parts.each([&](i64 /*task*/, i64 begin, i64 end) {
+    read_offsets(elements, begin, end - begin, sorted + begin);
+  });
+  sort_words(machine, sorted, machine.buffer<Offset>(count).get(), count);
+  // A group belongs to the task in which it ends.
+  const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
+    return vectorized([&] {
+      u32 ends = end == count ? 1 : 0;
+      for (i64 i = begin; i < min(end, count - 1); ++i) {
+        ends += sorted[i] != sorted[i + 1] ? 1 : 0;
+      }
+      return ends;
+    });
+  });
+  const GroupOutputs out = machine.context.allocate_outputs(before.back());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    Offset distinct[kBatch];
+    u32 last[kBatch];
+    i64 start = std::lower_bound(sorted, sorted + begin, sorted[begin]) - sorted;
+    for (u32 group = before[task]; begin < end; begin += kBatch) {
+      u32 found = 0;
+      for (i64 i = begin; i < min(begin + kBatch, end); ++i) {
+        distinct[found] = sorted[i];
+        last[found] = static_cast<u32>(i);
+        found += i + 1 == count || sorted[i] != sorted[i + 1] ? 1 : 0;
+      }
+      write_values(elements, distinct, found, out.values, group);
+      for (u32 k = 0; out.counts != nullptr && k < found; start = last[k++] + 1) {
+        out.counts[group + k] = last[k] + 1 - start;
+      }
+      group += found;
+    }
+  });
+  return before.back();
+}
+
+struct CodeRange {
+  u64 low = kMaxKey;
+  u64 high = 0;
+  bool negative_zero = false;
+};
+
+template <class Raw, class Encode>
+CodeRange range_of(const SliceView& view, i64 begin, i64 end, Encode encode) {
+  Raw low = static_cast<Raw>(kMaxKey);
+  Raw high = 0;
+  Raw negative_zero = 0;
+  const auto add = [&](i64 stride) {
+    for (i64 i = begin; i < end; ++i) {
+      const Raw raw = load<Raw>(view.data + i * stride);
+      low = min(low, static_cast<Raw>(encode(raw)));
+      high = max(high, static_cast<Raw>(encode(raw)));
+      negative_zero |= raw == Raw{1} << (8 * sizeof(Raw) - 1) ? raw : 0;
+    }
+  };
+  if (view.slice_stride == sizeof(Raw)) {
+    add(sizeof(Raw));
+  } else {
+    add(view.slice_stride);
+  }
+  return {low, high, negative_zero != 0};
+}
+
+bool first_zero_is_negative(const SliceView& view) {
+  return with_width(view.codec.width, [&](auto zero) {
+    using Raw = decltype(zero);
+    for (u32 i = 0; i < view.count; ++i) {
+      if (const Raw raw = load<Raw>(view.slice(i)); static_cast<Raw>(raw << 1) == 0) {
+        return raw != 0;
+      }
+    }
+    return false;
+  });
+}
+
+}  // namespace
+
+Elements survey_elements(const Machine& machine, const SliceView& view) {
+  // Vectors read about eight bytes in the time of one unit of cost.
+  const Ranges parts(machine, view.count, 1,
+                     i64{view.count} * view.codec.width / 8 / tuning.task_work);
+  std::vector<CodeRange> ranges(parts.tasks());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    with_codec(view.codec, [&](auto zero, auto encode) {
+      ranges[task] = vectorized([&] { return range_of<decltype(zero)>(view, begin, end, encode); });
+    });
+  });
+  CodeRange all;
+  for (const CodeRange& own : ranges) {
+    all = {min(all.low, own.low), max(all.high, own.high), all.negative_zero || own.negative_zero};
+  }
+  Elements elements{view, all.low, all.high - all.low};
+  if (view.codec.kind == Kind::kFloat && !view.codec.is_nan(all.high)) {
+    elements.view.codec = view.codec.with_zero(all.negative_zero && first_zero_is_negative(view));
+  }
+  return elements;
+}
+
+u32 unique_by_table(const Machine& machine, const Elements& elements, const Request& request) {
+  machine.context.announce(Strategy::kBitmap);
+  return request.counts || request.inverse != nullptr
+             ? group_in_table<u32>(machine, elements, request)
+             : group_in_table<u8>(machine, elements, request);
+}
+
+u32 unique_by_codes(const Machine& machine, const Elements& elements) {
+  machine.context.announce(Strategy::kPacked);
+  return elements.span <= kMaxU32 ? group_sorted_codes<u32>(machine, elements)
+                                  : group_sorted_codes<u64>(machine, elements);
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,25 @@
+// Shortcuts for slices of one element, of which only Request::by_value() is asked.
+#pragma once
+
+#include "cpu/parallel.h"
+
+namespace flaggems_cpp::cpu {
+
+// Elements and the range of their codes.
+struct Elements {
+  SliceView view;  // Its codec decodes, unless some element is a NaN.
+  u64 low;
+  u64 span;  // The highest code less the lowest.
+};
+
+Elements survey_elements(const Machine& machine, const SliceView& view);
+
+// Each writes the outputs and returns the number of groups. They need a codec that decodes.
+
+// Has an entry for every code in the range.
+u32 unique_by_table(const Machine& machine, const Elements& elements, const Request& request);
+
+// Sorts the codes alone, so it gives no inverse.
+u32 unique_by_codes(const Machine& machine, const Elements& elements);
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,54 @@
+// Marks the elements that occur among others.
+#include <algorithm>
+
+#include "cpu/codes.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// Elements whose codes and marks stay in L1 while every test passes over them.
+constexpr i64 kBatch = 256;
+
+template <class Raw, class Encode>
+void compare_with_all(const Membership& job, i64 begin, i64 end, Encode encode) {
+  const SliceView& view = job.elements;
+  Raw codes[kBatch];
+  Raw equal[kBatch];
+  for (; begin < end; begin += kBatch) {
+    const i64 count = min(end - begin, kBatch);
+    read_codes<Raw>(view, begin, count, encode, codes);
+    std::fill_n(equal, count, 0);
+    for (u32 t = 0; t < job.tests.count; ++t) {
+      const Raw test = static_cast<Raw>(encode(load<Raw>(job.tests.slice(t))));
+      for (i64 i = 0, last = view.codec.is_nan(test) ? 0 : count; i < last; ++i) {
+        equal[i] |= codes[i] == test ? static_cast<Raw>(kMaxKey) : 0;
+      }
+    }
+    std::transform(equal, equal + count, job.found + begin,
+                   [invert = job.invert](Raw mark) { return (mark != 0) != invert; });
+  }
+}
+
+}  // namespace
+
+void mark_members(Context& context, const Device& device, const Membership& job) {
+  const Machine machine{context, device};
+  const u32 count = job.elements.count;
+  if (job.tests.count <= tuning.few_tests) {
+    context.announce(Strategy::kAllPairs);
+    Ranges(machine, count, 1 + job.tests.count / 8).each([&](i64 /*task*/, i64 begin, i64 end) {
+      with_codec(job.tests.codec, [&](auto zero, auto encode) {
+        vectorized([&] { compare_with_all<decltype(zero)>(job, begin, end, encode); });
+      });
+    });
+    return;
+  }
+  const Buffer<i64> positions = machine.buffer<i64>(count);
+  index_of(context, device, job.elements, job.tests, false, positions.get());
+  Ranges(machine, count, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
+    std::transform(positions.get() + begin, positions.get() + end, job.found + begin,
+                   [invert = job.invert](i64 position) { return (position >= 0) != invert; });
+  });
+}
+
+}  // namespace flaggems_cpp::cpu

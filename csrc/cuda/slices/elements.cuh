@@ -1,0 +1,57 @@
+// Reads slices of one element, and notes what their codes do not tell about floats.
+#pragma once
+
+#include "core/slice_view.h"
+#include "cuda/primitives/loops.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Calls use(i, code) for the grid's share of the elements, in no order.
+template <class Raw, u32 kBlockThreads, class Use>
+FGC_DEVICE void for_each_code(GridOf<kBlockThreads> grid, const SliceView& view, Use use) {
+  constexpr u32 kPerChunk = kChunkBytes / sizeof(Raw);
+  const bool in_chunks = view.slice_stride == sizeof(Raw) &&
+                         reinterpret_cast<std::uintptr_t>(view.data) % kChunkBytes == 0;
+  const u32 chunks = in_chunks ? view.count / kPerChunk : 0;
+  map_strided<sizeof(Raw) <= 2 ? 2 : 4>(
+      grid.thread(), grid.threads(), chunks,
+      [&](u32 c) { return load<Chunk>(view.data + u64{c} * kChunkBytes); },
+      [&](u32 c, Chunk chunk) {
+        FGC_UNROLL
+        for (u32 e = 0; e < kPerChunk; ++e) {
+          use(c * kPerChunk + e, view.codec.encode<Raw>(chunk.element<Raw>(static_cast<int>(e))));
+        }
+      });
+  map_strided(
+      chunks * kPerChunk + grid.thread(), grid.threads(), view.count,
+      [&](u32 i) { return load<Raw>(view.data + i * view.slice_stride); },
+      [&](u32 i, Raw raw) { use(i, view.codec.encode<Raw>(raw)); });
+}
+
+// Starts from zeros.
+struct Oddities {
+  u32 refused;  // Some element is a NaN, or does not suit the stage for another reason.
+  u32 inverted_first_zero;
+
+  // Whole warps call this with what each lane has seen.
+  FGC_DEVICE void merge(bool own_refused, u32 own_first_zero) {
+    const bool any = warp_any(own_refused);
+    const u32 inverted = ~warp_min(own_first_zero);
+    if (lane() == 0 && any) {
+      atomicOr(&refused, 1U);
+    }
+    if (lane() == 0 && inverted != 0) {
+      atomicMax(&inverted_first_zero, inverted);
+    }
+  }
+
+  // The view's codec, with the zero that stands for both.
+  template <class Raw>
+  FGC_DEVICE Codec codec_for(const SliceView& view) const {
+    const bool negative =
+        inverted_first_zero != 0 && load<Raw>(view.slice(~inverted_first_zero)) != 0;
+    return view.codec.with_zero(negative);
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,68 @@
+"""The shortcuts for slices of one element, at the edges of what each can take."""
+
+import itertools
+
+import inputs
+import numpy as np
+import oracle
+import pytest
+import torch
+from differential import assert_elements, assert_members
+from support import DTYPES, EMULATED, FLOATS, ISIN_DTYPES, SCALES, forced
+
+pytestmark = pytest.mark.native
+OUTPUTS = list(itertools.product([False, True], repeat=2))
+
+
+def assert_every_output(x, scales=(0, 3), outputs=OUTPUTS):
+    expected = oracle.grouping(x, 0)
+    for scale, wanted in itertools.product(scales, outputs):
+        with forced(x.device.type, "auto", scale):
+            assert_elements(x, *wanted, expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_pattern_and_layout(device, dtype):
+    rng = np.random.default_rng(0)
+    for pattern, layout in zip(inputs.PATTERNS, itertools.cycle(inputs.LAYOUTS)):
+        count, specials = rng.choice([1, 37, 2100]), rng.choice([0, 0, 0.01])
+        x = inputs.tensor(rng, dtype, (count,), 0, pattern, specials)
+        x = inputs.laid_out(x.to(device), layout, 0)
+        assert_every_output(x, [rng.choice(SCALES)], [OUTPUTS[0], OUTPUTS[rng.integers(1, 4)]])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("first", [0.0, -0.0])
+@pytest.mark.parametrize("last", [1.0, torch.nan])
+def test_the_first_zero_stands_for_both(device, dtype, first, last):
+    x = torch.tensor([3.0] * 1500 + [first, -torch.inf] + [-first] * 1500 + [last], dtype=dtype)
+    assert_every_output(x.to(device), outputs=OUTPUTS[::3])
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("distance", [2**17 - 1, 2**17 + 9, 2**18 - 1, 2**18, 2**32 - 1, 2**32])
+def test_a_value_that_the_sample_misses(device, dtype, distance):
+    limits = torch.iinfo(dtype)
+    for base, step in ((limits.min, 1), (limits.max, -1), (0, -1)):
+        x = base + step * (torch.arange(3000) % 7)
+        x[1717] = base + step * distance
+        assert_every_output(x.to(device, dtype), outputs=OUTPUTS[::3])
+
+
+@pytest.mark.skipif(EMULATED, reason="it would take minutes")
+@pytest.mark.parametrize("groups", [2, 40_000, 131_072, 131_073, 250_000])
+def test_more_groups_than_a_block_counts_or_than_were_allocated_for(device, groups):
+    assert_every_output((torch.randperm(300_000) % groups - 5).to(device), scales=[0])
+
+
+@pytest.mark.parametrize("dtype", ISIN_DTYPES)
+def test_members(device, dtype):
+    rng = np.random.default_rng(0)
+    for tests, layout in zip([1, 2, 3, 64, 65, 700], inputs.LAYOUTS, strict=True):
+        pattern = rng.choice(["small", "repeated", "outlier"])
+        x = inputs.laid_out(
+            inputs.tensor(rng, dtype, (2100,), 0, pattern, 0.1).to(device), layout, 0
+        )
+        for scale in (0, 3):
+            with forced(device, "auto", scale):
+                assert_members(x, x[:tests], invert=tests % 2 == 0)
