@@ -28,13 +28,13 @@ struct Inspect {
 
 template <class Raw>
 struct TellZero {
-  static constexpr Traits kTraits{"zero", 32, 1, Scope::kOneBlock};
+  static constexpr Traits kTraits{"zero", kThreads, 1, Scope::kOneBlock};
   using Answer = u32;
 
   SliceView view;
   const Oddities* oddities;
 
-  FGC_DEVICE void run(GridOf<32> /*grid*/, Reply<Answer> reply) const {
+  FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
     const Zero zero = oddities->refused != 0 ? Zero::kUnknown : oddities->codec_for<Raw>(view).zero;
     reply.send(static_cast<u32>(zero));
   }
