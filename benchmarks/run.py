@@ -14,7 +14,7 @@ import peers
 import torch
 from measure import Row, microseconds
 from torch import Tensor
-from workloads import CASES, Case, Draw
+from workloads import AWKWARD, CASES, Case, Draw
 
 import flaggems_cpp
 

@@ -129,7 +129,8 @@ SliceSet Index::set_of(const State& state) const {
   return {slices,
           static_cast<u32*>(memory->slots.mutable_data_ptr()),
           {static_cast<u32>(capacity), static_cast<u32>(memory->slots.numel())},
-          equal_nan_};
+          equal_nan_,
+          static_cast<u32>(capacity)};
 }
 
 at::Tensor Index::add(const at::Tensor& slices, i64& length) {

@@ -129,6 +129,12 @@ class Switch {
     return served;
   }
 
+  template <class Own>
+  void gave_up() {
+    --served_[index_of<Own>()];
+    ++passed_on_[index_of<Own>()];
+  }
+
  private:
   using Counters = std::array<std::atomic<std::uint64_t>, kFamilyNames.size()>;
 
@@ -173,7 +179,18 @@ struct Kernel<Own, Result(Arguments...)> {
   Earlier<Result, Arguments...> earlier;
 
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
-    return own.serves<Own>(arguments...) ? Own::run(arguments...) : earlier(keys, arguments...);
+    if (own.serves<Own>(arguments...)) {
+      try {
+        return Own::run(arguments...);
+      } catch (const c10::OutOfMemoryError&) {
+        // Stock may need less. Not so to sort slices, where it would also mistake those with a NaN.
+        if (Own::kFamily == Family::kUniqueDim) {
+          throw;
+        }
+        own.gave_up<Own>();
+      }
+    }
+    return earlier(keys, arguments...);
   }
 };
 

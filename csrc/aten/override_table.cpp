@@ -25,6 +25,12 @@ bool stock_only_copies(const at::Tensor& input, i64 dim, bool consecutive) {
          (slices == 1 || (consecutive && leading && slices < kFewSlices));
 }
 
+// Stock finds the runs of elements in one pass, which leaves only its overhead on a GPU to save.
+bool serves_runs_of_elements(const at::Tensor& input) {
+  constexpr i64 kFewElements = 1 << 18;
+  return input.is_cuda() && input.numel() <= kFewElements && takes_elements(input);
+}
+
 bool serves_slices(const at::Tensor& input, i64 dim, bool consecutive) {
   return dim >= -input.dim() && dim < input.dim() && input.numel() != 0 &&
          input.size(dim) < kSliceLimit && is_operator_dtype(input.scalar_type()) &&
@@ -68,7 +74,10 @@ Triple UniqueDim::run(const at::Tensor& input, i64 dim, bool /*sorted*/, bool in
 }
 
 bool Unique::serves(const at::Tensor& input, bool /*sorted*/, bool /*inverse*/, bool /*counts*/) {
-  return takes_elements(input);
+  // Stock counts this many bools sooner than our call gets going.
+  constexpr i64 kFewBools = 4096;
+  return takes_elements(input) &&
+         !(input.is_cpu() && input.scalar_type() == at::kBool && input.numel() < kFewBools);
 }
 
 // For bool on CUDA, stock always counts, and leaves an inverse that was not requested undefined.
@@ -92,7 +101,8 @@ Triple UniqueDimConsecutive::run(const at::Tensor& input, i64 dim, bool inverse,
 
 bool UniqueConsecutive::serves(const at::Tensor& input, bool /*inverse*/, bool /*counts*/,
                                std::optional<i64> dim) {
-  return dim && !is_flat(input, dim) ? serves_slices(input, *dim, true) : takes_elements(input);
+  return dim && !is_flat(input, dim) ? serves_slices(input, *dim, true)
+                                     : serves_runs_of_elements(input);
 }
 
 Triple UniqueConsecutive::run(const at::Tensor& input, bool inverse, bool counts,

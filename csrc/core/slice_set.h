@@ -23,6 +23,7 @@ struct SliceSet {
   u32* slots;
   SlotFormat format;
   bool equal_nan;
+  u32 capacity = 0;  // The slices that it has room for, if it owns their memory.
 
   // True if a slice that holds a NaN is always new, and never found.
   FGC_INLINE bool nan_differs() const { return !equal_nan && slices.codec.kind == Kind::kFloat; }

@@ -240,14 +240,20 @@ Elements survey_elements(const Machine& machine, const SliceView& view) {
   const Ranges parts(machine, view.count, 1,
                      i64{view.count} * view.codec.width / 8 / tuning.task_work);
   std::vector<CodeRange> ranges(parts.tasks());
+  // The range of a bool's bytes tells that of its codes, and is far quicker to find.
+  const bool bools = view.codec.kind == Kind::kBool;
+  const Codec codec = bools ? Codec{1, Kind::kUnsigned, 0} : view.codec;
   parts.each([&](i64 task, i64 begin, i64 end) {
-    with_codec(view.codec, [&](auto zero, auto encode) {
+    with_codec(codec, [&](auto zero, auto encode) {
       ranges[task] = vectorized([&] { return range_of<decltype(zero)>(view, begin, end, encode); });
     });
   });
   CodeRange all;
   for (const CodeRange& own : ranges) {
     all = {min(all.low, own.low), max(all.high, own.high), all.negative_zero || own.negative_zero};
+  }
+  if (bools) {
+    all = {min<u64>(all.low, 1), min<u64>(all.high, 1)};
   }
   Elements elements{view, all.low, all.high - all.low};
   if (view.codec.kind == Kind::kFloat && !view.codec.is_nan(all.high)) {

@@ -2,12 +2,15 @@
 #include <algorithm>
 
 #include "cpu/codes.h"
+#include "cpu/elements.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
 
 // Elements whose codes and marks stay in L1 while every test passes over them.
 constexpr i64 kBatch = 256;
+// Clearing this many bytes of a table costs less than hashing an element.
+constexpr i64 kTableEntriesPerElement = 64;
 
 template <class Raw, class Encode>
 void compare_with_all(const Membership& job, i64 begin, i64 end, Encode encode) {
@@ -29,6 +32,36 @@ void compare_with_all(const Membership& job, i64 begin, i64 end, Encode encode) 
   }
 }
 
+// For tests without NaN whose codes lie close together. The table's last entry stands for all codes
+// outside their range.
+void look_up_in_table(const Machine& machine, const Membership& job, const Elements& tests) {
+  const u64 outside = tests.span + 1;
+  const Buffer<bool> buffer = machine.buffer<bool>(static_cast<i64>(outside) + 1);
+  bool* const table = buffer.get();
+  std::fill_n(table, outside + 1, job.invert);
+  const auto for_offsets = [&](const SliceView& view, i64 begin, i64 end, auto use) {
+    with_codec(view.codec, [&](auto zero, auto encode) {
+      const auto offset = [encode, low = tests.low, outside](decltype(zero) raw) {
+        return min(u64{encode(raw)} - low, outside);
+      };
+      u32 offsets[kBatch];
+      for (; begin < end; begin += kBatch) {
+        const i64 count = min(end - begin, kBatch);
+        vectorized([&] { read_codes<decltype(zero)>(view, begin, count, offset, offsets); });
+        for (i64 i = 0; i < count; ++i) {
+          use(begin + i, offsets[i]);
+        }
+      }
+    });
+  };
+  for_offsets(job.tests, 0, job.tests.count,
+              [table, mark = !job.invert](i64 /*i*/, u32 offset) { table[offset] = mark; });
+  Ranges(machine, job.elements.count, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
+    for_offsets(job.elements, begin, end,
+                [table, found = job.found](i64 i, u32 offset) { found[i] = table[offset]; });
+  });
+}
+
 }  // namespace
 
 void mark_members(Context& context, const Device& device, const Membership& job) {
@@ -41,6 +74,14 @@ void mark_members(Context& context, const Device& device, const Membership& job)
         vectorized([&] { compare_with_all<decltype(zero)>(job, begin, end, encode); });
       });
     });
+    return;
+  }
+  const Elements tests = survey_elements(machine, job.tests);
+  const i64 affordable =
+      min(kTableEntriesPerElement * (i64{count} + job.tests.count), tuning.table_entries);
+  if (tests.view.codec.decodable() && tests.span < static_cast<u64>(affordable)) {
+    context.announce(Strategy::kBitmap);
+    look_up_in_table(machine, job, tests);
     return;
   }
   const Buffer<i64> positions = machine.buffer<i64>(count);

@@ -17,10 +17,9 @@ void clear(Launcher& run, const SliceSet& set) {
   run(Fill{{set.slots, set.format.slots()}, set.format.slots(), kNone});
 }
 
-// Enters the set's slices from `first` on.
-void enter(Launcher& run, const SliceSet& set, u32 first) {
+void enter(Launcher& run, const SliceSet& set) {
   with_owner(set.slices, [&]<class Own>(Own* /*kind*/) {
-    run(Enter<Own>{{set.slices, first}, {set, set.slices.grain}});
+    run(Enter<Own>{{set.slices}, {set, set.slices.grain}});
   });
 }
 
@@ -31,13 +30,11 @@ void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64
   });
 }
 
-// Copies slices into a set's own memory, from position `first` on.
-void store(Launcher& run, const SliceView& from, const SliceSet& to, u32 first) {
-  const SliceView view = beside(from, to.slices);
-  with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) {
-    Unit* const out = reinterpret_cast<Unit*>(const_cast<char*>(to.slices.slice(first)));
-    run(Store<Unit>{view, {out, view.count * (view.slice_bytes() / sizeof(Unit))}});
-  });
+// The memory of a set that owns its slices.
+template <class Own, class Unit = typename Own::Grain>
+Span<Unit> rows_of(const SliceSet& set) {
+  return {reinterpret_cast<Unit*>(const_cast<char*>(set.slices.data)),
+          set.capacity * (set.slices.slice_bytes() / sizeof(Unit))};
 }
 
 void look_up(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
@@ -46,7 +43,7 @@ void look_up(Launcher& run, Context& context, const SliceView& queries, const Sl
   const Buffer<u32> memory(context, slots);
   const SliceSet set{table, memory.get(), {table.count, slots}, equal_nan};
   clear(run, set);
-  enter(run, set, 0);
+  enter(run, set);
   find(run, set, queries, positions);
 }
 
@@ -114,11 +111,9 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
   const u32 slots = SlotFormat::slots_for_all(batch.count);
   Ledger ledger;
   Span<u32> batch_slots;
-  Span<u32> fresh;
   Span<u32> sums;
   const Buffer<char> scratch = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
     arena.place(batch_slots, "batch_slots", slots, kAlways);
-    arena.place(fresh, "fresh", batch.count, kAlways);
     arena.place(sums, "sums", kScanSums, kAlways);
   });
   const SliceView view = beside(batch, set.slices);
@@ -128,24 +123,33 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
   clear(run, batch_set);
   with_owner(view,
              [&]<class Own>(Own* /*kind*/) { run(Sift<Own>{{view}, {set, view.grain}, sifted}); });
-  start_scan(run, Newcomers{sifted, view.count, held, fresh}, sums);
-  run(FollowFirst{sifted});
+  start_scan(run, Newcomers{sifted, view.count, held}, sums);
+  const auto append = [&](const SliceSet& to) {
+    with_owner(view, [&]<class Own>(Own* /*kind*/) {
+      run(Append<Own>{{view}, {to, view.grain}, rows_of<Own>(to), sifted, held});
+    });
+  };
+  // With room for the whole batch, the GPU need not wait for the host to learn how much is new.
+  const bool fits = view.count <= set.capacity - held;
+  if (fits) {
+    append(set);
+  }
   const u32 added = run.answer<u32>();
   if (added == 0) {
     return;
   }
   const SliceSet grown = room.make(added);
-  const bool moved = grown.slots != set.slots;
-  if (moved) {
+  if (grown.slots != set.slots) {
     clear(run, grown);
+    if (const SliceView old = beside(set.slices, grown.slices); held > 0) {
+      with_owner(old, [&]<class Own>(Own* /*kind*/) {
+        run(Move<Own>{{old}, {grown, old.grain}, rows_of<Own>(grown)});
+      });
+    }
   }
-  if (moved && held > 0) {
-    store(run, set.slices, grown, 0);
+  if (!fits) {
+    append(grown);
   }
-  store(run, batch.select(fresh.data(), added), grown, held);
-  // A view is read through a cache that assumes no writer since the kernel began.
-  run.wait_for_all();
-  enter(run, grown, moved ? 0 : held);
 }
 
 }  // namespace flaggems_cpp::cuda

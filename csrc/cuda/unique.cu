@@ -93,7 +93,7 @@ u32 fewest_groups_to_keep(const SliceView& view) {
 }
 
 i64 group_and_emit(Context& context, const Device& device, const SliceView& view,
-                   const Request& request, bool memory_short) {
+                   const Request& request, bool memory_short, const SharedRanges* surveyed) {
   const bool resident = request.padded() || suits_resident(view);
   const u32 blocks = resident ? resident_blocks_for(device, view) : device.multiprocessors;
   const u64 entropy = random_word();
@@ -101,6 +101,7 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
           .request = request,
           .limits = limits_for(device, view.count, blocks),
           .seed = static_cast<u32>(entropy >> 32),
+          .surveyed = surveyed,
           .context = &context};
 
   // The order and the flags are free again before the outputs are allocated.
@@ -176,18 +177,23 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
            bool memory_short) {
   SliceView known = view;
+  Buffer<SharedRanges> surveyed;
   if (view.length == 1 && request.by_value() && !memory_short &&
       tuning.forced() == Strategy::kAuto) {
+    if (view.codec.kind == Kind::kBool) {
+      context.announce(Strategy::kBitmap);
+      return unique_bools(context, device, view, request);
+    }
     if (const std::optional<u32> groups =
             unique_in_window(context, device, view, request, static_cast<u32>(random_word()))) {
       context.announce(Strategy::kBitmap);
       return *groups;
     }
     if (view.codec.kind == Kind::kFloat && !suits_resident(view)) {
-      known.codec = inspect_floats(context, device, view);
+      known.codec = inspect_floats(context, device, view, surveyed);
     }
   }
-  return group_and_emit(context, device, known, request, memory_short);
+  return group_and_emit(context, device, known, request, memory_short, surveyed.get());
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -6,13 +6,18 @@
 
 namespace flaggems_cpp::cuda {
 
+// How many aligned chunks the leading elements fill.
+FGC_INLINE u32 whole_chunks(const SliceView& view) {
+  const bool in_chunks = view.slice_stride == view.codec.width &&
+                         reinterpret_cast<std::uintptr_t>(view.data) % kChunkBytes == 0;
+  return in_chunks ? static_cast<u32>(u64{view.count} * view.codec.width / kChunkBytes) : 0;
+}
+
 // Calls use(i, code) for the grid's share of the elements, in no order.
 template <class Raw, u32 kBlockThreads, class Use>
 FGC_DEVICE void for_each_code(GridOf<kBlockThreads> grid, const SliceView& view, Use use) {
   constexpr u32 kPerChunk = kChunkBytes / sizeof(Raw);
-  const bool in_chunks = view.slice_stride == sizeof(Raw) &&
-                         reinterpret_cast<std::uintptr_t>(view.data) % kChunkBytes == 0;
-  const u32 chunks = in_chunks ? view.count / kPerChunk : 0;
+  const u32 chunks = whole_chunks(view);
   map_strided<sizeof(Raw) <= 2 ? 2 : 4>(
       grid.thread(), grid.threads(), chunks,
       [&](u32 c) { return load<Chunk>(view.data + u64{c} * kChunkBytes); },

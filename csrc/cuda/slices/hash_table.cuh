@@ -55,6 +55,14 @@ struct HashTable {
     }
   }
 
+  // Enters slice i without a look at the others, none of which is to count as equal to it.
+  FGC_DEVICE void claim(u64 hash, u32 i) const {
+    Probe state = start(hash, i);
+    while (state.left != 0 && atomicCAS(&slots[state.slot], kNone, state.own) != kNone) {
+      advance(state);
+    }
+  }
+
  private:
   struct Probe {
     u32 own;  // The entry that the slice would have.

@@ -78,56 +78,61 @@ struct Sift {
   }
 };
 
-// The scan that numbers and lists the slices to be added.
+// The scan that numbers the slices to be added.
 struct Newcomers : Sifted {
   using Answer = u32;
 
   u32 count;
   u32 held;
-  Span<u32> list;
 
   FGC_DEVICE u32 value(u32 i) const { return positions[i] < 0 && first_like(i) == i ? 1 : 0; }
   static FGC_DEVICE u32 answer(u32 total) { return total; }
   FGC_DEVICE void put(u32 i, u32 before, u32 is_new) const {
     if (is_new != 0) {
-      list[before] = i;
       positions[i] = i64{held} + before;
     }
   }
 };
 
-// Gives the later copies of those slices their positions.
-struct FollowFirst : Sifted {
-  static constexpr Traits kTraits{"follow", kThreads, 8};
+// Copies the numbered slices into the set and enters them, and gives their later copies their
+// positions. It reads none of the set's slices.
+template <class Own>
+struct Append {
+  static constexpr Traits kTraits{"append", kThreads, Own::kPerMultiprocessor};
 
-  u32 blocks(u32 full) const { return blocks_for(lacking.slices.count, kThreads, full); }
+  Owned owned;
+  SetTable set;
+  Span<typename Own::Grain> rows;
+  Sifted batch;
+  u32 held;
+
+  u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    grid_for(grid, lacking.slices.count, [&](u32 i) {
-      if (positions[i] < 0) {
-        positions[i] = positions[first_like(i)];
-      }
-    });
+    Own own(grid, owned);
+    const i64 position = own.leads() ? batch.positions[own.slice()] : 0;
+    if (position < 0) {
+      batch.positions[own.slice()] = batch.positions[batch.first_like(own.slice())];
+    }
+    const bool is_new = own.leads() && position >= held;
+    own.append(set, rows, own.from_leader(is_new ? static_cast<u32>(position) : kNone));
   }
 };
 
-// Copies slices to adjacent rows. A thread owns a Unit, which is as wide as the view's grain.
-template <class Unit>
-struct Store {
-  static constexpr Traits kTraits{"store", kThreads, 8};
+// Copies the slices of a set that moves, and enters them anew.
+template <class Own>
+struct Move {
+  static constexpr Traits kTraits{"move", kThreads, Own::kPerMultiprocessor};
 
-  SliceView view;
-  Span<Unit> rows;
+  Owned owned;
+  SetTable set;
+  Span<typename Own::Grain> rows;
 
-  FGC_INLINE u64 per_slice() const { return view.slice_bytes() / sizeof(Unit); }
-  u32 blocks(u32 /*full*/) const { return blocks_for(view.count * per_slice(), kThreads, 1 << 22); }
+  u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    const i64 step = view.dense() ? sizeof(Unit) : view.element_stride;
-    for (u64 unit = grid.thread(); unit < view.count * per_slice(); unit += grid.threads()) {
-      const u32 slice = static_cast<u32>(unit / per_slice());
-      rows[unit] = load<Unit>(view.slice(slice) + (unit - slice * per_slice()) * step);
-    }
+    Own own(grid, owned);
+    own.append(set, rows, own.from_leader(own.leads() ? own.slice() : kNone));
   }
 };
 

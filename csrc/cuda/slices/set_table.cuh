@@ -7,21 +7,20 @@
 
 namespace flaggems_cpp::cuda {
 
-// The slices of a view from `first` on, each of which has an owner of its own: a thread if they
+// The slices of a view, each of which has an owner of its own: a thread if they
 // are one chunk long, and otherwise a team.
 struct Owned {
   SliceView view;
-  u32 first = 0;
 
-  u32 blocks() const {
-    return blocks_for(u64{view.count - first} << team_shift(view), kThreads, kMaxU32);
-  }
+  u32 blocks() const { return blocks_for(u64{view.count} << team_shift(view), kThreads, kMaxU32); }
 };
 
 // Whole warps make these and call their functions.
 template <class Unit, bool kShort>
 class Owner {
  public:
+  using Grain = Unit;
+
   // Probes are bound by latency, and a short one needs few registers.
   static constexpr u32 kPerMultiprocessor = kShort ? 8 : 4;
 
@@ -29,8 +28,8 @@ class Owner {
     const u64 own =
         kShort ? grid.thread()
                : (u64{grid.block} * Grid::kWarps + warp()) * team_.per_warp() + team_.index();
-    valid_ = own < view_.count - owned.first;
-    slice_ = owned.first + static_cast<u32>(own);
+    valid_ = own < view_.count;
+    slice_ = static_cast<u32>(own);
     if (kShort && valid_) {
       chunk_ = view_.chunk<Unit>(view_.slice(slice_), 0);
     }
@@ -54,6 +53,31 @@ class Owner {
       return team_.from_leader(
           set.template probe<kInsert>(team_, set.slices, view_, slice_, active, nan_, set.seed));
     }
+  }
+
+  // Makes the slice the set's at `position`, unless that is kNone. It must be the same in the team,
+  // and the set must lack the slice. One that nothing can equal gets no entry.
+  template <class Table>
+  FGC_DEVICE void append(const Table& set, Span<Unit> rows, u32 position) {
+    const bool active = position != kNone;
+    const char* const slice = active ? view_.slice(slice_) : nullptr;
+    const u64 hash = kShort ? finish_hash(hash_chunk(
+                                  fold_noting_nan(Folder(view_.codec), chunk_, nan_), 0, set.seed))
+                            : team_.hash(view_, slice, set.seed, active, nan_);
+    const bool alone = holds_nan() && set.nan_differs;
+    const u64 units = active ? view_.slice_bytes() / sizeof(Unit) : 0;
+    const i64 step = view_.dense() ? sizeof(Unit) : view_.element_stride;
+    for (u64 unit = kShort ? 0 : team_.member(); unit < units; unit += kShort ? 1 : team_.size()) {
+      rows[position * units + unit] = load<Unit>(slice + unit * step);
+    }
+    if (active && leads() && !alone) {
+      set.claim(hash, position);
+    }
+  }
+
+  template <class T>
+  FGC_DEVICE T from_leader(T value) const {
+    return kShort ? value : team_.from_leader(value);
   }
 
  private:

@@ -16,6 +16,7 @@ constexpr u32 kEagerGroups = (1 << 20) / sizeof(i64);
 struct Marked {
   u32 words[kWindowCodes / 32];
   Oddities oddities;
+  Window window;
 };
 
 // Each of the stages that write outputs answers with the number of groups, or 0 if it refuses.
@@ -57,6 +58,7 @@ struct SampleWindow {
   SliceView view;
   u32 sample;
   u32 seed;
+  Marked* marked;
 
   FGC_DEVICE void run(WindowGrid /*grid*/, Shared& shared, Reply<Answer> reply) const {
     const Window window = window_of(shared, [&](auto use) {
@@ -65,6 +67,9 @@ struct SampleWindow {
       });
     });
     reply.send(window.widened(sizeof(Raw)));
+    if (threadIdx.x == 0) {
+      marked->window = window.widened(sizeof(Raw));
+    }
   }
 };
 
@@ -72,13 +77,17 @@ u32 window_blocks(const SliceView& view, u32 full) {
   return blocks_for(view.count, 8 * kWindowThreads, full);
 }
 
+// The window for all codes of a narrow type.
+template <class Raw>
+inline constexpr Window kWholeWindow{0, sizeof(Raw) <= 2 ? 1U << 8 * sizeof(Raw) % 32 : 0};
+
+// It starts before the host knows whether the sample fits a window.
 template <class Raw>
 struct MarkWindow {
   static constexpr Traits kTraits{"mark", kWindowThreads, 1};
   using Shared = WindowMemory;
 
   SliceView view;
-  Window window;
   Marked* marked;
   WindowOutputs<Raw> out;
   bool peek = tuning.peek_at_marks != 0;
@@ -86,6 +95,11 @@ struct MarkWindow {
   u32 blocks(u32 full) const { return window_blocks(view, full); }
 
   FGC_DEVICE void run(WindowGrid grid, Shared& shared) const {
+    constexpr Window kWhole = kWholeWindow<Raw>;
+    const Window window = kWhole.codes != 0 ? kWhole : marked->window;
+    if (window.codes == 0) {
+      return;
+    }
     out.clear_counts(grid);
     mark_codes<Raw>(grid, shared, view, window, peek, marked->oddities);
     block_for<kWindowThreads>(2 * window.pairs(), [&](u32 word) {
@@ -142,9 +156,9 @@ WindowOutputs<Raw> allocate_outputs(Context& context, const Launcher& run, const
 template <class Raw>
 u32 find_in_window(Context& context, const Device& device, const SliceView& view,
                    const Request& request, u32 seed) {
-  constexpr bool kNarrow = sizeof(Raw) <= 2;
-  Window window{0, kNarrow ? static_cast<u32>(low_mask(8 * sizeof(Raw))) + 1 : kEagerGroups};
-  u32 capacity = min(view.count, window.codes);
+  Window window = kWholeWindow<Raw>;
+  const bool sampled = window.codes == 0;
+  u32 capacity = min(view.count, sampled ? kEagerGroups : window.codes);
   if (view.count <= min<i64>(tuning.window_block_slices, kEagerGroups)) {
     Launcher run(device);
     return run.ask(
@@ -152,13 +166,17 @@ u32 find_in_window(Context& context, const Device& device, const SliceView& view
   }
   const Buffer<Marked> marked(context, 1);
   Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
-  if constexpr (!kNarrow) {
-    window = run.ask(SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed});
+  if (sampled) {
+    run(SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed, marked.get()});
   }
   // A second attempt has room for all the groups, unless the input has changed.
-  for (int attempt = 0; attempt < 2 && window.codes != 0; ++attempt) {
+  for (int attempt = 0; attempt < 2; ++attempt) {
     const WindowOutputs<Raw> out = allocate_outputs<Raw>(context, run, view, request, capacity);
-    run(MarkWindow<Raw>{view, window, marked.get(), out});
+    run(MarkWindow<Raw>{view, marked.get(), out});
+    window = sampled && attempt == 0 ? run.answer<Window>() : window;
+    if (window.codes == 0) {
+      break;
+    }
     const u32 groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), out});
     if (groups <= capacity) {
       return groups;

@@ -16,8 +16,9 @@ struct Job {
   Scratch scratch;
   HashScratch hash;
   Ledger ledger;
-  Context* context;      // Only for a driver on the host.
-  mutable u64* mailbox;  // Only for the resident kernel, until it has reported.
+  const SharedRanges* surveyed;  // Of all the slices, if that is done already.
+  Context* context;              // Only for a driver on the host.
+  mutable u64* mailbox;          // Only for the resident kernel, until it has reported.
 
   FGC_INLINE Signals* signals() const { return common.signals.data(); }
   FGC_INLINE Flag nan() const { return {&signals()->nan}; }

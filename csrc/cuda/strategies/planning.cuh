@@ -37,10 +37,10 @@ FGC_INLINE bool may_guess(const Work& work) {
 template <class Run>
 FGC_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool guess) {
   const Job& job = work.job;
-  SharedRanges* ranges = nullptr;
-  if (sample == 0 && u64{work.count} * columns > kFewElements) {
+  const SharedRanges* ranges = sample == 0 ? job.surveyed : nullptr;
+  if (sample == 0 && ranges == nullptr && u64{work.count} * columns > kFewElements) {
     ranges = &job.signals()->ranges;
-    run(Survey{work.view(), columns, ranges});
+    run(Survey{work.view(), columns, &job.signals()->ranges});
   }
   const Planned planned =
       run.ask(MakePlan{work.view(), columns, ranges, sample, job.seed, guess,
