@@ -1,4 +1,4 @@
-"""Times the 32 cases of workloads.py. Times are in microseconds.
+"""Times the 32 cases of workloads.py and the awkward ones. Times are in microseconds.
 
 python benchmarks/run.py                     the operator against its peers
 python benchmarks/run.py --mode all --save   every function, kept in benchmarks/results/
@@ -130,7 +130,11 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of case or family names")
     parser.add_argument("--mode", action="append", choices=[*MODES, "merge_groups", "all"])
     arguments = parser.parse_args()
-    cases = [c for c in CASES if any(n in c.name or n == c.family for n in arguments.names or [""])]
+    cases = [
+        c
+        for c in CASES + AWKWARD
+        if any(n in c.name or n == c.family for n in arguments.names or [""])
+    ]
     if not cases:
         parser.error(f"no case matches {arguments.names}")
     if arguments.save and arguments.names:

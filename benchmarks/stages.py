@@ -15,7 +15,7 @@ from functools import partial
 import measure
 import peers
 import torch
-from workloads import CASES
+from workloads import AWKWARD, CASES
 
 from flaggems_cpp._tuning import tuned
 
@@ -73,7 +73,7 @@ def kernels(call: measure.Call) -> str:
 
 def variants(arguments: argparse.Namespace) -> Iterator[tuple[str, measure.Call]]:
     """Each call to look at, with its thresholds in force until the next."""
-    for case in CASES:
+    for case in CASES + AWKWARD:
         if any(name in case.name or name == case.family for name in arguments.names or [""]):
             x = case.build("cuda")
             call = peers.ours(x, case.dim)

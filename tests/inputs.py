@@ -8,7 +8,7 @@ from oracle import SIGNED, as_real
 
 PATTERNS = [
     *("random", "small", "sparse_bits", "repeated", "skewed", "prefix", "staircase"),
-    *("one_hot", "sorted", "outlier", "equal", "late_copies"),
+    *("one_hot", "sorted", "outlier", "equal", "late_copies", "levels"),
 ]
 LAYOUTS = ["contiguous", "transposed", "strided", "offset", "padded", "expanded"]
 
@@ -54,6 +54,8 @@ def matrix(rng, dtype, count, length, pattern, specials):
     elif pattern == "sparse_bits":
         masks = _raw(rng, (length, 4), width)
         rows = rows & np.bitwise_and.reduce(masks, 1) ^ masks[:, 0]
+    elif pattern == "levels":  # A few values far apart, some of them rare.
+        rows = rows.flat[np.minimum(rng.geometric(rng.choice([0.3, 0.97]), shape), rows.size) - 1]
     elif pattern == "prefix":
         shared = np.arange(length) < rng.integers(length // 2, length + 1, (count, 1))
         rows = np.where(shared, rows[rng.integers(0, min(count, 3), count)], rows)

@@ -34,6 +34,13 @@ _SHARED = {
     "hash_overflows": {"strategy": "hash", "hash_probes": 1},
     "census": {"hash_min_slices": 1},
     "lean": {"strategy": "lean"},
+    "fitted": {"fit_min_slices": 0, "fit_length": 1 << 40, "hash_slice_bytes": 0},
+    "fitted_badly": {
+        "fit_min_slices": 0,
+        "fit_length": 1 << 40,
+        "fit_samples": 4,
+        "fit_columns": 150,
+    },
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
 _CREW = {"one_block_slices": 0, "eager_output_slices": 0, "guess_min_slices": 1, "guess_slices": 8}

@@ -104,8 +104,8 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   const bool by_columns = access != Access::kWhole && inner == 1;
   if (const std::optional<SliceView> view = view_of(input, dim, codec)) {
     const bool expanded = view->slice_stride == 0 || view->element_stride == 0;
-    // The CPU gathers dense slices into columns as fast as it would copy them.
-    if (access == Access::kAny || expanded || (input.is_cpu() && view->dense()) ||
+    // Dense slices are gathered into columns as fast as they would be copied.
+    if (access == Access::kAny || expanded || view->dense() ||
         view->slice_bytes() <= kShortSliceBytes || view->column_major() == by_columns) {
       return {input, *view, inner};
     }

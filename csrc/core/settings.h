@@ -30,13 +30,19 @@ struct SharedTuning : StrategyRules {
   i64 hash_probes = 128;
   // Tests clear bits here to force collisions.
   i64 hash_mask = -1;
+  // The sample for a column's model: a power of two, and at most ModelShape::kMostSamples.
+  i64 fit_samples = 2048;
+  // Fitted keys cover at most this many columns. By then all but the dullest slices have run out.
+  i64 fit_columns = 1024;
 
   i64* find_shared(std::string_view name) {
     return find_setting(
-        name, {FGC_SETTING(strategy), FGC_SETTING(bitmap_bits), FGC_SETTING(bitmap_bits_per_slice),
-               FGC_SETTING(hash_min_slices), FGC_SETTING(hash_group_size),
-               FGC_SETTING(hash_slice_bytes), FGC_SETTING(hash_unsorted_bytes),
-               FGC_SETTING(hash_table_slots), FGC_SETTING(hash_probes), FGC_SETTING(hash_mask)});
+        name,
+        {FGC_SETTING(strategy), FGC_SETTING(bitmap_bits), FGC_SETTING(bitmap_bits_per_slice),
+         FGC_SETTING(hash_min_slices), FGC_SETTING(hash_group_size), FGC_SETTING(hash_slice_bytes),
+         FGC_SETTING(hash_unsorted_bytes), FGC_SETTING(hash_table_slots), FGC_SETTING(hash_probes),
+         FGC_SETTING(hash_mask), FGC_SETTING(fit_min_slices), FGC_SETTING(fit_length),
+         FGC_SETTING(fit_samples), FGC_SETTING(fit_columns)});
   }
 };
 

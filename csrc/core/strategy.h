@@ -35,6 +35,8 @@ struct StrategyRules {
   i64 hash_slice_bytes;       // The longest slices to hash.
   i64 hash_unsorted_bytes;    // Up to this length, unsorted slices are hashed without a census.
   i64 hash_table_slots;       // The largest table that is still fast.
+  i64 fit_min_slices;  // The fewest slices for which fitted keys pay. With 0 they are forced.
+  i64 fit_length;      // The longest slices to fit keys to.
 
   FGC_INLINE Strategy forced() const { return static_cast<Strategy>(strategy); }
 };
@@ -60,6 +62,21 @@ FGC_INLINE Strategy sorting_strategy(const StrategyRules& rules, const PlanShape
     return Strategy::kCascade;
   }
   return plan.bits <= widest_bitmap(rules, slices) ? Strategy::kBitmap : Strategy::kPacked;
+}
+
+// False where the shape alone rules out fitted keys.
+FGC_INLINE bool may_fit(const StrategyRules& rules, const SliceView& view, u32 slices) {
+  return slices >= rules.fit_min_slices && view.length <= rules.fit_length &&
+         rules.forced() != Strategy::kCascade;
+}
+
+// Where may_fit(), a sketch whose keys clash among this many of a TieProbe's slices calls for
+// fitted keys.
+inline constexpr u32 kFewestClashes = 3;
+
+// So does a plan that falls far short of its sketch, which means that a few outliers spoil it.
+FGC_INLINE bool spoilt(const PlanShape& plan, const PlanShape& sketch) {
+  return !plan.complete && sketch.exact > 0 && 2 * plan.exact <= sketch.exact;
 }
 
 // False where the shape alone rules out hashing first, so that nothing needs to be sampled for it.

@@ -6,7 +6,7 @@
 
 namespace flaggems_cpp::cpu {
 
-Groups group_by_bitmap(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan& plan,
                        const Wanted& wanted) {
   const Buffer<u32> buffer = machine.buffer<u32>(view.count);
   u32* const keys = buffer.get();

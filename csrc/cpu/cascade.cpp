@@ -209,7 +209,7 @@ class Cascade {
 
 }  // namespace
 
-Groups group_by_cascade(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_cascade(const Machine& machine, const SliceView& view, const Plan& plan,
                         i64* label) {
   Buffer<u64> spare = machine.buffer<u64>(view.count);
   const Buffer<u64> records = sort_keys(machine, view, plan, spare.get());

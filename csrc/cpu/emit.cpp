@@ -22,7 +22,7 @@ struct Strip {
 };
 
 template <class Raw>
-void decode(const Codec codec, const KeyPlan& plan, const u64* keys, const Strip strip) {
+void decode(const Codec codec, const Plan& plan, const u64* keys, const Strip strip) {
   constexpr i64 kBatch = 256;
   for (i64 begin = strip.begin; begin < strip.end; begin += kBatch) {
     const i64 end = min(begin + kBatch, strip.end);
@@ -83,7 +83,7 @@ void gather_strided(const SliceView& view, const u32* first, const Strip& strip)
 }
 
 void write_values(const Machine& machine, const SliceView& view, const Request& request,
-                  const KeyPlan& plan, const Groups& groups, i64 extent, char* values) {
+                  const Plan& plan, const Groups& groups, i64 extent, char* values) {
   constexpr i64 kShortestStrip = 16;
   if (request.inner == 1 && view.length > kFewColumns && extent == groups.count && extent > 1 &&
       (view.dense() || extent < kShortestStrip)) {
@@ -128,8 +128,8 @@ void widen(const Machine& machine, const u32* from, i64 count, i64* to, i64 exte
 
 }  // namespace
 
-void emit(const Machine& machine, const SliceView& view, const Request& request,
-          const KeyPlan& plan, const Groups& groups, const GroupOutputs& out) {
+void emit(const Machine& machine, const SliceView& view, const Request& request, const Plan& plan,
+          const Groups& groups, const GroupOutputs& out) {
   const i64 extent = request.padded() ? request.size : groups.count;
   const i64 real = min<i64>(extent, groups.count);
   // A single slice lies the same way along every dim.

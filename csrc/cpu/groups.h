@@ -1,8 +1,7 @@
 // The grouping that every strategy yields, and the strategies and steps that produce it.
 #pragma once
 
-#include "core/key_plan.h"
-#include "cpu/parallel.h"
+#include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
 
@@ -23,19 +22,18 @@ struct Wanted {
 // Strategies. They treat all NaNs as one value.
 
 // Requires a complete plan of at most 32 bits.
-Groups group_by_bitmap(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan& plan,
                        const Wanted& wanted);
 
 // Sorts the keys, and settles ties by the cascade unless the plan is complete.
-Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_sort(const Machine& machine, const SliceView& view, const Plan& plan,
                      const Wanted& wanted);
 
-Groups group_by_cascade(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_cascade(const Machine& machine, const SliceView& view, const Plan& plan,
                         i64* label);
 
 // The slices' records, sorted. Their keys must fit, and `spare` have room for as many.
-Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const KeyPlan& plan,
-                      u64* spare);
+Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan& plan, u64* spare);
 
 // The slots to hash the slices into, or 0 if sorting promises better.
 u32 choose_table(const Machine& machine, const SliceView& view, bool sorted);
@@ -55,7 +53,7 @@ bool split_nan_groups(const Machine& machine, const SliceView& view, Groups& gro
 void order_by_appearance(const Machine& machine, u32 slices, Groups& groups, i64* label);
 void list_members(const Machine& machine, u32 slices, const i64* label, i64* order);
 
-void emit(const Machine& machine, const SliceView& view, const Request& request,
-          const KeyPlan& plan, const Groups& groups, const GroupOutputs& out);
+void emit(const Machine& machine, const SliceView& view, const Request& request, const Plan& plan,
+          const Groups& groups, const GroupOutputs& out);
 
 }  // namespace flaggems_cpp::cpu

@@ -60,7 +60,7 @@ bool order_representatives(const Machine& machine, const SliceView& view, bool s
     return true;
   }
   const SliceView chosen = view.select(first, groups.count);
-  KeyPlan plan;
+  Plan plan;
   make_plan(machine, chosen, plan);
   Groups order = group_by_sort(machine, chosen, plan, {nullptr, true, false});
   if (order.count != groups.count) {
@@ -79,7 +79,7 @@ u32 choose_table(const Machine& machine, const SliceView& view, bool sorted) {
   if (!may_hash(tuning, view, sorted)) {
     return 0;
   }
-  KeyPlan sketch;
+  Plan sketch;
   sketch_plan(view, sketch);
   return hash_slots(tuning, view, sorted, sketch, [&] { return take_census(machine, view); });
 }

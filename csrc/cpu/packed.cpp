@@ -23,7 +23,7 @@ class Spare {
   u64* words_;
 };
 
-Groups group_wide_keys(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_wide_keys(const Machine& machine, const SliceView& view, const Plan& plan,
                        const Wanted& wanted) {
   const int bits = bit_length(view.count);
   const Buffer<u64> sorted = machine.buffer<u64>(view.count);
@@ -54,8 +54,7 @@ Groups group_wide_keys(const Machine& machine, const SliceView& view, const KeyP
 
 }  // namespace
 
-Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const KeyPlan& plan,
-                      u64* spare) {
+Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan& plan, u64* spare) {
   const int bits = bit_length(view.count);
   Buffer<u64> records = machine.buffer<u64>(view.count);
   for_each_key(machine, view, plan, [out = records.get(), bits](i64 slice, u64 key) {
@@ -65,7 +64,7 @@ Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const KeyPl
   return records;
 }
 
-Groups group_by_sort(const Machine& machine, const SliceView& view, const KeyPlan& plan,
+Groups group_by_sort(const Machine& machine, const SliceView& view, const Plan& plan,
                      const Wanted& wanted) {
   const int bits = bit_length(view.count);
   if (!plan.complete) {

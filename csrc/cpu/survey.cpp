@@ -109,7 +109,7 @@ int widest_key_bits(const SliceView& view) {
   return min(record_key_bits(view) + kMostExcessBits, 64);
 }
 
-void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, KeyPlan& plan) {
+void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, Plan& plan) {
   std::transform(ranges.begin(), ranges.begin() + columns, plan.column,
                  [](const ColumnRange& range) { return ColumnCode::of(range); });
   plan.lay_out(columns, length, budget);
@@ -117,7 +117,7 @@ void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, 
 
 // Column by column, so that a column's plan stays in registers and the arithmetic vectorises.
 template <class Raw, class Encode>
-void pack_batch(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count, Encode encode,
+void pack_batch(const SliceView& view, const Plan& plan, i64 begin, i64 count, Encode encode,
                 u64* __restrict keys) {
   std::fill_n(keys, count, 0);
   for (int c = 0; c < plan.columns; ++c) {
@@ -147,7 +147,7 @@ void pack_batch(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count
 
 }  // namespace
 
-void sketch_plan(const SliceView& view, KeyPlan& plan) {
+void sketch_plan(const SliceView& view, Plan& plan) {
   u32 sample[kSketchSlices];
   for (u32 k = 0; k < kSketchSlices; ++k) {
     sample[k] = view.source(sampled_slice(k, view.count));
@@ -158,15 +158,22 @@ void sketch_plan(const SliceView& view, KeyPlan& plan) {
   plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
 }
 
-void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan) {
+void make_plan(const Machine& machine, const SliceView& view, Plan& plan) {
   const int budget = record_key_bits(view);
   const bool sketched = view.length > kFewColumns;
   // Comparing a handful of long slices costs less than planning for them.
   const bool raw =
       tuning.forced() == Strategy::kCascade ||
       (tuning.forced() == Strategy::kAuto && sketched && view.count <= kSketchSlices / 8);
-  if (sketched && !raw) {
+  const bool fits = !raw && may_fit(tuning, view, view.count);
+  PlanShape sketch{};
+  if ((sketched || fits) && !raw) {
     sketch_plan(view, plan);
+    sketch = plan;
+  }
+  if (fits && (tuning.fit_min_slices == 0 || (!sketch.complete && keys_clash(view, sketch)))) {
+    fit_keys(machine, view, budget, widest_key_bits(view), plan);
+    return;
   }
   if (raw || (sketched && plan.gains_little(view))) {
     std::fill_n(plan.column, prefix_columns(view), ColumnCode::whole(view.codec.width));
@@ -186,12 +193,19 @@ void make_plan(const Machine& machine, const SliceView& view, KeyPlan& plan) {
     }
   }
   plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
-  if (!plan.complete) {
+  if (fits && spoilt(plan, sketch)) {
+    fit_keys(machine, view, budget, widest_key_bits(view), plan);
+  } else if (!plan.complete) {
     plan_from(ranges, columns, view.length, budget, plan);
   }
 }
 
-void pack_keys(const SliceView& view, const KeyPlan& plan, i64 begin, i64 count, u64* keys) {
+void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys) {
+  if (const u64* const fitted = plan.keys.get()) {
+    std::transform(fitted + begin, fitted + begin + count, keys,
+                   [shift = 64 - plan.bits](u64 key) { return key >> shift; });
+    return;
+  }
   with_codec(view.codec, [&](auto zero, auto encode) {
     vectorized([&] { pack_batch<decltype(zero)>(view, plan, begin, count, encode, keys); });
   });

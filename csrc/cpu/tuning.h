@@ -19,6 +19,10 @@ inline constexpr StrategyRules kStrategyRules{
     .hash_unsorted_bytes = 256,
     // Probes are prefetched, so the table need not fit a cache.
     .hash_table_slots = kMaxU32,
+    // With fewer slices, the sample is too small or too large a share of them.
+    .fit_min_slices = 4096,
+    // Fitting costs by the element, where the cascade skips equal chunks with vectors.
+    .fit_length = 48,
 };
 
 struct Tuning : SharedTuning {

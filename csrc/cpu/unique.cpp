@@ -31,7 +31,7 @@ Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
 
 // Groups with all NaNs as one value. Sets `ordered` if they are in the order requested.
 Groups find_groups(const Machine& machine, const SliceView& view, const Request& request, bool lean,
-                   i64* label, KeyPlan& plan, bool& ordered) {
+                   i64* label, Plan& plan, bool& ordered) {
   ordered = request.sorted;
   if (needs_lean(tuning, view, lean)) {
     machine.context.announce(Strategy::kLean);
@@ -50,12 +50,14 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
   const Wanted wanted{label, request.indices || !decodes, decodes};
   const Strategy strategy = sorting_strategy(tuning, plan, view.count);
   machine.context.announce(strategy);
-  return strategy == Strategy::kBitmap ? group_by_bitmap(machine, view, plan, wanted)
-                                       : group_by_sort(machine, view, plan, wanted);
+  Groups groups = strategy == Strategy::kBitmap ? group_by_bitmap(machine, view, plan, wanted)
+                                                : group_by_sort(machine, view, plan, wanted);
+  plan.keys = {};
+  return groups;
 }
 
 Groups group(const Machine& machine, const SliceView& view, const Request& request, bool lean,
-             KeyPlan& plan) {
+             Plan& plan) {
   const bool nan_differs = !view.codec.decodable() && !request.equal_nan;
   if (request.consecutive) {
     machine.context.announce(Strategy::kAdjacent);
@@ -78,7 +80,7 @@ Groups group(const Machine& machine, const SliceView& view, const Request& reque
 
 i64 group_and_emit(const Machine& machine, const SliceView& view, const Request& request,
                    bool lean) {
-  KeyPlan plan;
+  Plan plan;
   const Groups groups = group(machine, view, request, lean, plan);
   if (request.order != nullptr) {
     list_members(machine, view.count, request.inverse, request.order);

@@ -9,7 +9,7 @@ namespace {
 
 // clang-format off
 using Run = Resident<
-    AllPairs, ScatterFew, MakePlan, Survey, StoreKeys, Fill, Peek, EnterPhase, Idle,
+    AllPairs, ScatterFew, MakePlan, Survey, MakeModels, FitKeys, StoreKeys, Fill, Peek, EnterPhase, Idle,
     // Sorting.
     RankSample, RankSlabs<CrewSlabPolicy>, Partition<CompactPolicy>, DirectPartition<kThreads>, RankQuantiles<CompactPolicy>,
     SumKeys<kThreads>, RankGroups<CompactPolicy>, SumGroups<kThreads>, Scatter<kThreads>, ListGroups,

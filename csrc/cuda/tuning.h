@@ -19,6 +19,10 @@ inline constexpr StrategyRules kStrategyRules{
     .hash_unsorted_bytes = 64,
     // The table has to stay in L2, which lowers this.
     .hash_table_slots = kMaxU32,
+    // Fitting takes two stages, and a round of the cascade at least six. Fewer slices than this
+    // are ranked by all pairs.
+    .fit_min_slices = 4097,
+    .fit_length = i64{1} << 62,
 };
 
 struct Tuning : SharedTuning {

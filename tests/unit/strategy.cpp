@@ -13,7 +13,9 @@ constexpr StrategyRules kRules{.strategy = 0,
                                .hash_group_size = 4,
                                .hash_slice_bytes = 256,
                                .hash_unsorted_bytes = 64,
-                               .hash_table_slots = 1 << 20};
+                               .hash_table_slots = 1 << 20,
+                               .fit_min_slices = 100,
+                               .fit_length = 50};
 constexpr PlanShape kPrefix{.columns = 2, .exact = 2, .bits = 64};
 constexpr SampleCensus kAllDiffer{.drawn = 1000, .distinct = 1000, .once = 1000, .twice = 0};
 constexpr SampleCensus kTenGroups{.drawn = 1000, .distinct = 10, .once = 0, .twice = 0};
@@ -65,6 +67,16 @@ void test_shapes_that_may_hash() {
   FGC_ASSERT(!may_hash(forcing(Strategy::kPacked), rows(1000, 3), true));
 }
 
+void test_fitting() {
+  FGC_ASSERT(may_fit(kRules, rows(100, 50), 100));
+  FGC_ASSERT(!may_fit(kRules, rows(100, 50), 99));
+  FGC_ASSERT(!may_fit(kRules, rows(100, 51), 100));
+  FGC_ASSERT(!may_fit(forcing(Strategy::kCascade), rows(100, 50), 100));
+  FGC_ASSERT(spoilt(kPrefix, {.exact = 4}));
+  FGC_ASSERT(!spoilt(kPrefix, {.exact = 3}));
+  FGC_ASSERT(!spoilt(complete(64), {.exact = 4}));
+}
+
 void test_table_sizes() {
   int censuses = 0;
   const auto slots = [&](u32 count, bool sorted, const PlanShape& sketch, SampleCensus census) {
@@ -92,5 +104,6 @@ int main() {
   flaggems_cpp::test_sorting();
   flaggems_cpp::test_lean();
   flaggems_cpp::test_shapes_that_may_hash();
+  flaggems_cpp::test_fitting();
   flaggems_cpp::test_table_sizes();
 }

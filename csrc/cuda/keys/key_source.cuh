@@ -33,10 +33,11 @@ struct PlainKeys {
   // Otherwise key i is label i above i, which puts the members of each group in input order.
   Span<u32> labels;
   int index_bits = 0;
+  int shift = 0;  // Low bits to drop from either.
 
   FGC_INLINE explicit operator bool() const { return stored || labels; }
   FGC_DEVICE u64 operator[](u32 i) const {
-    return stored ? stored[i] : u64{labels[i]} << index_bits | i;
+    return (stored ? stored[i] : u64{labels[i]} << index_bits | i) >> shift;
   }
 };
 

@@ -1,7 +1,8 @@
 // Makes the key plan from the columns' ranges.
 #pragma once
 
-#include "core/row_hash.h"
+#include "core/key_model.h"
+#include "core/strategy.h"
 #include "cuda/keys/survey.cuh"
 #include "cuda/primitives/block.cuh"
 
@@ -9,7 +10,8 @@ namespace flaggems_cpp::cuda {
 
 struct Planned {
   PlanShape shape;
-  u32 nan;  // A planned column holds one. A sample cannot rule that out.
+  u16 nan;    // A planned column holds one. A sample cannot rule that out.
+  u16 clash;  // The keys of slices that differ are often the same.
 };
 
 // Plans with one block, from a sample, from a Survey, or from all slices if they are few. Thread c
@@ -21,6 +23,7 @@ struct MakePlan {
   struct Shared {
     SurveyMemory survey;
     int bits[kPlanColumns];
+    TieProbe probe[TieProbe::kSlices];
   };
 
   SliceView view;
@@ -32,6 +35,7 @@ struct MakePlan {
   // bitmap of up to `bitmap_bits` bits that it would have fitted.
   bool guess;
   int bitmap_bits;
+  bool probe;  // Look for clashes, if the plan is incomplete.
   KeyPlan* plan;
   Flag nan;
 
@@ -54,19 +58,36 @@ struct MakePlan {
     }
     const bool holds_nan =
         block_any(view.codec.kind == Kind::kFloat && range.high == low_mask(8 * view.codec.width));
-    if (own >= columns) {
+    if (own >= columns && !probe) {
       return;
     }
     int before = 0;
     PlanShape shape = PlanShape::of(
         static_cast<int>(columns), view.length, 64, [&](int c) { return shared.bits[c]; },
         [&](int c, int earlier) { before = c == static_cast<int>(own) ? earlier : before; });
-    plan->column[own] = code.placed(shape.bits - before);
+    if (own < columns) {
+      plan->column[own] = code.placed(shape.bits - before);
+    }
+    const bool clash = probe && !shape.complete && keys_clash(shared, shape);
     // Packing has to look at every column to check a guess.
     shape.guessed = guessed;
     shape.columns = guessed ? static_cast<int>(columns) : shape.columns;
     nan.raise_if(holds_nan && sample == 0);
-    reply.send({shape, holds_nan ? 1U : 0U});
+    reply.send({shape, holds_nan, clash});
+  }
+
+  FGC_DEVICE bool keys_clash(Shared& shared, const PlanShape& shape) const {
+    static_assert(TieProbe::kSlices == kThreads);
+    const TieProbe own =
+        TieProbe::of(view, view.slice(sampled_slice(threadIdx.x, view.count, seed)), shape.exact);
+    shared.probe[threadIdx.x] = own;
+    sync_block();
+    // Half a turn meets every pair once.
+    bool clash = false;
+    for (u32 k = 1; k <= kThreads / 2; ++k) {
+      clash |= own.clashes(shared.probe[(threadIdx.x + k) % kThreads]);
+    }
+    return block_sum(clash ? 1 : 0) >= kFewestClashes;
   }
 
   // The first warp calls this. Returns whether it widened the codes.

@@ -20,4 +20,8 @@ struct EmitTask {
 // be one of the same call.
 void emit(const Device& device, const EmitTask& task, i64 capacity);
 
+// Parts of emit(), for long slices that become columns. Each returns whether it took the task.
+bool gather_columns(const Device& device, const EmitTask& task);
+bool transpose_slices(const Device& device, const EmitTask& task, i64 capacity);
+
 }  // namespace flaggems_cpp::cuda

@@ -23,7 +23,8 @@ struct Scatter {
   Span<u32> places;  // These may be the sink's labels.
   u32 count;
   LabelSink sink;
-  Span<u8> alone;  // If wanted: the slice is known to have its key to itself.
+  Span<u8> alone;   // If wanted: the slice is known to have its key to itself.
+  bool keep_flags;  // Those that are set already stay so.
 
   FGC_INLINE bool cached() const { return buckets.count <= kMostCached; }
   FGC_INLINE u32 shared_bytes() const { return cached() ? buckets.count * sizeof(u32) : 0; }
@@ -58,7 +59,7 @@ struct Scatter {
           const u32 b = buckets.bucket_of(place[k]);
           const u32 before = cached() ? shared.before[b] : buckets.table.groups_before(b);
           sink.put(i, before + (rank[k] & ~kAloneInBucket));
-          if (alone) {
+          if (alone && (!keep_flags || (rank[k] & kAloneInBucket) != 0)) {
             alone[i] = (rank[k] & kAloneInBucket) != 0 ? 1 : 0;
           }
         }

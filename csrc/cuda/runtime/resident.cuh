@@ -31,7 +31,7 @@ struct ResidentSetup {
 struct Podium {
   static constexpr u32 kPause = 254;  // In place of a stage's number.
   static constexpr u32 kStop = 255;
-  static constexpr u32 kBriefBytes = kChecked ? 5632 : 1280;
+  static constexpr u32 kBriefBytes = kChecked ? 5632 : 1344;
 
   struct Post {
     alignas(16) char arguments[kChecked ? 1792 : 512];

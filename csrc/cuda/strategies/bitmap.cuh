@@ -122,11 +122,13 @@ FGC_DRIVER Groups group_by_bitmap(Run& run, const Work& work, const Plan& plan) 
     return one;
   }
   const Bitmap bitmap = Bitmap::of(scratch.bitmap, u64{1} << plan.bits);
-  const bool decodes = plan.decodes(work.job.view);
+  const bool decodes = !plan.fitted && plan.decodes(work.job.view);
   const u32 stamp = run.stamp();
   run(bitmap.clear());
   KeySource source = keys_by(work, plan);
   source.misfit.stamp = stamp;
+  source.plain.labels = scratch.label.only_if(plan.fitted);
+  source.plain.index_bits = 32;
   run(MarkKeys<Run::kWidestBlock>{source, bitmap,
                                   scratch.label.only_if(needs_tally(work, decodes))});
   return number_marked(run, work, bitmap.count, Strategy::kBitmap, decodes, stamp);

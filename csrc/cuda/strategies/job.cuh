@@ -120,6 +120,7 @@ struct Peek {
     u32 nan;
     u32 ties_differ;
     u32 ranked;
+    u32 fitted_bits;
   };
 
   const Signals* signals;
@@ -127,7 +128,7 @@ struct Peek {
   FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
     if (threadIdx.x == 0) {
       const volatile Signals& now = *signals;
-      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked});
+      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked, now.fitted_bits});
     }
   }
 };

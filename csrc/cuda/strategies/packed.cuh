@@ -67,7 +67,7 @@ FGC_DRIVER void follow_links(Run& run, const Work& work, const Groups& groups) {
 
 // Groups the slices by their keys: those that the plan packs, or without one those in the scratch.
 // Fails only if the plan is a guess. If ties remain, the groups are listed and labelled, and each
-// slice's flag says whether it is known to be alone.
+// slice's flag says whether it is known to equal all that share its key.
 template <class Run>
 FGC_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy strategy, u32 attempt) {
   const Job& job = work.job;
@@ -98,7 +98,7 @@ FGC_DRIVER Groups group_by_rank(Run& run, Work work, Plan plan, Strategy strateg
   const auto scatter = [&](bool labels, bool flags) {
     if (const LabelSink sink = work.sink(false, labels)) {
       run(Scatter<Run::kWidestBlock>{groups.sort.buckets(scratch.sort), scratch.label, work.count,
-                                     sink, scratch.flag.only_if(flags)});
+                                     sink, scratch.flag.only_if(flags), plan.fitted});
     }
   };
   // The scatter starts before it is known whether labels are needed, and is repeated if so.

@@ -1,6 +1,7 @@
 // Decides how much of the slices to look at for their key plan.
 #pragma once
 
+#include "cuda/keys/fit.cuh"
 #include "cuda/keys/plan.cuh"
 #include "cuda/strategies/job.cuh"
 
@@ -13,12 +14,15 @@ struct Plan : PlanShape {
   bool made = false;
   bool raw = false;  // It is raw_plan(), and not in the scratch.
   bool nan = false;
+  bool clash = false;   // Its keys are often the same for slices that differ.
+  bool fitted = false;  // In its place the scratch has fitted keys, whose leading bits count.
 };
 
 FGC_INLINE KeySource keys_by(const Work& work, const Plan& plan) {
   const Job& job = work.job;
   return {.count = work.count,
           .bits = plan.bits,
+          .plain = {.shift = plan.fitted ? 64 - plan.bits : 0},
           .view = work.view(),
           .plan = plan.raw ? nullptr : job.common.plan.data(),
           .columns = plan.columns,
@@ -33,6 +37,10 @@ FGC_INLINE bool may_guess(const Work& work) {
          view.codec.kind != Kind::kFloat && !work.nested && !work.few();
 }
 
+FGC_INLINE bool may_fit(const Work& work) {
+  return !work.few() && may_fit(work.job.limits, work.job.view, work.count);
+}
+
 // Plans the leading columns from a sample of this many slices, or with 0 from all.
 template <class Run>
 FGC_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool guess) {
@@ -42,10 +50,10 @@ FGC_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool gue
     ranges = &job.signals()->ranges;
     run(Survey{work.view(), columns, &job.signals()->ranges});
   }
-  const Planned planned =
-      run.ask(MakePlan{work.view(), columns, ranges, sample, job.seed, guess,
-                       widest_bitmap(job.limits, work.count), job.common.plan.data(), job.nan()});
-  return {planned.shape, true, false, planned.nan != 0};
+  const Planned planned = run.ask(MakePlan{
+      work.view(), columns, ranges, sample, job.seed, guess, widest_bitmap(job.limits, work.count),
+      sample != 0 && may_fit(work), job.common.plan.data(), job.nan()});
+  return {planned.shape, true, false, planned.nan != 0, planned.clash != 0};
 }
 
 // Unless it gives a guess, the true plan needs at least these bits and at most these columns.
@@ -56,9 +64,31 @@ FGC_DRIVER Plan sketch_plan(Run& run, const Work& work) {
                    guess ? static_cast<u32>(work.job.limits.guess_slices) : kSketchSlices, guess);
 }
 
-// Makes the plan to sort by. The sketch is used if it was made.
+// Leaves fitted keys in the scratch, their upper halves in the labels, and flags the exact slices.
 template <class Run>
-FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan sketch) {
+FGC_SIDE_DRIVER Plan fit_keys(Run& run, Work work) {
+  // A thread takes a slice's columns one by one, which only many slices make up for.
+  constexpr u32 kSlicesPerColumn = 64;
+  const Job& job = work.job;
+  const Scratch& scratch = work.scratch();
+  const i64 columns = min<i64>(job.limits.fit_columns, max(work.count / kSlicesPerColumn, 128U));
+  const Models models{ModelShape::of(static_cast<u32>(min(job.view.length, columns)),
+                                     static_cast<u32>(job.limits.fit_samples)),
+                      job.common.levels, job.common.level_counts};
+  enter(run, work, phase::kSort);
+  run(MakeModels{work.view(), models, job.seed});
+  run(FitKeys{work.view(), models, scratch.keys, scratch.label, scratch.flag,
+              &job.signals()->fitted_bits, job.nan()});
+  const int bits = static_cast<int>(run.ask(Peek{job.signals()}).fitted_bits);
+  Plan plan{{.bits = min(bits, 64), .complete = bits <= 64}};
+  plan.fitted = true;
+  return plan;
+}
+
+// Makes the plan to sort by, and the sketch if that is needed and not yet made. If keys are to be
+// fitted instead, all that is set is `clash`.
+template <class Run>
+FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan& sketch) {
   const SliceView& view = work.job.view;
   const Strategy forced = work.job.limits.forced();
   // Few keys rank equally fast at any width, so packing pays only where it may complete them.
@@ -73,6 +103,9 @@ FGC_DRIVER Plan make_plan(Run& run, const Work& work, Plan sketch) {
   if (!raw && !sketch.made &&
       (view.length > kFewColumns || work.nested || many_floats || may_guess(work))) {
     sketch = sketch_plan(run, work);
+  }
+  if (!raw && may_fit(work) && (sketch.clash || work.job.limits.fit_min_slices == 0)) {
+    return {{}, false, false, false, true};
   }
   if (raw || (sketch.made && sketch.gains_little(view))) {
     return {raw_plan(view), true, true};

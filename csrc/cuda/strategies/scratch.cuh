@@ -1,6 +1,7 @@
 // The scratch of the unique family: what each buffer means, how long it is, and when it is alive.
 #pragma once
 
+#include "core/key_model.h"
 #include "cuda/keys/survey.cuh"
 #include "cuda/outputs/groups.cuh"
 #include "cuda/primitives/bitmap.cuh"
@@ -44,6 +45,7 @@ struct Signals {
   u32 ties_differ;  // Some slice differs from the first with its key.
   u32 ranked;       // The lengths of the cascade's lists.
   u32 open;
+  u32 fitted_bits;
   SharedRanges ranges;
   alignas(128) u32 arrivals;  // At the resident kernel's barriers.
 };
@@ -53,6 +55,8 @@ struct CommonScratch {
   Span<Signals> signals;
   Span<KeyPlan> plan;
   Span<GroupTable> table;  // The resident kernel leaves it for the one that writes the outputs.
+  Span<Level> levels;      // Of the columns' models,
+  Span<u32> level_counts;  // and how many each has.
   Span<u32> sums;          // For scans.
   Span<u32> census;        // Its table.
   Span<u32> positions;     // Of few keys.
@@ -63,6 +67,8 @@ struct CommonScratch {
   void lay_out(JobArena& arena, u32 slices) {
     arena.place(signals, "signals", 1, kAlways);
     arena.place(plan, "plan", 1, kAlways);
+    arena.place(levels, "levels", ModelShape::kMostLevels, kAlways);
+    arena.place(level_counts, "level_counts", ModelShape::kMostModels, kAlways);
     arena.place(table, "table", 1, kAlways);
     arena.place(relay, "relay", u64{2} * kAnswerWords, kAlways);
     arena.place(sums, "sums", kScanSums, kAlways);
@@ -77,7 +83,7 @@ struct CommonScratch {
 struct Scratch {
   // Per slice: its place, key, slot or link while a strategy runs, and in the end its group.
   Span<u32> label;
-  Span<u8> flag;   // Per slice: it is alone, or starts a run. Per group: it holds a NaN.
+  Span<u8> flag;   // Per slice: it needs no comparing, or starts a run. Per group: it holds a NaN.
   Span<u64> keys;  // Those that are not packed on the way into their buckets.
   SortScratch sort;
   Span<uint2> bitmap;  // Of keys.

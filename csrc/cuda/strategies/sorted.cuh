@@ -26,6 +26,9 @@ FGC_DRIVER Groups group_sorted(Run& run, Work work, Plan sketch) {
     if (attempt != 0) {
       plan = plan_from(run, work, static_cast<u32>(view.length), 0, false);
     }
+    if (plan.clash || (!plan.raw && spoilt(plan, sketch) && may_fit(work))) {
+      plan = aside(run, [&](Run& own) { return fit_keys(own, work); });
+    }
     Strategy strategy = sorting_strategy(work.job.limits, plan, work.count);
     // The nested scratch has no room for a bitmap, and distinct slices would rarely suit one.
     strategy = work.nested && strategy == Strategy::kBitmap ? Strategy::kPacked : strategy;

@@ -1,0 +1,69 @@
+"""Slices whose information a plan cannot pack, which get keys fitted to a sample."""
+
+import differential
+import numpy as np
+import oracle
+import pytest
+import torch
+from support import EMULATED, forced, strategies_used, unique_dim
+
+pytestmark = pytest.mark.native
+COUNT = 4500 if EMULATED else 20_000
+
+
+def small(high, length):
+    return torch.randint(high, (COUNT, length))
+
+
+def marked(x, marker, share=0.0):
+    x[torch.rand(len(x)) < share] = marker
+    x[len(x) // 3] = marker
+    return x
+
+
+def unseen(x):
+    """No sample shows these values: below, between and above the others, in every column."""
+    for k, value in enumerate((-1e300, -1e-300, 0.05, 0.05 + 1e-17, 0.15, 7.0, 1e300, torch.inf)):
+        rows = torch.arange(x.size(1)) + 100 * k
+        x[rows + 50] = x[rows] = x[0].clone().expand(len(rows), -1).clone().fill_diagonal_(value)
+    return x
+
+
+KINDS = {
+    "one marker": lambda: marked(small(40, 4), 2**63 - 1),
+    "many markers": lambda: marked(small(40, 4), -(2**63), 0.1),
+    "hashed levels": lambda: torch.randint(2**62, (6,))[small(6, 8)],
+    "decimal levels": lambda: small(6, 8).double() / 10,
+    "float flags": lambda: small(2, 24).float(),
+    "unseen values": lambda: unseen(small(3, 8).double() / 10),
+    "nan markers": lambda: marked(small(3, 9).half() / 10, torch.nan, 0.01),
+    "late nan": lambda: torch.cat([small(2, 90).float(), small(2, 1) / small(2, 1)], 1)[
+        torch.randint(COUNT // 2, (COUNT,))
+    ],
+    "constant prefix": lambda: torch.cat([small(1, 64), small(2, 14)], 1).int(),
+    "sparse": lambda: torch.zeros(COUNT, 70).scatter_(1, small(70, 2), 1.0),
+    "left padded": lambda: small(50_000, 20) * (torch.arange(20) >= small(21, 1)),
+    "odd bytes": lambda: (torch.rand(COUNT, 77) < 0.02).to(torch.uint8),
+    "transposed": lambda: (small(4, 12) / 3).t().contiguous().t(),
+}
+
+
+@pytest.mark.parametrize(
+    ("path", "scale"), [("auto", 0), ("auto", 3), ("fitted", 2), ("fitted_badly", 5)]
+)
+@pytest.mark.parametrize("kind", KINDS)
+def test_awkward_slices_match_the_oracle(device, kind, path, scale):
+    x = KINDS[kind]().to(device)
+    rng = np.random.default_rng(scale)
+    options = {"sorted": scale != 2, "equal_nan": scale == 5}
+    expected = oracle.grouping(x, 0, *options.values())
+    other = differential.check_group_by if scale % 2 else differential.check_padded
+    with forced(device, path, scale):
+        differential.check_unique_all(x, 0, options, expected, rng)
+        other(x, 0, options, expected, rng)
+
+
+@pytest.mark.parametrize("kind", ["hashed levels", "decimal levels", "float flags"])
+def test_few_levels_need_no_cascade(device, kind):
+    x = KINDS[kind]().to(device)
+    assert strategies_used(lambda: unique_dim(x, 0)) in (["bitmap"], ["packed"])
