@@ -26,9 +26,10 @@ FUNCTIONS = [torch.unique, torch.unique_consecutive]
 DTYPES = [torch.bool, torch.uint8, torch.float16, torch.float32, torch.int64]
 SLICES = [1, 2, 30, 1000, 30_000, 1_000_000]
 LENGTHS = [1, 3, 100, 10_000, 1_000_000]
-# The most slices and elements, and the longest slices of which many repeat. Beyond them stock takes
-# seconds: it compares a pair with one thread on a GPU, and with a tensor call on the CPU.
-MOST = {"cuda": (1_000_000, 10_000_000, 100), "cpu": (30_000, 4_000_000, 1_000_000)}
+# The most slices and elements, the longest slices, and the longest of which many repeat. Beyond
+# them stock takes seconds: it compares a pair with one thread on a GPU, and with a tensor call on
+# the CPU.
+MOST = {"cuda": (10**6, 10**7, 10**4, 100), "cpu": (30_000, 4 * 10**6, 10**6, 10**6)}
 
 FLAT_DTYPES = [*DTYPES, torch.int32, torch.float64]
 ELEMENTS = {
@@ -49,9 +50,9 @@ LAYOUTS: dict[str, Callable[[Tensor], tuple[Tensor, int]]] = {
 
 def matrices(device: str) -> Iterator[tuple[str, Tensor]]:
     draw = Draw(device, 0)
-    most_slices, most_elements, longest_repeated = MOST[device]
+    most_slices, most_elements, longest, longest_repeated = MOST[device]
     for dtype, slices, length in itertools.product(DTYPES, SLICES, LENGTHS):
-        if slices > most_slices or slices * length > most_elements:
+        if slices > most_slices or slices * length > most_elements or length > longest:
             continue
         rows = draw.ints(0, 2 if dtype == torch.bool else 200, slices, length).to(dtype)
         repeats = length <= longest_repeated or slices * length <= 20_000

@@ -25,7 +25,8 @@ SWEEPS = {
     "duplicates": ("Four million slices of 4 x float32", "mean group size"),
 }
 PEERS = {"stock": "Stock", "hand_packed": "Hand-packed", "ours": "Ours", "floor": "Floor"}
-FAMILIES = ["small", "narrow", "wide", "random", "all"]
+FAMILIES = ["small", "narrow", "wide", "random", "all", "awkward"]
+FLAT = {"flat_values": "values only", "flat_inverse": "inverse and counts", "flat_isin": "`isin`"}
 MODES = {
     "values": "Values only: time over the operator's with inverse and counts",
     "unique_all": "`unique_all`: time over the operator's",
@@ -64,13 +65,64 @@ def setting(results: Results) -> str:
 
 
 def headline(gpu: Results, cpu: Results) -> str:
-    def line(name: str, rows: list[Row]) -> list[str]:
-        means = family_means(rows)
-        ratios = [means[family] for family in FAMILIES] + [min(row["ratio"] for row in rows)]
-        return [name, *(f"{cell(ratio)}x" for ratio in ratios)]
+    def line(results: Results) -> list[str]:
+        means = family_means(results["operator"])
+        sections = ["operator", *SWEEPS, "awkward", "thresholds"]
+        worst = min(row["ratio"] for section in sections for row in results.get(section, []))
+        ratios = [*(means[family] for family in FAMILIES), worst]
+        return [setting(results), *(f"{cell(ratio)}x" for ratio in ratios)]
 
-    lines = [line(setting(results), results["operator"]) for results in (gpu, cpu)]
-    return table(["Speed over stock", *FAMILIES[:-1], "all 32", "worst case"], lines)
+    families = ["all 32" if family == "all" else family for family in FAMILIES]
+    return table(["Speed over stock", *families, "worst case"], map(line, (gpu, cpu)))
+
+
+def flat_headline(*devices: Results) -> str:
+    lines = ([setting(own), *(f"{cell(mean(own[name]))}x" for name in FLAT)] for own in devices)
+    return table(["Speed over stock", *FLAT.values()], lines)
+
+
+def flat(results: Results) -> str:
+    peers = {"stock": "Stock", "numpy": "NumPy", "ours": "Ours", "ratio": "Over stock"}
+    if results["device"] != "cpu":
+        del peers["numpy"]
+    pairs = zip(results["flat_values"], results["flat_inverse"], strict=True)
+    unique = table(
+        ["Input", *(f"{name}{extra}" for extra in ("", ", all") for name in peers.values())],
+        ([pair[0]["case"], *(row[key] for row in pair for key in peers)] for pair in pairs),
+    )
+    isin = table(
+        ["`isin`: elements; tests; range", *peers.values()],
+        ([row["case"], *map(row.get, peers)] for row in results["flat_isin"]),
+    )
+    means = ", ".join(f"{cell(mean(results[name]))}x for {FLAT[name]}" for name in FLAT)
+    return (
+        f'{setting(results)}. "All" adds the inverse and counts.\n\n{unique}\n\n{isin}\n\n'
+        f"The geometric means are {means}."
+    )
+
+
+def reductions(results: Results) -> str:
+    def times(row: Row) -> list[float]:
+        return [min(row["scatter"], row["segments"]), row["ours"], row["ratio"]]
+
+    rows, means = results["reduce"], family_means(results["reduce"])
+    header = ["Input", "Stock", "Ours", "Over stock", "Stock with backward", "Ours", "Over stock"]
+    pairs = zip(rows[::2], rows[1::2], strict=True)
+    lines = ([forward["case"], *times(forward), *times(both)] for forward, both in pairs)
+    return (
+        f"{setting(results)}:\n\n{table(header, lines)}\n\nThe geometric means are "
+        f"{cell(means['forward'])}x forward and {cell(means['with backward'])}x with backward."
+    )
+
+
+def index(results: Results) -> str:
+    columns = {"case": "Keys", "build": "Build", "index_of": "`index_of`", "stock": "Stock"}
+    (add,) = results["add"]
+    return (
+        f"{with_mean(results, 'find', **columns, ours='`find`', ratio='Over stock')} Adding "
+        f"{add['case']} edges batch by batch takes {cell(add['ours'])} µs, which is "
+        f"{cell(add['ratio'])} times one `unique_all(sorted=False)` of them all."
+    )
 
 
 def cases(results: Results) -> str:
@@ -106,25 +158,29 @@ def modes(results: Results) -> str:
     return f"{setting(results)}:\n\n{table(['Function', *FAMILIES, 'single cases'], lines)}"
 
 
+def mean(rows: list[Row]) -> float:
+    return geometric_mean(row["ratio"] for row in rows)
+
+
 def with_mean(results: Results, section: str, **columns: str) -> str:
-    mean = geometric_mean(row["ratio"] for row in results[section])
     rows = listing(results, section, **columns)
-    return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean)}."
+    return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean(results[section]))}."
 
 
 def never_slower(*devices: Results) -> str:
-    header = ["Device", "Points", "Under 0.95x", "Worst", "Geometric mean"]
-    return table(header, ([setting(own), *own["never_slower"][0].values()] for own in devices))
+    header = ["Device", "Calls", "Points", "Under 0.95x", "Worst", "Geometric mean"]
+    rows = ([setting(own), *row.values()] for own in devices for row in own["never_slower"])
+    return table(header, rows)
 
 
 def plot(results: Results) -> None:
     figure, axes = plt.subplots(2, 3, figsize=(12, 7), layout="constrained")
     for panel, (sweep, (title, axis)) in zip(axes.flat, SWEEPS.items(), strict=False):
-        for index, (peer, label) in enumerate(PEERS.items()):
+        for colour, (peer, label) in enumerate(PEERS.items()):
             points = [(row["point"], row[peer]) for row in results[sweep] if row[peer]]
             if points:
                 style = "--" if peer == "floor" else "o-"
-                panel.loglog(*zip(*points, strict=True), style, c=f"C{index}", ms=3, label=label)
+                panel.loglog(*zip(*points, strict=True), style, c=f"C{colour}", ms=3, label=label)
         panel.set(title=title, xlabel=axis, ylabel="microseconds")
         panel.grid(alpha=0.3)
     axes[1, 2].axis("off")
@@ -139,6 +195,7 @@ def main() -> None:
     points = {"point": "Input", **PEERS, "ratio": "Over stock"}
     blocks = {
         "headline": headline(gpu, cpu),
+        "flat headline": flat_headline(gpu, cpu),
         "cuda cases": cases(gpu),
         "cuda modes": modes(gpu),
         "cuda merge": listing(gpu, "merge_groups", case="Pairs", ours="Ours"),
@@ -181,6 +238,17 @@ def main() -> None:
             share="Share",
         ),
     }
+    against = {"stock": "Stock", "ours": "Ours", "ratio": "Over stock"}
+    for own in (gpu, cpu):
+        blocks |= {
+            f"{own['device']} flat": flat(own),
+            f"{own['device']} reduce": reductions(own),
+            f"{own['device']} jobs": listing(own, "jobs", case="Job", **against),
+            f"{own['device']} index": index(own),
+            f"{own['device']} batches": with_mean(
+                own, "batches", case="Rows x length; range", **against
+            ),
+        }
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         page.write_text(
             re.sub(

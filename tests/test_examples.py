@@ -54,7 +54,10 @@ def test_a_missing_script_is_named():
     assert "found no script 'absent.py'" in result.stderr
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", *(f"docs/{name}.md" for name in ("api", "override", "reducing", "lookups"))],
+)
 def test_manual(page):
     text = (ROOT / page).read_text().replace("```", "")
     result = doctest.DocTestRunner(verbose=False).run(
