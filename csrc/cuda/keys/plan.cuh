@@ -58,7 +58,8 @@ struct MakePlan {
     }
     const bool holds_nan =
         block_any(view.codec.kind == Kind::kFloat && range.high == low_mask(8 * view.codec.width));
-    if (own >= columns && !probe) {
+    // Whole warps only: ptxas has a warp wait for all its lanes on any way to a barrier.
+    if (32 * warp() >= columns && !probe) {
       return;
     }
     int before = 0;

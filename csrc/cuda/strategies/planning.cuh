@@ -50,9 +50,13 @@ FGC_DRIVER Plan plan_from(Run& run, Work work, u32 columns, u32 sample, bool gue
     ranges = &job.signals()->ranges;
     run(Survey{work.view(), columns, &job.signals()->ranges});
   }
-  const Planned planned = run.ask(MakePlan{
-      work.view(), columns, ranges, sample, job.seed, guess, widest_bitmap(job.limits, work.count),
-      sample != 0 && may_fit(work), job.common.plan.data(), job.nan()});
+  // A small input with short tails settles its ties in about the time that a probe takes.
+  const bool probe =
+      sample != 0 && may_fit(work) &&
+      (work.count > job.limits.resident_slices || job.view.slice_bytes() > kChunkBytes);
+  const Planned planned = run.ask(MakePlan{work.view(), columns, ranges, sample, job.seed, guess,
+                                           widest_bitmap(job.limits, work.count), probe,
+                                           job.common.plan.data(), job.nan()});
   return {planned.shape, true, false, planned.nan != 0, planned.clash != 0};
 }
 
