@@ -102,6 +102,8 @@ def vectors(device: str) -> Iterator[tuple[str, Tensor]]:
                 draw.normal(count) if dtype.is_floating_point else draw.ints(0, 2**62, count)
             )
             yield f"{name}, random", any_value.to(dtype)
+        if dtype.is_floating_point:
+            yield f"{name}, with NaNs", any_value.where(few != 0, torch.nan).to(dtype)
 
 
 def element_calls(device: str) -> Iterator[tuple[str, Call]]:

@@ -210,7 +210,7 @@ def test_group_by_falls_back_to_the_lean_strategy(sort):
 
 
 def test_when_nothing_fits_the_error_is_out_of_memory_and_nothing_leaks():
-    x = torch.randint(9, (50_000_000, 1), device="cuda")
+    x = torch.randint(3, (50_000_000, 2), device="cuda")
     with memory_limit(64 << 20):
         before = torch.cuda.memory_allocated()
         for call in (lambda: unique_dim(x, 0), lambda: flaggems_cpp.isin(x[:9], x)):

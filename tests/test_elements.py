@@ -10,6 +10,8 @@ import torch
 from differential import assert_elements, assert_members
 from support import DTYPES, EMULATED, FLOATS, ISIN_DTYPES, SCALES, forced
 
+import flaggems_cpp
+
 pytestmark = pytest.mark.native
 OUTPUTS = list(itertools.product([False, True], repeat=2))
 
@@ -37,6 +39,31 @@ def test_every_dtype_pattern_and_layout(device, dtype):
 def test_the_first_zero_stands_for_both(device, dtype, first, last):
     x = torch.tensor([3.0] * 1500 + [first, -torch.inf] + [-first] * 1500 + [last], dtype=dtype)
     assert_every_output(x.to(device), outputs=OUTPUTS[::3])
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("positive", "negative"), [(0, 1), (0, 700), (5000, 0), (9, 1)])
+def test_nans_keep_their_bits(device, dtype, positive, negative):
+    x = torch.randn(5000, dtype=dtype)
+    x[:positive] = torch.nan
+    x[positive : positive + negative] = -torch.tensor(torch.nan, dtype=dtype)
+    x = x[torch.randperm(len(x))].to(device)
+    assert_every_output(x, scales=[4])
+    with forced(device, "auto", 4):
+        for outputs in OUTPUTS[1:3]:
+            assert_elements(x, *outputs, equal_nan=True)
+
+
+@pytest.mark.parametrize("high", [100, 2**30])
+@pytest.mark.parametrize("inverse", [False, True])
+def test_very_many_bare_keys_are_left_to_stock_on_cuda(device, high, inverse):
+    x = torch.randint(high, (20_000,), dtype=torch.int32, device=device)
+    expected = x.unique(return_inverse=inverse, return_counts=True)
+    before = flaggems_cpp.info()["calls"]["unique"]["passed_on"]
+    with forced(device, "auto", 6), flaggems_cpp.enabled():
+        assert all(map(torch.equal, x.unique(return_inverse=inverse, return_counts=True), expected))
+    passed_on = flaggems_cpp.info()["calls"]["unique"]["passed_on"] - before
+    assert passed_on == ((EMULATED or device == "cuda") and high > 100 and not inverse)
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])

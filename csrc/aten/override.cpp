@@ -182,6 +182,8 @@ struct Kernel<Own, Result(Arguments...)> {
     if (own.serves<Own>(arguments...)) {
       try {
         return Own::run(arguments...);
+      } catch (const Declined&) {
+        own.gave_up<Own>();
       } catch (const c10::OutOfMemoryError&) {
         // Stock may need less. Not so to sort slices, where it would also mistake those with a NaN.
         if (Own::kFamily == Family::kUniqueDim) {

@@ -46,7 +46,8 @@ Triple unique_slices(const at::Tensor& input, i64 dim, bool consecutive, bool in
 
 Triple unique_elements(const at::Tensor& input, bool consecutive, bool inverse, bool counts) {
   UniqueTensors found = find_unique(
-      input, std::nullopt, {.consecutive = consecutive, .inverse = inverse, .counts = counts});
+      input, std::nullopt,
+      {.consecutive = consecutive, .inverse = inverse, .counts = counts, .may_decline = true});
   return {std::move(found.values), or_empty(std::move(found.inverse), input),
           or_empty(std::move(found.counts), input)};
 }

@@ -9,7 +9,7 @@ namespace flaggems_cpp {
 
 enum class Kind : u8 { kUnsigned, kSigned, kFloat, kBool };
 
-// Which float zero stands for both. It is known only of floats that hold no NaN.
+// Which float zero stands for both. It is known only where NaNs need not be decoded or told apart.
 enum class Zero : u8 { kUnknown, kPositive, kNegative };
 
 // The type in which arithmetic on a Raw element is cheapest.

@@ -22,7 +22,8 @@ inline constexpr StrategyRules kStrategyRules{
     // Fitting takes two stages, and a round of the cascade at least six. Fewer slices than this
     // are ranked by all pairs.
     .fit_min_slices = 4097,
-    .fit_length = i64{1} << 62,
+    // One thread reads a slice to fit it, where the cascade compares long ones with whole warps.
+    .fit_length = 1024,
 };
 
 struct Tuning : SharedTuning {

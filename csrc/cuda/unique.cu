@@ -172,12 +172,52 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
   return groups;
 }
 
+// Gives the outputs room for more groups than a grouping asks for.
+class Roomier final : public Context {
+ public:
+  Roomier(Context& inner, i64 extra) : inner_(inner), extra_(extra) {}
+
+  void* allocate(std::size_t bytes) override { return inner_.allocate(bytes); }
+  void release(void* memory) noexcept override { inner_.release(memory); }
+  void announce(Strategy strategy) override { inner_.announce(strategy); }
+  GroupOutputs allocate_outputs(i64 capacity) override {
+    return outputs_ = inner_.allocate_outputs(capacity + extra_);
+  }
+
+  const GroupOutputs& outputs() const { return outputs_; }
+
+ private:
+  Context& inner_;
+  i64 extra_;
+  GroupOutputs outputs_{};
+};
+
+// NaNs with the same bits are sorted as one value, the last, which is then repeated.
+i64 unique_floats(Context& context, const Device& device, SliceView view, const Request& request) {
+  const Inspection found = inspect_floats(context, device, view);
+  const u32 nan_groups = request.equal_nan ? min(found.nans, 1U) : found.nans;
+  if (nan_groups <= 1 || request.inverse == nullptr) {
+    view.codec = found.codec;
+  }
+  if (nan_groups == 0 || !view.codec.decodable()) {
+    return group_and_emit(context, device, view, request, false, found.survey.get());
+  }
+  Roomier roomier(context, nan_groups - 1);
+  const i64 others = group_and_emit(roomier, device, view, request, false, found.survey.get()) - 1;
+  write_nans(device, found, roomier.outputs(), static_cast<u32>(others), nan_groups);
+  return others + nan_groups;
+}
+
+// A radix sort of bare 32-bit keys keeps its pace where the partition's runs get short.
+bool radix_sort_is_faster(const Device& device, const SliceView& view, const Request& request) {
+  return view.codec.width == 4 && request.inverse == nullptr &&
+         view.count > most_quick_keys(tuning, device.shared_bytes - kReservedSharedBytes);
+}
+
 }  // namespace
 
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
            bool memory_short) {
-  SliceView known = view;
-  Buffer<SharedRanges> surveyed;
   if (view.length == 1 && request.by_value() && !memory_short &&
       tuning.forced() == Strategy::kAuto) {
     if (view.codec.kind == Kind::kBool) {
@@ -189,11 +229,14 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
       context.announce(Strategy::kBitmap);
       return *groups;
     }
+    if (request.may_decline && radix_sort_is_faster(device, view, request)) {
+      throw Declined();
+    }
     if (view.codec.kind == Kind::kFloat && !suits_resident(view)) {
-      known.codec = inspect_floats(context, device, view, surveyed);
+      return unique_floats(context, device, view, request);
     }
   }
-  return group_and_emit(context, device, known, request, memory_short, surveyed.get());
+  return group_and_emit(context, device, view, request, memory_short, nullptr);
 }
 
 }  // namespace flaggems_cpp::cuda

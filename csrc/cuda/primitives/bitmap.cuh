@@ -65,19 +65,32 @@ struct Marks {
     }
   }
 
-  // Where the marks are dense, the warp shares out each word's bits.
+  // Where the marks are dense, the warp shares out each word's bits, several words at a time.
+  static constexpr u32 kDense = 12;
+  static constexpr u32 kWordsAtOnce = 8;
+
   FGC_DEVICE void list_keys(u32 word, u32 before, u32 own) const {
-    const bool dense = weight(own) > 12;
-    for (u32 waiting = warp_ballot(dense); waiting != 0; waiting &= waiting - 1) {
-      const int source = __ffs(static_cast<int>(waiting)) - 1;
-      const u32 bits = __shfl_sync(kAllLanes, own, source);
-      const u32 rank = __shfl_sync(kAllLanes, before, source) + count_below(bits, lane());
-      if ((bits >> lane() & 1) != 0) {
-        list[rank] = 32 * (word - lane() + source) + lane();
+    if (!warp_any(weight(own) > kDense)) {
+      for (; own != 0; own &= own - 1) {
+        list[before++] = 32 * word + __ffs(static_cast<int>(own)) - 1;
       }
+      return;
     }
-    for (; !dense && own != 0; own &= own - 1) {
-      list[before++] = 32 * word + __ffs(static_cast<int>(own)) - 1;
+    FGC_NO_UNROLL
+    for (u32 base = 0; base < 32; base += kWordsAtOnce) {
+      u32 bits[kWordsAtOnce];
+      u32 rank[kWordsAtOnce];
+      FGC_UNROLL
+      for (u32 k = 0; k < kWordsAtOnce; ++k) {
+        bits[k] = __shfl_sync(kAllLanes, own, static_cast<int>(base + k));
+        rank[k] = __shfl_sync(kAllLanes, before, static_cast<int>(base + k));
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kWordsAtOnce; ++k) {
+        if ((bits[k] >> lane() & 1) != 0) {
+          list[rank[k] + count_below(bits[k], lane())] = 32 * (word - lane() + base + k) + lane();
+        }
+      }
     }
   }
 };

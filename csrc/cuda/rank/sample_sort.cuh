@@ -67,6 +67,15 @@ FGC_INLINE SortShape shape_of_sort(const Tuning& limits, const SortScratch& scra
           static_cast<u16>(rank_threads)};
 }
 
+// The keys that half fill as many buckets as a partition can stage.
+inline u32 most_quick_keys(const Tuning& limits, u32 shared_bytes) {
+  return with_policy<false>(policy_threads(shared_bytes, true), [&]<class Own>(Own /*policy*/) {
+    return Own::kCapacity / 2 *
+           static_cast<u32>(
+               min<i64>(Partition<Own>::most_buckets(shared_bytes), limits.staged_buckets));
+  });
+}
+
 // One try at sorting.
 struct Sort {
   u32 count;  // Of buckets.

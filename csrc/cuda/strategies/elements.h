@@ -18,9 +18,17 @@ u32 unique_bools(Context& context, const Device& device, const SliceView& view,
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
                                     const Request& request, u32 seed);
 
-// For floats. If none is a NaN, returns a codec that can decode them, and otherwise the view's. It
-// leaves their survey in `findings`.
-Codec inspect_floats(Context& context, const Device& device, const SliceView& view,
-                     Buffer<SharedRanges>& findings);
+// What a pass over floats has found.
+struct Inspection {
+  Codec codec;  // If all NaNs have the same bits, it decodes every other element.
+  u32 nans;
+  Buffer<SharedRanges> survey;
+};
+
+Inspection inspect_floats(Context& context, const Device& device, const SliceView& view);
+
+// Writes that NaN as some groups from `first` on. If they are several, each has one member.
+void write_nans(const Device& device, const Inspection& found, const GroupOutputs& out, u32 first,
+                u32 groups);
 
 }  // namespace flaggems_cpp::cuda
