@@ -41,6 +41,9 @@ file(GLOB aten_sources CONFIGURE_DEPENDS csrc/aten/*.cpp)
 add_library(aten OBJECT ${aten_sources})
 target_include_directories(aten PRIVATE csrc/include)
 target_link_libraries(aten PRIVATE core libtorch::cpu)
+# Reading torch's headers takes most of the time. The emulator replaces tuning.cpp.
+set_target_properties(aten PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 9)
+set_source_files_properties(csrc/aten/tuning.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(aten_libraries libtorch::cpu)
 
 add_library(flaggems_cpp SHARED $<TARGET_OBJECTS:aten> $<TARGET_OBJECTS:cpu>)

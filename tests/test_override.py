@@ -308,14 +308,16 @@ def test_a_kernel_that_calls_ours_may_lie_between_two_of_ours():
 
 
 def test_another_librarys_override_is_still_reported():
-    result = run_script("""
+    """As far as torch itself has not used up that warning, which newer versions do on import."""
+    source = """
         import torch, flaggems_cpp
-        flaggems_cpp.enable()
+        {}
         library = torch.library.Library("aten", "IMPL")
         library.impl("tril", lambda x, *_: x, "CPU")
-    """)
-    assert "Overriding a previously registered kernel" in result.stderr
-    assert "aten::tril" in result.stderr
+    """
+    stock, ours = (run_script(source.format(line)).stderr for line in ("", "flaggems_cpp.enable()"))
+    assert ("aten::tril" in ours) == ("aten::tril" in stock)
+    assert "unique" not in ours
 
 
 def test_a_mismatched_torch_gets_advice():

@@ -79,7 +79,7 @@ at::Tensor values_kernel(const at::Tensor& handle, const at::Tensor& /*like*/) {
   return index_of(handle)->values(length_of(handle));
 }
 
-void register_kernels(torch::Library& library) {
+void register_index_kernels(torch::Library& library) {
   library.impl("_index_new", TORCH_FN(new_kernel));
   library.impl("_index_add", TORCH_FN(add_kernel));
   library.impl("_index_find", TORCH_FN(find_kernel));
@@ -100,11 +100,11 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {
-  register_kernels(library);
+  register_index_kernels(library);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CUDA, library) {
-  register_kernels(library);
+  register_index_kernels(library);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, Autograd, library) {

@@ -8,6 +8,11 @@
 
 namespace flaggems_cpp {
 
+template <class T>
+FGC_INLINE bool is_nan(T value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
+
 enum class Half : u16 {};
 enum class BFloat : u16 {};
 
@@ -60,7 +65,7 @@ FGC_INLINE u16 float_to_half(float value) {
   const u32 subnormal = same_bits<u32>(same_bits<float>(magnitude) + 0.5F) - same_bits<u32>(0.5F);
   const u32 normal = min(round_off(magnitude - kHalfRebias, 13), 0x7c00U);
   const u32 bits = magnitude < same_bits<u32>(0x1p-14F) ? subnormal : normal;
-  return static_cast<u16>(value != value ? 0x7fff : (same_bits<u32>(value) >> 16 & 0x8000) | bits);
+  return static_cast<u16>(is_nan(value) ? 0x7fff : (same_bits<u32>(value) >> 16 & 0x8000) | bits);
 #endif
 }
 
@@ -80,7 +85,7 @@ FGC_INLINE Element narrow(Wide<Element> value) {
   if constexpr (std::is_same_v<Element, Half>) {
     return Half{float_to_half(value)};
   } else if constexpr (std::is_same_v<Element, BFloat>) {
-    return BFloat{static_cast<u16>(value != value ? 0x7fff : round_off(same_bits<u32>(value), 16))};
+    return BFloat{static_cast<u16>(is_nan(value) ? 0x7fff : round_off(same_bits<u32>(value), 16))};
   } else {
     return static_cast<Element>(value);
   }

@@ -163,7 +163,7 @@ struct Spreading : Reducing {
 
 template <class T>
 FGC_INLINE bool same_number(T a, T b) {
-  return (a == b) | ((a != a) & (b != b));
+  return (a == b) | (is_nan(a) & is_nan(b));  // NOLINT(*-bitwise-instead-of-logical)
 }
 
 // The two ways to combine elements. Each turns an element into a total, joins totals, and turns the
@@ -215,9 +215,9 @@ struct Maximising {
   FGC_INLINE Total total(E element) const { return flipped(widen(element)); }
   // The earlier of two equal totals stays, and a NaN beats every number.
   static FGC_INLINE void join(Total& total, u32& ties, Total other, u32 other_ties) {
-    const bool beaten = !(other <= total) & (total == total);
+    const bool beaten = !(other <= total) & !is_nan(total);
     if constexpr (kCountsTies) {
-      ties = (beaten ? 0 : ties) + (beaten | same_number(total, other) ? other_ties : 0);
+      ties = (beaten ? 0 : ties) + ((beaten | same_number(total, other)) ? other_ties : 0);
     }
     total = beaten ? other : total;
   }

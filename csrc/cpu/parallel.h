@@ -103,7 +103,8 @@ __attribute__((target("avx2,bmi,bmi2,popcnt"), flatten)) auto run_with_avx2(F& f
 // Runs f, with all that it inlines compiled for the best instructions that this processor has.
 template <class F>
 auto vectorized(F f) {
-#ifdef __x86_64__
+// A sanitizer learns nothing from a second copy, and takes minutes to compile it.
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
   if (tuning.vectors != 0 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
     return run_with_avx2(f);
   }

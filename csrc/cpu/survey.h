@@ -9,10 +9,6 @@ namespace flaggems_cpp::cpu {
 struct Plan : KeyPlan {
   // If set, fitted keys, whose leading bits take the place of the columns' codes.
   Buffer<u64> keys;
-
-  bool decodes(const SliceView& view) const {
-    return keys.get() == nullptr && KeyPlan::decodes(view);
-  }
 };
 
 // Plans from a few slices. The true plan needs at least these bits and at most these columns.

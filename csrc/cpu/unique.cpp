@@ -46,7 +46,7 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
     }
   }
   make_plan(machine, view, plan);
-  const bool decodes = plan.decodes(view) && request.sorted;
+  const bool decodes = plan.keys.get() == nullptr && plan.decodes(view) && request.sorted;
   const Wanted wanted{label, request.indices || !decodes, decodes};
   const Strategy strategy = sorting_strategy(tuning, plan, view.count);
   machine.context.announce(strategy);
