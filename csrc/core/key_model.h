@@ -67,6 +67,13 @@ class KeyInterval {
   // With fewer keys left, further columns cannot tell slices apart.
   FGC_INLINE bool has(u64 keys) const { return size_ >= keys; }
 
+  // Narrows it to a share, in 2^32nds.
+  FGC_INLINE void narrow(u32 start, u32 end) {
+    const u64 before = share(start);
+    size_ = share(end) - before;
+    low_ += before;
+  }
+
   // Narrows it by the next column's code. The model has `count` levels, in order.
   FGC_INLINE void add(u64 code, const Level* levels, u32 count) {
     u32 at = 0;
@@ -105,12 +112,6 @@ class KeyInterval {
 #else
     return static_cast<u64>(static_cast<__uint128_t>(size_) * (u64{fraction} << 32) >> 64);
 #endif
-  }
-
-  FGC_INLINE void narrow(u32 start, u32 end) {
-    const u64 before = share(start);
-    size_ = share(end) - before;
-    low_ += before;
   }
 
   // Takes one of 2^bits equal parts. If there are fewer keys than that, neighbours share one.

@@ -92,17 +92,49 @@ class Cascade {
     });
   }
 
-  // Compares a tie with a random member, and sorts it by the outcome. Returns false if all are
+  // A random member. Of several long ones, one that agrees longest with another: that is likely to
+  // follow the commonest pattern, such as a sparse row's zeros, and to tell the most slices apart.
+  const char* draw_pivot(const Tie& tie) const {
+    constexpr u32 kMembersPerDraw = 12;
+    constexpr u32 kMostDraws = 64;
+    const u32 count = tie.end - tie.begin;
+    const auto draw = [&](u32 k) {
+      return data_at(tie.begin + scale_to(scramble(tie.begin + scramble(count + k)), count));
+    };
+    const char* pair[2] = {draw(0), draw(0)};
+    const u32 draws = ops_.view().dense() && ops_.is_long(tie.depth)
+                          ? min(count / kMembersPerDraw, kMostDraws)
+                          : 0;
+    i64 longest = tie.depth - 1;
+    for (u32 k = 1; k < draws; ++k) {
+      const char* const drawn = draw(k);
+      for (const char* const known : {pair[0], pair[1]}) {
+        const i64 chunk =
+            drawn == known ? tie.depth : ops_.first_difference(drawn, ops_, known, tie.depth);
+        if (chunk == kSame) {
+          return drawn;
+        }
+        if (chunk > longest) {
+          longest = chunk;
+          pair[0] = known;
+          pair[1] = drawn;
+        }
+      }
+    }
+    return pair[1];
+  }
+
+  // Compares a tie with a pivot, and sorts it by the outcome. Returns false if all are
   // equal.
   bool split(const Machine& machine, const Tie& tie) const {
     const u32 count = tie.end - tie.begin;
-    const char* pivot = data_at(tie.begin + scale_to(scramble(tie.begin + scramble(count)), count));
+    const char* pivot = draw_pivot(tie);
     std::atomic<bool> any{false};
     const auto compare = [&](i64 /*task*/, i64 begin, i64 end) {
       bool differs = false;
       for (i64 at = tie.begin + begin; at < tie.begin + end; ++at) {
         if (at + kPrefetchDistance < tie.begin + end) {
-          __builtin_prefetch(data_at(at + kPrefetchDistance));
+          ops_.prefetch(data_at(at + kPrefetchDistance), tie.depth);
         }
         const char* slice = data_at(at);
         const i64 chunk =

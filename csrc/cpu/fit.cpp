@@ -9,87 +9,90 @@
 namespace flaggems_cpp::cpu {
 namespace {
 
-struct Models {
-  ModelShape shape;
-  std::vector<Level> levels;
-  std::vector<u32> counts;  // Of each model's levels.
+// A column's levels, with a hash table that finds nearly all of them by an element's bits.
+class Model {
+ public:
+  Model() = default;
+  Model(const Codec& codec, std::vector<Level> levels)
+      : levels_(std::move(levels)), by_bits_(levels_) {
+    constexpr u32 kTries = 8;
+    for (Level& level : by_bits_) {
+      // A NaN's code is itself the bits of a NaN.
+      level.code = codec.is_nan(level.code) ? level.code : codec.decode(level.code);
+    }
+    shift_ = 64 - min(2 * bit_length(u64{levels_.size()}), kMostSlotBits);
+    slots_.resize(u64{1} << (64 - shift_));
+    const auto found = [&](const Level& level) { return &candidate(level.code) == &level; };
+    for (u32 attempt = 0; attempt < kTries; ++attempt) {
+      factor_ = finish_hash(attempt + 1) | 1;
+      for (std::size_t index = 0; index < by_bits_.size(); ++index) {
+        slots_[by_bits_[index].code * factor_ >> shift_] = static_cast<u8>(index);
+      }
+      if (std::ranges::all_of(by_bits_, found)) {
+        break;
+      }
+    }
+  }
+
+  template <class Raw>
+  void add(const Codec& codec, Raw raw, KeyInterval& interval) const {
+    if (const Level& level = candidate(raw); level.code == raw) [[likely]] {
+      interval.narrow(level.start, level.end);
+    } else {
+      interval.add(codec.encode<Raw>(raw), levels_.data(), levels_.size());
+    }
+  }
+
+ private:
+  static constexpr int kMostSlotBits = 13;
+
+  const Level& candidate(u64 raw) const { return by_bits_[slots_[raw * factor_ >> shift_]]; }
+
+  std::vector<Level> levels_;
+  std::vector<Level> by_bits_;  // The same, with bits in place of codes.
+  std::vector<u8> slots_;
+  u64 factor_ = 0;
+  int shift_ = 0;
 };
 
-Models make_models(const Machine& machine, const SliceView& view, const ModelShape& shape) {
-  Models models{shape, std::vector<Level>(u64{shape.models} * shape.levels),
-                std::vector<u32>(shape.models)};
-  Ranges(machine, shape.models, 16 * i64{shape.samples}).each_item([&](u32 model) {
-    std::vector<u64> code(2 * u64{shape.samples});
-    for (u32 k = 0; k < shape.samples; ++k) {
-      code[k] = shape.draw(view, model, k, 0);
-    }
-    sort_words(machine.single_threaded(), code.data(), &code[shape.samples], shape.samples);
-    std::vector<std::pair<u32, u32>> runs;
-    for (u32 begin = 0; begin < shape.samples; begin = runs.back().second) {
-      runs.emplace_back(
-          begin, std::upper_bound(&code[begin], &code[shape.samples], code[begin]) - code.data());
-    }
-    std::erase_if(runs, [&shape, all = static_cast<u32>(runs.size())](const auto& run) {
-      return !shape.keeps(run.first, run.second, all);
-    });
-    const u32 count = models.counts[model] = static_cast<u32>(runs.size());
-    for (u32 index = 0; index < count; ++index) {
-      const auto [begin, end] = runs[index];
-      models.levels[model * shape.levels + index] =
-          shape.level(code[begin], begin, end, index, count);
-    }
+Model make_model(const Machine& machine, const SliceView& view, const ModelShape& shape,
+                 u32 model) {
+  std::vector<u64> code(2 * u64{shape.samples});
+  for (u32 k = 0; k < shape.samples; ++k) {
+    code[k] = shape.draw(view, model, k, 0);
+  }
+  sort_words(machine.single_threaded(), code.data(), &code[shape.samples], shape.samples);
+  std::vector<std::pair<u32, u32>> runs;
+  for (u32 begin = 0; begin < shape.samples; begin = runs.back().second) {
+    runs.emplace_back(
+        begin, std::upper_bound(&code[begin], &code[shape.samples], code[begin]) - code.data());
+  }
+  std::erase_if(runs, [&shape, all = static_cast<u32>(runs.size())](const auto& run) {
+    return !shape.keeps(run.first, run.second, all);
   });
-  return models;
+  std::vector<Level> levels(runs.size());
+  for (u32 index = 0; index < runs.size(); ++index) {
+    const auto [begin, end] = runs[index];
+    levels[index] = shape.level(code[begin], begin, end, index, runs.size());
+  }
+  return {view.codec, std::move(levels)};
 }
 
-// Column by column, since each step of a slice waits for the one before. Slices drop out once they
-// have fewer than `fewest` keys left. Returns the most bits that a key needs.
-template <class Raw, class Encode>
-int fit_range(const SliceView& view, const Models& models, u64 fewest, i64 begin, i64 end,
-              Encode encode, u64* keys) {
-  constexpr i64 kBatch = 32;
-  constexpr u32 kColumnsAtOnce = 4;
-  struct Row {
-    KeyInterval interval;
-    const char* slice;
-    u64* key;
-  };
-  const ModelShape shape = models.shape;
+// A slice is read until it has fewer than `fewest` keys left. Returns the most bits that a key
+// needs.
+template <class Raw>
+int fit_range(const SliceView view, const ModelShape shape, const Model* models, u64 fewest,
+              i64 begin, i64 end, u64* keys) {
   int bits = shape.columns == view.length ? 0 : KeyInterval::kIncomplete;
-  for (; begin < end; begin += kBatch) {
-    Row rows[kBatch];
-    i64 alive = min(end - begin, kBatch);
-    for (i64 i = 0; i < alive; ++i) {
-      rows[i].slice = view.slice(begin + i);
-      rows[i].key = keys + begin + i;
+  for (i64 i = begin; i < end; ++i) {
+    const char* at = view.slice(i);
+    KeyInterval interval;
+    for (u32 column = 0; column < shape.columns && interval.has(fewest);
+         ++column, at += view.element_stride) {
+      models[column >> shape.pooling].add(view.codec, load<Raw>(at), interval);
     }
-    for (u32 column = 0; column < shape.columns && alive > 0; ++column) {
-      const Level* const levels = &models.levels[u64{column >> shape.pooling} * shape.levels];
-      const i64 offset = column * view.element_stride;
-      const auto add = [&](auto count) {
-        for (i64 i = 0; i < alive; ++i) {
-          rows[i].interval.add(encode(load<Raw>(rows[i].slice + offset)), levels, count);
-        }
-      };
-      if (const u32 count = models.counts[column >> shape.pooling]; count == 1) {
-        add(std::integral_constant<u32, 1>{});
-      } else if (count == 2) {
-        add(std::integral_constant<u32, 2>{});
-      } else {
-        add(count);
-      }
-      for (i64 i = (column + 1) % kColumnsAtOnce == 0 ? alive : 0; i-- > 0;) {
-        if (!rows[i].interval.has(fewest)) {
-          *rows[i].key = rows[i].interval.key();
-          rows[i] = rows[--alive];
-          bits = KeyInterval::kIncomplete;
-        }
-      }
-    }
-    for (i64 i = 0; i < alive; ++i) {
-      *rows[i].key = rows[i].interval.key();
-      bits = max(bits, rows[i].interval.bits());
-    }
+    keys[i] = interval.key();
+    bits = max(bits, interval.has(fewest) ? interval.bits() : KeyInterval::kIncomplete);
   }
   return bits;
 }
@@ -113,15 +116,20 @@ bool keys_clash(const SliceView& view, const PlanShape& sketch) {
 void fit_keys(const Machine& machine, const SliceView& view, int budget, int widest, Plan& plan) {
   const u32 samples = static_cast<u32>(min<i64>(max(view.count / 32, 64U), tuning.fit_samples));
   const u32 columns = static_cast<u32>(min(view.length, tuning.fit_columns));
-  const Models models = make_models(machine, view, ModelShape::of(columns, samples));
+  const ModelShape shape = ModelShape::of(columns, samples);
+  std::vector<Model> models(shape.models);
+  Ranges(machine, shape.models, 16 * i64{samples}).each_item([&](u32 model) {
+    models[model] = make_model(machine, view, shape, model);
+  });
   plan.keys = machine.buffer<u64>(view.count);
   const Ranges parts(machine, view.count, 2 * i64{columns});
   std::vector<int> needed(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {
-    with_codec(view.codec, [&](auto zero, auto encode) {
+    with_width(view.codec.width, [&](auto zero) {
       needed[task] = vectorized([&] {
-        return fit_range<decltype(zero)>(view, models, max<u64>(u64{1} << (64 - widest), 2), begin,
-                                         end, encode, plan.keys.get());
+        return fit_range<decltype(zero)>(view, shape, models.data(),
+                                         max<u64>(u64{1} << (64 - widest), 2), begin, end,
+                                         plan.keys.get());
       });
     });
   });

@@ -16,9 +16,21 @@ class SliceOps {
 
   const SliceView& view() const { return view_; }
 
+  bool is_long(i64 from) const { return chunks_ - from > kShortChunks; }
+
+  // Fetches what a comparison from this chunk on reads first.
+  void prefetch(const char* slice, i64 from) const {
+    const char* const at = slice + (view_.dense() ? from * kChunkBytes : 0);
+    __builtin_prefetch(at);
+    if (is_long(from)) {
+      __builtin_prefetch(at + kBlockBytes);
+      __builtin_prefetch(at + 2 * kBlockBytes);
+    }
+  }
+
   // The first chunk from `from` on in which `a` differs from `b` of `other`, or kSame.
   i64 first_difference(const char* a, const SliceOps& other, const char* b, i64 from = 0) const {
-    if (chunks_ - from > kShortChunks) {
+    if (is_long(from)) {
       return first_difference_long(a, other, b, from);
     }
     for (; from < chunks_; ++from) {

@@ -4,6 +4,7 @@
 
 #include "cpu/elements.h"
 #include "cpu/groups.h"
+#include "cpu/slice_ops.h"
 #include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
@@ -29,14 +30,48 @@ Groups group_lean(const Machine& machine, const SliceView& view, i64* label) {
   return group_adjacent(machine, view.select(order.get(), view.count), false, label);
 }
 
-// Groups with all NaNs as one value. Sets `ordered` if they are in the order requested.
-Groups find_groups(const Machine& machine, const SliceView& view, const Request& request, bool lean,
-                   i64* label, Plan& plan, bool& ordered) {
-  ordered = request.sorted;
-  if (needs_lean(tuning, view, lean)) {
-    machine.context.announce(Strategy::kLean);
-    return group_lean(machine, view, label);
+// The view without the leading chunks on which all slices agree, but for the last chunk.
+SliceView past_common_start(const Machine& machine, const SliceView& view) {
+  constexpr u32 kSampled = 8;
+  if (!view.dense() || view.length <= kPlanColumns || view.count < kSketchSlices) {
+    return view;
   }
+  const auto part = [&](i64 begin, i64 bytes) {
+    return SliceView::of(view.data + begin, view.count, bytes / view.codec.width, view.slice_stride,
+                         view.element_stride, view.codec);
+  };
+  // Lowers a number of common chunks by what some slices show.
+  const auto common = [&](i64 chunks, i64 begin, i64 end, auto slice_of) {
+    SliceOps ops(part(0, chunks * kChunkBytes));
+    for (i64 i = begin; i < end && chunks > 0; ++i) {
+      if (const i64 chunk = ops.first_difference(view.slice(slice_of(i)), ops, view.data);
+          chunk != kSame) {
+        chunks = chunk;
+        ops = SliceOps(part(0, chunks * kChunkBytes));
+      }
+    }
+    return chunks;
+  };
+  const i64 sampled =
+      common(view.chunks() - 1, 0, kSampled, [&](u32 k) { return sampled_slice(k, view.count); });
+  const Ranges parts(machine, sampled > 0 ? view.count : 0, 2 + sampled);
+  std::vector<i64> chunks(parts.tasks());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    chunks[task] = common(sampled, begin, end, std::identity());
+  });
+  const i64 skipped = std::ranges::min(chunks) * kChunkBytes;
+  return part(skipped, view.slice_bytes() - skipped);
+}
+
+// Groups with all NaNs as one value. Sets `ordered` if they are in the order requested.
+Groups find_groups(const Machine& machine, const SliceView& whole, const Request& request,
+                   bool lean, i64* label, Plan& plan, bool& ordered) {
+  ordered = request.sorted;
+  if (needs_lean(tuning, whole, lean)) {
+    machine.context.announce(Strategy::kLean);
+    return group_lean(machine, whole, label);
+  }
+  const SliceView view = past_common_start(machine, whole);
   if (const u32 slots = choose_table(machine, view, request.sorted); slots != 0) {
     machine.context.announce(Strategy::kHash);
     if (Groups groups = group_by_hash(machine, view, slots, request.sorted, label);
@@ -46,7 +81,7 @@ Groups find_groups(const Machine& machine, const SliceView& view, const Request&
     }
   }
   make_plan(machine, view, plan);
-  const bool decodes = plan.keys.get() == nullptr && plan.decodes(view) && request.sorted;
+  const bool decodes = plan.keys.get() == nullptr && plan.decodes(whole) && request.sorted;
   const Wanted wanted{label, request.indices || !decodes, decodes};
   const Strategy strategy = sorting_strategy(tuning, plan, view.count);
   machine.context.announce(strategy);
