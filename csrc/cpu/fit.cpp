@@ -100,10 +100,12 @@ int fit_range(const SliceView view, const ModelShape shape, const Model* models,
 }  // namespace
 
 bool keys_clash(const SliceView& view, const PlanShape& sketch) {
-  const u32 slices = min(TieProbe::kSlices, view.count / 16);
+  // A key that is too short for the first column still tells most of its values apart.
+  const int columns = max(sketch.exact, 1);
+  const u32 slices = columns < view.length ? min(TieProbe::kSlices, view.count / 16) : 0;
   std::vector<TieProbe> probes(slices);
   for (u32 k = 0; k < slices; ++k) {
-    probes[k] = TieProbe::of(view, view.slice(sampled_slice(k, view.count)), sketch.exact);
+    probes[k] = TieProbe::of(view, view.slice(sampled_slice(k, view.count)), columns);
   }
   std::ranges::sort(probes, {}, &TieProbe::keyed);
   u32 clashes = 0;
