@@ -45,11 +45,9 @@ Triple unique_slices(const at::Tensor& input, i64 dim, bool consecutive, bool in
 }
 
 Triple unique_elements(const at::Tensor& input, bool consecutive, bool inverse, bool counts) {
-  UniqueTensors found = find_unique(
-      input, std::nullopt,
-      {.consecutive = consecutive, .inverse = inverse, .counts = counts, .may_decline = true});
-  return {std::move(found.values), or_empty(std::move(found.inverse), input),
-          or_empty(std::move(found.counts), input)};
+  const UniqueOptions options{
+      .consecutive = consecutive, .inverse = inverse, .counts = counts, .may_decline = true};
+  return as_triple(find_unique(input, std::nullopt, options), input);
 }
 
 // Stock treats a vector with dim=0 as if no dim were given.

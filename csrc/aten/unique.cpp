@@ -133,15 +133,18 @@ at::Tensor or_empty(at::Tensor tensor, const at::Tensor& input) {
   return TensorContext(input).empty({0});
 }
 
+Triple as_triple(UniqueTensors found, const at::Tensor& input) {
+  return {std::move(found.values), or_empty(std::move(found.inverse), input),
+          or_empty(std::move(found.counts), input)};
+}
+
 Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse,
                        bool counts) {
   UniqueOptions options;
   options.consecutive = consecutive;
   options.inverse = inverse;
   options.counts = counts;
-  UniqueTensors result = unique_along(input, dim, options);
-  return {std::move(result.values), or_empty(std::move(result.inverse), input),
-          or_empty(std::move(result.counts), input)};
+  return as_triple(unique_along(input, dim, options), input);
 }
 
 }  // namespace flaggems_cpp::aten

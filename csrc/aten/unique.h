@@ -36,6 +36,7 @@ at::Tensor or_empty(at::Tensor tensor, const at::Tensor& input);
 
 // (values, inverse, counts), as the stock operators return them.
 using Triple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+Triple as_triple(UniqueTensors found, const at::Tensor& input);
 Triple find_unique_dim(const at::Tensor& input, i64 dim, bool consecutive, bool inverse,
                        bool counts);
 

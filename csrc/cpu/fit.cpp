@@ -1,6 +1,5 @@
 // Makes the columns' models from a sample, and the slices' fitted keys from those.
 #include <algorithm>
-#include <numeric>
 
 #include "core/key_model.h"
 #include "cpu/radix_sort.h"
