@@ -45,7 +45,7 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
     rows = measure.show(row(arguments.device, *shape) for shape in INPUTS)
-    print("geometric mean of the ratios:", measure.geometric_mean(row["ratio"] for row in rows))
+    print("geometric mean of the ratios:", measure.mean_ratio(rows))
     if arguments.save:
         measure.save(arguments.device, "batches", rows)
 

@@ -65,7 +65,7 @@ def main() -> None:
     for section, coming in sections.items():
         print(f"\n{section} on {measure.hardware(device)}, torch {torch.__version__}")
         rows = measure.show(coming)
-        print("geometric mean of the ratios:", measure.geometric_mean(r["ratio"] for r in rows))
+        print("geometric mean of the ratios:", measure.mean_ratio(rows))
         if arguments.save:
             measure.save(device, section, rows)
 

@@ -64,7 +64,7 @@ def main() -> None:
     torch.manual_seed(0)
     device = arguments.device
     finds = measure.show(find_row(device, measure.scaled(count, device)) for count in KEYS)
-    print("geometric mean of the ratios:", measure.geometric_mean(row["ratio"] for row in finds))
+    print("geometric mean of the ratios:", measure.mean_ratio(finds))
     adds = measure.show([add_row(device)])
     if arguments.save:
         measure.save(device, "find", finds)

@@ -80,15 +80,15 @@ def geometric_mean(values: Iterable[float]) -> float:
     return math.exp(statistics.fmean(map(math.log, values)))
 
 
+def mean_ratio(rows: list[Row]) -> float:
+    return geometric_mean(row["ratio"] for row in rows)
+
+
 def family_means(rows: list[Row]) -> dict[str, float]:
     """The awkward cases are a family of their own, outside "all"."""
     families = {row["family"]: [r for r in rows if r["family"] == row["family"]] for row in rows}
     families["all"] = [row for row in rows if row["family"] != "awkward"]
-    return {
-        name: geometric_mean(row["ratio"] for row in members)
-        for name, members in families.items()
-        if members
-    }
+    return {name: mean_ratio(members) for name, members in families.items() if members}
 
 
 def hardware(device: str) -> str:

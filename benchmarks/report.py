@@ -12,7 +12,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import measure
-from measure import Row, cell, family_means, geometric_mean
+from measure import Row, cell, family_means, geometric_mean, mean_ratio
 
 ROOT = measure.RESULTS.parent.parent
 Results = dict[str, Any]
@@ -77,7 +77,9 @@ def headline(gpu: Results, cpu: Results) -> str:
 
 
 def flat_headline(*devices: Results) -> str:
-    lines = ([setting(own), *(f"{cell(mean(own[name]))}x" for name in FLAT)] for own in devices)
+    lines = (
+        [setting(own), *(f"{cell(mean_ratio(own[name]))}x" for name in FLAT)] for own in devices
+    )
     return table(["Speed over stock", *FLAT.values()], lines)
 
 
@@ -94,7 +96,7 @@ def flat(results: Results) -> str:
         ["`isin`: elements; tests; range", *peers.values()],
         ([row["case"], *map(row.get, peers)] for row in results["flat_isin"]),
     )
-    means = ", ".join(f"{cell(mean(results[name]))}x for {FLAT[name]}" for name in FLAT)
+    means = ", ".join(f"{cell(mean_ratio(results[name]))}x for {FLAT[name]}" for name in FLAT)
     return (
         f'{setting(results)}. "All" adds the inverse and counts.\n\n{unique}\n\n{isin}\n\n'
         f"The geometric means are {means}."
@@ -158,13 +160,9 @@ def modes(results: Results) -> str:
     return f"{setting(results)}:\n\n{table(['Function', *FAMILIES, 'single cases'], lines)}"
 
 
-def mean(rows: list[Row]) -> float:
-    return geometric_mean(row["ratio"] for row in rows)
-
-
 def with_mean(results: Results, section: str, **columns: str) -> str:
     rows = listing(results, section, **columns)
-    return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean(results[section]))}."
+    return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean_ratio(results[section]))}."
 
 
 def never_slower(*devices: Results) -> str:

@@ -14,7 +14,7 @@ import peers
 import torch
 from measure import Row, microseconds
 from torch import Tensor
-from workloads import AWKWARD, CASES, Case, Draw
+from workloads import Case, Draw, cases_named
 
 import flaggems_cpp
 
@@ -130,11 +130,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="parts of case or family names")
     parser.add_argument("--mode", action="append", choices=[*MODES, "merge_groups", "all"])
     arguments = parser.parse_args()
-    cases = [
-        c
-        for c in CASES + AWKWARD
-        if any(n in c.name or n == c.family for n in arguments.names or [""])
-    ]
+    cases = cases_named(arguments.names)
     if not cases:
         parser.error(f"no case matches {arguments.names}")
     if arguments.save and arguments.names:

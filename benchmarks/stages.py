@@ -15,7 +15,7 @@ from functools import partial
 import measure
 import peers
 import torch
-from workloads import AWKWARD, CASES
+from workloads import cases_named
 
 from flaggems_cpp._tuning import tuned
 
@@ -73,16 +73,15 @@ def kernels(call: measure.Call) -> str:
 
 def variants(arguments: argparse.Namespace) -> Iterator[tuple[str, measure.Call]]:
     """Each call to look at, with its thresholds in force until the next."""
-    for case in CASES + AWKWARD:
-        if any(name in case.name or name == case.family for name in arguments.names or [""]):
-            x = case.build("cuda")
-            call = peers.ours(x, case.dim)
-            if arguments.mode:
-                call = partial(peers.VARIANTS[arguments.mode], x, case.dim)
-            for pairs in arguments.set:
-                settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
-                with tuned("cuda", None, **settings):
-                    yield " ".join([case.name, *pairs]), call
+    for case in cases_named(arguments.names):
+        x = case.build("cuda")
+        call = peers.ours(x, case.dim)
+        if arguments.mode:
+            call = partial(peers.VARIANTS[arguments.mode], x, case.dim)
+        for pairs in arguments.set:
+            settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
+            with tuned("cuda", None, **settings):
+                yield " ".join([case.name, *pairs]), call
 
 
 def main() -> None:
