@@ -210,7 +210,7 @@ def test_pytorchs_own_samples(device, name):
     for error in op.error_inputs(device) if op.error_inputs_func else []:
         sample = error.sample_input
         assert_same_with_override(partial(op, sample.input, *sample.args, **sample.kwargs))
-    assert served() > before + 10
+    assert served() > before + (10 if name == "isin" else 100)
 
 
 def test_panoptic_quality_is_served_and_unchanged(device):
