@@ -14,15 +14,16 @@ bool takes_elements(const at::Tensor& input) {
          is_operator_dtype(input.scalar_type());
 }
 
-// Of a few long slices, stock makes little more than a copy on the CPU. Only where it also gives
-// the same result, NaNs and strides included, is that a reason to leave them to it.
+// Of a few long slices, stock makes little more than a copy on the CPU, in which they lie as they
+// did. It sorts those with a NaN wrongly, so the only ones that it is left to sort are single ones.
 bool stock_only_copies(const at::Tensor& input, i64 dim, bool consecutive) {
   constexpr i64 kFewSlices = 64;
   constexpr i64 kLongSlice = 4096;
   const i64 slices = input.size(dim);
-  const bool leading = dim == 0 || dim == -input.dim();
-  return input.is_cpu() && input.numel() / slices >= kLongSlice &&
-         (slices == 1 || (consecutive && leading && slices < kFewSlices));
+  const i64 length = input.numel() / slices;
+  const bool apart = dim == 0 || dim == -input.dim() || input.stride(dim) >= length;
+  return input.is_cpu() && length >= kLongSlice &&
+         (slices == 1 || (consecutive && apart && slices < kFewSlices));
 }
 
 // Stock finds the runs of elements in one pass, which leaves only its overhead on a GPU to save.
@@ -74,9 +75,9 @@ Triple UniqueDim::run(const at::Tensor& input, i64 dim, bool /*sorted*/, bool in
 
 bool Unique::serves(const at::Tensor& input, bool /*sorted*/, bool /*inverse*/, bool /*counts*/) {
   // Stock counts this many bools sooner than our call gets going.
-  constexpr i64 kFewBools = 4096;
+  const i64 few_bools = input.is_contiguous() ? 4096 : 16384;
   return takes_elements(input) &&
-         !(input.is_cpu() && input.scalar_type() == at::kBool && input.numel() < kFewBools);
+         !(input.is_cpu() && input.scalar_type() == at::kBool && input.numel() < few_bools);
 }
 
 // For bool on CUDA, stock always counts, and leaves an inverse that was not requested undefined.

@@ -2,6 +2,8 @@
 // columns there are.
 #include "cpu/gather_columns.h"
 
+#include "cpu/transpose.h"
+
 namespace flaggems_cpp::cpu {
 namespace {
 
@@ -30,6 +32,21 @@ void interleave(const char* const* slices, i64 offset, i64 step, i64 rows, char*
   }
 }
 
+// Likewise for dense slices, straight into rows of any pitch. It leaves the last few rows, and
+// returns how many it has written.
+template <class Raw, i64 kColumns>
+i64 write_squares(const char* const* slices, i64 top, i64 rows, char* to, i64 pitch) {
+  constexpr i64 kSide = Square<Raw>::kSide;
+  i64 row = 0;
+  for (; kColumns >= kSide && row + kSide <= rows; row += kSide) {
+    for (i64 column = 0; column < kColumns; column += kSide) {
+      Square<Raw>::transpose(slices + column, (top + row) * sizeof(Raw),
+                             to + row * pitch + column * sizeof(Raw), pitch);
+    }
+  }
+  return row;
+}
+
 // A task owns bands of rows. The last tile of a band overlaps the one
 // before, so that it has kColumns columns too.
 template <class Raw, i64 kColumns>
@@ -46,16 +63,20 @@ void gather_tiles(const Machine& machine, const SliceView& view, const u32* firs
   const i64 pitch = groups * kWidth;
   Ranges(machine, ceil_div(view.length, kRows), kRows * pitch / 8).each_item([&](i64 band) {
     vectorized([&, top = band * kRows, step = view.element_stride, pitch] {
-      const i64 rows = min(kRows, view.length - top);
+      const i64 height = min(kRows, view.length - top);
       for (i64 next = 0; next < groups; next += kColumns) {
         const i64 left = min(next, groups - kColumns);
         const char* slices[kColumns];
         for (i64 column = 0; column < kColumns; ++column) {
           slices[column] = view.data + first[left + column] * view.slice_stride;
         }
-        char* const to = values + top * pitch + left * kWidth;
+        char* to = values + top * pitch + left * kWidth;
+        const i64 done =
+            step == kWidth ? write_squares<Raw, kColumns>(slices, top, height, to, pitch) : 0;
+        const i64 rows = height - done;
+        to += done * pitch;
         alignas(kLineBytes) Raw tile[kRows * kColumns];
-        interleave<Raw, kColumns>(slices, top, step, rows,
+        interleave<Raw, kColumns>(slices, top + done, step, rows,
                                   groups == kColumns ? to : reinterpret_cast<char*>(tile));
         for (i64 row = 0; groups != kColumns && row < rows; ++row) {
           std::memcpy(to + row * pitch, tile + row * kColumns, kColumns * kWidth);
