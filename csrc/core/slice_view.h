@@ -45,10 +45,10 @@ FGC_INLINE T load(const char* at) {
 #endif
 }
 
-#ifdef __CUDA_ARCH__
 // A chunk at any address, from the five aligned words that cover it. The three bytes before it and
 // the four after it must be readable.
 FGC_INLINE Chunk load_unaligned(const char* at) {
+#ifdef __CUDA_ARCH__
   const u32 skew = static_cast<u32>(reinterpret_cast<std::uintptr_t>(at) % 4);
   u32 words[5];
   FGC_UNROLL
@@ -57,8 +57,10 @@ FGC_INLINE Chunk load_unaligned(const char* at) {
   }
   const auto word = [&](int k) -> u64 { return __funnelshift_r(words[k], words[k + 1], 8 * skew); };
   return {word(1) << 32 | word(0), word(3) << 32 | word(2)};
-}
+#else
+  return load<Chunk>(at);
 #endif
+}
 
 // The largest power of two, up to a chunk, that divides x.
 FGC_INLINE int alignment_of(u64 x) {

@@ -79,6 +79,52 @@ FGC_DEVICE void copy_values(const EmitTask& task, const GroupTable& groups, u32 
   }
 }
 
+// True for whole rows that are long enough to be worth a warp each, whatever their alignment.
+FGC_DEVICE bool has_long_rows(const EmitTask& task) {
+  constexpr i64 kLongRowBytes = 96;
+  return task.view.dense() && task.request.inner == task.view.length &&
+         task.view.slice_bytes() >= kLongRowBytes;
+}
+
+// A warp copies a part of a row at a time: in chunks where the output is aligned, and its two ends
+// in bytes.
+FGC_DEVICE void copy_long_rows(const EmitTask& task, const GroupTable& groups, u32 block,
+                               u32 blocks) {
+  constexpr u32 kWarps = kGatherThreads / 32;
+  constexpr u64 kPartBytes = 4 << 10;
+  const u64 row_bytes = task.view.slice_bytes();
+  const u64 parts = ceil_div(row_bytes, kPartBytes);
+  const u64 total = extent_of(task, groups) * parts;
+  for (u64 item = block * kWarps + warp(); item < total; item += u64{blocks} * kWarps) {
+    const u64 group = parts == 1 ? item : item / parts;
+    const u64 start = (item - group * parts) * kPartBytes;
+    const u32 bytes = static_cast<u32>(min(row_bytes - start, kPartBytes));
+    char* const to = task.out.values + group * row_bytes + start;
+    if (group >= groups.count) {
+      for (u32 byte = lane(); byte < bytes; byte += 32) {
+        to[byte] = padding<char>(task.request.fill, byte);
+      }
+      continue;
+    }
+    const char* const from = task.view.data + groups.first[group] * task.view.slice_stride + start;
+    // The ends include what load_unaligned() reads around a chunk.
+    const u32 head = min(3 + (13U - static_cast<u32>(group * row_bytes)) % kChunkBytes, bytes);
+    const u32 chunks = (max(bytes - head, 4U) - 4) / kChunkBytes;
+    const u32 tail = head + chunks * kChunkBytes + lane();
+    const u8 head_byte = load<u8>(from + min(lane(), bytes - 1));
+    const u8 tail_byte = load<u8>(from + min(tail, bytes - 1));
+    map_strided<2>(
+        lane(), 32, chunks, [&](u32 c) { return load_unaligned(from + head + c * kChunkBytes); },
+        [&](u32 c, Chunk chunk) { store_output(reinterpret_cast<Chunk*>(to + head) + c, chunk); });
+    if (lane() < head) {
+      to[lane()] = static_cast<char>(head_byte);
+    }
+    if (tail < bytes) {
+      to[tail] = static_cast<char>(tail_byte);
+    }
+  }
+}
+
 // Decodes the values from the groups' keys. A thread owns one column of every so many groups.
 template <class Raw>
 FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u32 block,
@@ -134,6 +180,8 @@ __global__ void __launch_bounds__(kGatherThreads)
   const u32 blocks = gridDim.x - task.index_blocks;
   if (blockIdx.x < task.index_blocks) {
     write_indices(task.emit, groups, blockIdx.x, task.index_blocks);
+  } else if (groups.plan == nullptr && sizeof(Unit) < 4 && has_long_rows(task.emit)) {
+    copy_long_rows(task.emit, groups, block, blocks);
   } else if (groups.plan == nullptr) {
     copy_values<Unit>(task.emit, groups, block, blocks);
   } else {
