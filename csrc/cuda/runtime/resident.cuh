@@ -51,11 +51,12 @@ struct Podium {
     return *reinterpret_cast<Podium*>(shared_memory() + kReservedSharedBytes);
   }
 
-  // The players and the conductor wait for each other.
+  // The players and the conductor wait for each other. They come from different instructions, for
+  // which only the unaligned barrier is defined.
   static FGC_DEVICE void meet() {
     __syncwarp();
 #ifdef __CUDA_ARCH__
-    asm volatile("bar.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
+    asm volatile("barrier.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
 #elif !defined(__CUDACC__)
     emulator::meet(kResidentThreads);
 #endif
