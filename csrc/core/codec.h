@@ -9,7 +9,7 @@ namespace flaggems_cpp {
 
 enum class Kind : u8 { kUnsigned, kSigned, kFloat, kBool };
 
-// Which float zero stands for both. It is known only where NaNs need not be decoded or told apart.
+// Which float zero stands for both. It is known only where NaNs may be one group of any bits.
 enum class Zero : u8 { kUnknown, kPositive, kNegative };
 
 // The type in which arithmetic on a Raw element is cheapest.
@@ -54,6 +54,12 @@ struct Codec {
     return kind == Kind::kFloat && code == low_mask(8 * width);
   }
 
+  // For the bits of a float.
+  template <class Raw>
+  FGC_INLINE bool holds_nan(Raw raw) const {
+    return static_cast<Raw>(raw << 1) > static_cast<Raw>(largest << 1);
+  }
+
   // Float codes lose the sign of zero and the payload of NaN, so they decode only if the zero is
   // known.
   FGC_INLINE bool decodable() const { return kind != Kind::kFloat || zero != Zero::kUnknown; }
@@ -62,12 +68,13 @@ struct Codec {
     return {width, kind, largest, negative ? Zero::kNegative : Zero::kPositive};
   }
 
+  // The top code of a float gives some NaN.
   FGC_INLINE u64 decode(u64 code) const {
     if (kind != Kind::kFloat) {
       return code ^ flip();
     }
     const u64 sign = sign_bit();
-    return code + (zero == Zero::kNegative ? 0 : 1) <= sign ? (sign - code) | sign : code - sign;
+    return code < sign + (zero == Zero::kNegative ? 1 : 0) ? (sign - code) | sign : code - sign;
   }
 };
 

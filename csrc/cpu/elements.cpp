@@ -256,7 +256,7 @@ Elements survey_elements(const Machine& machine, const SliceView& view) {
     all = {min<u64>(all.low, 1), min<u64>(all.high, 1)};
   }
   Elements elements{view, all.low, all.high - all.low};
-  if (view.codec.kind == Kind::kFloat && !view.codec.is_nan(all.high)) {
+  if (view.codec.kind == Kind::kFloat) {
     elements.view.codec = view.codec.with_zero(all.negative_zero && first_zero_is_negative(view));
   }
   return elements;

@@ -7,14 +7,14 @@ namespace flaggems_cpp::cpu {
 
 // Elements and the range of their codes.
 struct Elements {
-  SliceView view;  // Its codec decodes, unless some element is a NaN.
+  SliceView view;  // Its codec decodes every element but the NaNs.
   u64 low;
   u64 span;  // The highest code less the lowest.
 };
 
 Elements survey_elements(const Machine& machine, const SliceView& view);
 
-// Each writes the outputs and returns the number of groups. They need a codec that decodes.
+// Each writes the outputs and returns the number of groups. All NaNs are one of them.
 
 // Has an entry for every code in the range.
 u32 unique_by_table(const Machine& machine, const Elements& elements, const Request& request);

@@ -16,8 +16,7 @@ class Model {
       : levels_(std::move(levels)), by_bits_(levels_) {
     constexpr u32 kTries = 8;
     for (Level& level : by_bits_) {
-      // A NaN's code is itself the bits of a NaN.
-      level.code = codec.is_nan(level.code) ? level.code : codec.decode(level.code);
+      level.code = codec.decode(level.code);
     }
     shift_ = 64 - min(2 * bit_length(u64{levels_.size()}), kMostSlotBits);
     slots_.resize(u64{1} << (64 - shift_));

@@ -79,7 +79,8 @@ void mark_members(Context& context, const Device& device, const Membership& job)
   const Elements tests = survey_elements(machine, job.tests);
   const i64 affordable =
       min(kTableEntriesPerElement * (i64{count} + job.tests.count), tuning.table_entries);
-  if (tests.view.codec.decodable() && tests.span < static_cast<u64>(affordable)) {
+  if (!tests.view.codec.is_nan(tests.low + tests.span) &&
+      tests.span < static_cast<u64>(affordable)) {
     context.announce(Strategy::kBitmap);
     look_up_in_table(machine, job, tests);
     return;

@@ -4,6 +4,7 @@
 
 #include "cpu/elements.h"
 #include "cpu/groups.h"
+#include "cpu/nans.h"
 #include "cpu/slice_ops.h"
 #include "cpu/survey.h"
 
@@ -132,6 +133,17 @@ i64 group_and_emit(const Machine& machine, const SliceView& view, const Request&
   return extent;
 }
 
+// All NaNs are one group.
+i64 unique_elements(const Machine& machine, const Elements& elements, const Request& request) {
+  const i64 affordable =
+      min(tuning.table_entries_per_slice * elements.view.count, tuning.table_entries);
+  if (elements.span < static_cast<u64>(affordable)) {
+    return unique_by_table(machine, elements, request);
+  }
+  return request.inverse == nullptr ? unique_by_codes(machine, elements)
+                                    : group_and_emit(machine, elements.view, request, false);
+}
+
 }  // namespace
 
 i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
@@ -141,16 +153,15 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     return group_and_emit(machine, view, request, lean);
   }
   const Elements elements = survey_elements(machine, view);
-  if (elements.view.codec.decodable()) {
-    const i64 affordable = min(tuning.table_entries_per_slice * view.count, tuning.table_entries);
-    if (elements.span < static_cast<u64>(affordable)) {
-      return unique_by_table(machine, elements, request);
-    }
-    if (request.inverse == nullptr) {
-      return unique_by_codes(machine, elements);
-    }
+  if (!view.codec.is_nan(elements.low + elements.span)) {
+    return unique_elements(machine, elements, request);
   }
-  return group_and_emit(machine, elements.view, request, lean);
+  const Nans nans(machine, view);
+  const u32 extra = added_groups(nans.count(), request.equal_nan);
+  Roomier roomier(context, extra);
+  const i64 groups = unique_elements({roomier, device}, elements, request);
+  nans.write(request, roomier.outputs(), groups - 1);
+  return groups + extra;
 }
 
 }  // namespace flaggems_cpp::cpu

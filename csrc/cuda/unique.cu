@@ -172,40 +172,17 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
   return groups;
 }
 
-// Gives the outputs room for more groups than a grouping asks for.
-class Roomier final : public Context {
- public:
-  Roomier(Context& inner, i64 extra) : inner_(inner), extra_(extra) {}
-
-  void* allocate(std::size_t bytes) override { return inner_.allocate(bytes); }
-  void release(void* memory) noexcept override { inner_.release(memory); }
-  void announce(Strategy strategy) override { inner_.announce(strategy); }
-  GroupOutputs allocate_outputs(i64 capacity) override {
-    return outputs_ = inner_.allocate_outputs(capacity + extra_);
-  }
-
-  const GroupOutputs& outputs() const { return outputs_; }
-
- private:
-  Context& inner_;
-  i64 extra_;
-  GroupOutputs outputs_{};
-};
-
-// NaNs with the same bits are sorted as one value, the last, which is then repeated.
 i64 unique_floats(Context& context, const Device& device, SliceView view, const Request& request) {
   const Inspection found = inspect_floats(context, device, view);
-  const u32 nan_groups = request.equal_nan ? min(found.nans, 1U) : found.nans;
-  if (nan_groups <= 1 || request.inverse == nullptr) {
-    view.codec = found.codec;
+  view.codec = found.codec;
+  const u32 extra = added_groups(found.nans.count, request.equal_nan);
+  Roomier roomier(context, extra);
+  const i64 groups = group_and_emit(roomier, device, view, request, false, found.survey.get());
+  if (found.nans.count != 0) {
+    write_nans(context, device, view, request, found.nans, roomier.outputs(),
+               static_cast<u32>(groups - 1));
   }
-  if (nan_groups == 0 || !view.codec.decodable()) {
-    return group_and_emit(context, device, view, request, false, found.survey.get());
-  }
-  Roomier roomier(context, nan_groups - 1);
-  const i64 others = group_and_emit(roomier, device, view, request, false, found.survey.get()) - 1;
-  write_nans(device, found, roomier.outputs(), static_cast<u32>(others), nan_groups);
-  return others + nan_groups;
+  return groups + extra;
 }
 
 // A radix sort of bare 32-bit keys keeps its pace where the partition's runs get short.

@@ -1,4 +1,4 @@
-// Reads slices of one element, and notes what their codes do not tell about floats.
+// Reads slices of one element.
 #pragma once
 
 #include "core/slice_view.h"
@@ -32,31 +32,5 @@ FGC_DEVICE void for_each_code(GridOf<kBlockThreads> grid, const SliceView& view,
       [&](u32 i) { return load<Raw>(view.data + i * view.slice_stride); },
       [&](u32 i, Raw raw) { use(i, view.codec.encode<Raw>(raw)); });
 }
-
-// Starts from zeros.
-struct Oddities {
-  u32 refused;  // Some element is a NaN, or does not suit the stage for another reason.
-  u32 inverted_first_zero;
-
-  // Whole warps call this with what each lane has seen.
-  FGC_DEVICE void merge(bool own_refused, u32 own_first_zero) {
-    const bool any = warp_any(own_refused);
-    const u32 inverted = ~warp_min(own_first_zero);
-    if (lane() == 0 && any) {
-      atomicOr(&refused, 1U);
-    }
-    if (lane() == 0 && inverted != 0) {
-      atomicMax(&inverted_first_zero, inverted);
-    }
-  }
-
-  // The view's codec, with the zero that stands for both.
-  template <class Raw>
-  FGC_DEVICE Codec codec_for(const SliceView& view) const {
-    const bool negative =
-        inverted_first_zero != 0 && load<Raw>(view.slice(~inverted_first_zero)) != 0;
-    return view.codec.with_zero(negative);
-  }
-};
 
 }  // namespace flaggems_cpp::cuda

@@ -8,11 +8,6 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-FGC_DEVICE u32 nonzero_bytes(u64 bytes) {
-  constexpr u64 kLowBits = 0x7f7f'7f7f'7f7f'7f7f;
-  return __popcll((((bytes & kLowBits) + kLowBits) | bytes) & ~kLowBits);
-}
-
 struct CountTrue {
   static constexpr Traits kTraits{"count", kThreads, 6};
 
@@ -24,12 +19,13 @@ struct CountTrue {
 
   FGC_DEVICE void run(Grid grid) const {
     const u32 chunks = whole_chunks(view);
+    const Folder folder({1, Kind::kBool, 0});
     u32 sum = 0;
     map_strided(
         grid.thread(), grid.threads(), chunks,
         [&](u32 c) { return load<Chunk>(view.data + u64{c} * kChunkBytes); },
         [&](u32 /*c*/, Chunk chunk) {
-          sum += nonzero_bytes(chunk.low) + nonzero_bytes(chunk.high);
+          sum += __popcll(folder.fold_bools(chunk.low)) + __popcll(folder.fold_bools(chunk.high));
         });
     map_strided<8>(
         chunks * kChunkBytes + grid.thread(), grid.threads(), view.count,

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "core/backend.h"
+#include "core/nans.h"
 #include "cuda/runtime/device.h"
 
 namespace flaggems_cpp::cuda {
@@ -14,21 +14,27 @@ struct SharedRanges;
 u32 unique_bools(Context& context, const Device& device, const SliceView& view,
                  const Request& request);
 
-// If all codes lie close together and none is a NaN, does likewise.
+// If all codes lie close together, does likewise.
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
                                     const Request& request, u32 seed);
 
+struct Nans {
+  u64 bits;  // Those of each, if they are alike.
+  u32 alike;
+  u32 count;
+};
+
 // What a pass over floats has found.
 struct Inspection {
-  Codec codec;  // If all NaNs have the same bits, it decodes every other element.
-  u32 nans;
+  Codec codec;  // It decodes every element but the NaNs.
+  Nans nans;
   Buffer<SharedRanges> survey;
 };
 
 Inspection inspect_floats(Context& context, const Device& device, const SliceView& view);
 
-// Writes that NaN as some groups from `first` on. If they are several, each has one member.
-void write_nans(const Device& device, const Inspection& found, const GroupOutputs& out, u32 first,
-                u32 groups);
+// Replaces group `first`, which holds all the NaNs. The outputs must have room.
+void write_nans(Context& context, const Device& device, const SliceView& view,
+                const Request& request, const Nans& nans, const GroupOutputs& out, u32 first);
 
 }  // namespace flaggems_cpp::cuda

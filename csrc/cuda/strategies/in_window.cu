@@ -15,16 +15,15 @@ constexpr u32 kEagerGroups = (1 << 20) / sizeof(i64);
 // What the blocks of a grid have found. Starts from zeros.
 struct Marked {
   u32 words[kWindowCodes / 32];
-  Oddities oddities;
+  Remarks remarks;
   Window window;
 };
 
-// Each of the stages that write outputs answers with the number of groups, or 0 if it refuses.
 template <class Raw>
 struct WindowInOneBlock {
   static constexpr Traits kTraits{"window", kWindowThreads, 1, Scope::kOneBlock};
   using Shared = WindowMemory;
-  using Answer = u32;
+  using Answer = WindowGroups;
 
   SliceView view;
   WindowOutputs<Raw> out;
@@ -35,16 +34,16 @@ struct WindowInOneBlock {
   FGC_DEVICE void run(WindowGrid grid, Shared& shared, Reply<Answer> reply) const {
     const Window window = window_of(shared, [&](auto use) { for_each_code<Raw>(grid, view, use); });
     if (window.codes == 0) {
-      reply.send(0);
+      reply.send({});
       return;
     }
-    mark_codes<Raw>(grid, shared, view, window, peek, shared.oddities);
-    const u32 groups = number_marks(shared, window);
-    const bool refused = shared.oddities.refused != 0;
-    reply.send(refused ? 0 : groups);
-    if (!refused) {
-      grid_for(grid, out.counts ? groups : 0, [&](u32 group) { out.counts[group] = 0; });
-      out.write(grid, shared, view, shared.oddities.codec_for<Raw>(view), window, groups);
+    mark_codes<Raw>(grid, shared, view, window, peek, shared.remarks);
+    const WindowGroups groups = out.groups_of(shared.remarks, number_marks(shared, window));
+    reply.send(groups);
+    if (groups.count != 0) {
+      grid_for(grid, out.counts ? groups.marks : 0, [&](u32 group) { out.counts[group] = 0; });
+      out.write(grid, shared, view, shared.remarks.oddities.codec_for<Raw>(view), window,
+                groups.marks);
     }
   }
 };
@@ -101,7 +100,7 @@ struct MarkWindow {
       return;
     }
     out.clear_counts(grid);
-    mark_codes<Raw>(grid, shared, view, window, peek, marked->oddities);
+    mark_codes<Raw>(grid, shared, view, window, peek, marked->remarks);
     block_for<kWindowThreads>(2 * window.pairs(), [&](u32 word) {
       if (const u32 marks = shared.words()[word]; marks != 0) {
         atomicOr(&marked->words[word], marks);
@@ -115,7 +114,7 @@ template <class Raw>
 struct WriteWindow {
   static constexpr Traits kTraits{"write", kWindowThreads, 1};
   using Shared = WindowMemory;
-  using Answer = u32;
+  using Answer = WindowGroups;
 
   SliceView view;
   Window window;
@@ -126,64 +125,62 @@ struct WriteWindow {
   FGC_INLINE u32 shared_bytes() const { return out.shared_bytes(); }
 
   FGC_DEVICE void run(WindowGrid grid, Shared& shared, Reply<Answer> reply) const {
-    const Oddities oddities = marked->oddities;
+    const Remarks remarks = marked->remarks;
     map_strided<8>(
         threadIdx.x, kWindowThreads, 2 * window.pairs(),
         [&](u32 word) { return marked->words[word]; },
         [&](u32 word, u32 marks) { shared.words()[word] = marks; });
     sync_block();
-    const u32 groups = number_marks(shared, window);
-    reply.send(oddities.refused != 0 ? 0 : groups);
-    if (oddities.refused == 0 && groups <= out.capacity) {
-      out.write(grid, shared, view, oddities.codec_for<Raw>(view), window, groups);
+    const WindowGroups groups = out.groups_of(remarks, number_marks(shared, window));
+    reply.send(groups);
+    if (groups.count != 0 && groups.count <= out.capacity) {
+      out.write(grid, shared, view, remarks.oddities.codec_for<Raw>(view), window, groups.marks);
     }
   }
 };
 
+// Leaves the outputs in `out`, with all NaNs in one group.
 template <class Raw>
-WindowOutputs<Raw> allocate_outputs(Context& context, const Launcher& run, const SliceView& view,
-                                    const Request& request, u32 capacity) {
-  const GroupOutputs out = context.allocate_outputs(capacity);
-  const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
-  return {{reinterpret_cast<Raw*>(out.values), capacity},
-          {request.inverse, view.count},
-          {reinterpret_cast<u64*>(out.counts), capacity},
-          capacity,
-          min(std::bit_floor(min(room, static_cast<u32>(tuning.window_slots))),
-              std::bit_ceil(capacity))};
-}
-
-template <class Raw>
-u32 find_in_window(Context& context, const Device& device, const SliceView& view,
-                   const Request& request, u32 seed) {
-  Window window = kWholeWindow<Raw>;
-  const bool sampled = window.codes == 0;
-  u32 capacity = min(view.count, sampled ? kEagerGroups : window.codes);
+WindowGroups find_in_window(Context& context, const Device& device, const SliceView& view,
+                            const Request& request, u32 seed, GroupOutputs& out) {
+  const auto allocate = [&](const Launcher& run, u32 capacity) {
+    out = context.allocate_outputs(capacity);
+    const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
+    const u32 slots = std::bit_floor(min(room, static_cast<u32>(tuning.window_slots)));
+    return WindowOutputs<Raw>{{reinterpret_cast<Raw*>(out.values), capacity},
+                              {request.inverse, view.count},
+                              {reinterpret_cast<u64*>(out.counts), capacity},
+                              capacity,
+                              min(slots, std::bit_ceil(capacity)),
+                              request.equal_nan};
+  };
+  constexpr bool kSampled = kWholeWindow<Raw>.codes == 0;
+  const bool few_codes = !kSampled && view.codec.kind != Kind::kFloat;
+  const u32 capacity = min(view.count, few_codes ? kWholeWindow<Raw>.codes : kEagerGroups);
   if (view.count <= min<i64>(tuning.window_block_slices, kEagerGroups)) {
     Launcher run(device);
-    return run.ask(
-        WindowInOneBlock<Raw>{view, allocate_outputs<Raw>(context, run, view, request, capacity)});
+    return run.ask(WindowInOneBlock<Raw>{view, allocate(run, capacity)});
   }
   const Buffer<Marked> marked(context, 1);
   Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
-  if (sampled) {
+  if (kSampled) {
     run(SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed, marked.get()});
   }
-  // A second attempt has room for all the groups, unless the input has changed.
-  for (int attempt = 0; attempt < 2; ++attempt) {
-    const WindowOutputs<Raw> out = allocate_outputs<Raw>(context, run, view, request, capacity);
-    run(MarkWindow<Raw>{view, marked.get(), out});
-    window = sampled && attempt == 0 ? run.answer<Window>() : window;
-    if (window.codes == 0) {
-      break;
-    }
-    const u32 groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), out});
-    if (groups <= capacity) {
-      return groups;
-    }
-    capacity = groups;
+  WindowOutputs<Raw> outputs = allocate(run, capacity);
+  run(MarkWindow<Raw>{view, marked.get(), outputs});
+  const Window window = kSampled ? run.answer<Window>() : kWholeWindow<Raw>;
+  if (window.codes == 0) {
+    return {};
   }
-  return 0;
+  const WindowGroups groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
+  if (groups.count <= capacity) {
+    return groups;
+  }
+  outputs = allocate(run, groups.count);
+  if (request.counts) {
+    run(Fill{outputs.counts.template as<u32>(), 2 * groups.marks, 0});
+  }
+  return run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
 }
 
 }  // namespace
@@ -194,10 +191,17 @@ std::optional<u32> unique_in_window(Context& context, const Device& device, cons
   if (view.codec.kind == Kind::kFloat && view.codec.width > 2) {
     return std::nullopt;
   }
-  const u32 groups = with_width(view.codec.width, [&](auto zero) {
-    return find_in_window<decltype(zero)>(context, device, view, request, seed);
+  GroupOutputs out{};
+  const WindowGroups groups = with_width(view.codec.width, [&](auto zero) {
+    return find_in_window<decltype(zero)>(context, device, view, request, seed, out);
   });
-  return groups != 0 ? std::optional(groups) : std::nullopt;
+  if (groups.count == 0) {
+    return std::nullopt;
+  }
+  if (groups.nans.count != 0) {
+    write_nans(context, device, view, request, groups.nans, out, groups.marks - 1);
+  }
+  return groups.count;
 }
 
 }  // namespace flaggems_cpp::cuda

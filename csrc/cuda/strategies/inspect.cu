@@ -1,41 +1,10 @@
 // A pass over floats that spares their sort all knowledge of where each came from, and its survey.
 #include "cuda/keys/survey.cuh"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/slices/elements.cuh"
-#include "cuda/strategies/elements.h"
+#include "cuda/strategies/oddities.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
-
-// Starts from zeros.
-struct Nans {
-  u64 ones;   // The bits that are set in some NaN,
-  u64 zeros;  // and those that are clear in some.
-  u32 count;
-
-  FGC_DEVICE void add(u64 raw) { *this = {ones | raw, zeros | ~raw, count + 1}; }
-  FGC_DEVICE bool alike() const { return (ones & zeros) == 0; }
-
-  // Whole warps call this with what each lane has seen.
-  FGC_DEVICE void merge(const Nans& own) {
-    const Nans all{warp_or(own.ones), warp_or(own.zeros), warp_sum(own.count)};
-    if (lane() == 0 && all.count != 0) {
-      atomicOr(&ones, all.ones);
-      atomicOr(&zeros, all.zeros);
-      atomicAdd(&count, all.count);
-    }
-  }
-};
-
-// These lie behind the ranges, to be cleared with them.
-struct Findings {
-  Nans nans;
-  Oddities oddities;
-
-  static Findings* of(const Inspection& found) {
-    return reinterpret_cast<Findings*>(&found.survey[1]);
-  }
-};
 
 template <class Raw>
 struct Inspect {
@@ -46,30 +15,24 @@ struct Inspect {
   };
 
   SliceView view;
-  Findings* findings;
+  Oddities* oddities;
   SharedRanges* ranges;
 
   u32 blocks(u32 full) const { return blocks_for(view.count, 8 * kThreads, full); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const Word<Raw> reference = view.code<Raw>(view.data, 0);
-    const Word<Raw> zero = view.codec.encode<Raw>(0);
     Word<Raw> low = reference;
     Word<Raw> high = reference;
     Word<Raw> varying = 0;
-    u32 first_zero = kNone;
-    Nans nans{};
+    Oddities own{};
     for_each_code<Raw>(grid, view, [&](u32 i, Word<Raw> code) {
       low = min(low, code);
       high = max(high, code);
       varying |= code ^ reference;
-      first_zero = code == zero ? min(first_zero, i) : first_zero;
-      if (code == static_cast<Raw>(kMaxKey)) {
-        nans.add(load<Raw>(view.data + i * view.slice_stride));
-      }
+      own.note<Raw>(view, i, code);
     });
-    findings->nans.merge(nans);
-    findings->oddities.merge(false, first_zero);
+    oddities->merge(own);
     const ColumnRange range{warp_min(low), warp_max(high), warp_or(varying)};
     if (lane() == 0) {
       shared.warp[warp()] = range;
@@ -77,8 +40,8 @@ struct Inspect {
     sync_block();
     if (threadIdx.x == 0) {
       ColumnRange all = range;
-      for (const ColumnRange& own : shared.warp) {
-        all.merge(own);
+      for (const ColumnRange& part : shared.warp) {
+        all.merge(part);
       }
       ranges->merge(0, all);
     }
@@ -90,67 +53,34 @@ struct Tell {
   static constexpr Traits kTraits{"tell", kThreads, 1, Scope::kOneBlock};
 
   struct Answer {
-    u32 zero;
-    u32 nans;
+    Nans nans;
+    u64 zero;
   };
 
   SliceView view;
-  const Findings* findings;
+  const Oddities* oddities;
 
   FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
-    const Zero zero =
-        findings->nans.alike() ? findings->oddities.codec_for<Raw>(view).zero : Zero::kUnknown;
-    reply.send({static_cast<u32>(zero), findings->nans.count});
-  }
-};
-
-template <class Raw>
-struct WriteNans {
-  static constexpr Traits kTraits{"nans"};
-
-  const Findings* findings;
-  Span<Raw> values;
-  Span<i64> counts;
-  u32 groups;
-
-  u32 blocks(u32 full) const { return blocks_for(groups, 4 * kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid) const {
-    const Raw nan = static_cast<Raw>(findings->nans.ones);
-    grid_for(grid, groups, [&](u32 group) {
-      values[group] = nan;
-      if (counts && groups > 1) {
-        counts[group] = 1;
-      }
-    });
+    reply.send({oddities->nans(), static_cast<u64>(oddities->codec_for<Raw>(view).zero)});
   }
 };
 
 }  // namespace
 
 Inspection inspect_floats(Context& context, const Device& device, const SliceView& view) {
-  static_assert(sizeof(Findings) <= sizeof(SharedRanges));
-  Inspection found{view.codec, 0, {context, 2}};
+  Inspection found{view.codec, {}, {context, 2}};
+  // These lie behind the ranges, to be cleared with them.
+  static_assert(sizeof(Oddities) <= sizeof(SharedRanges));
+  auto* const oddities = reinterpret_cast<Oddities*>(&found.survey[1]);
   Launcher run(device, {reinterpret_cast<u32*>(found.survey.get()),
-                        (sizeof(SharedRanges) + sizeof(Findings)) / sizeof(u32)});
+                        (sizeof(SharedRanges) + sizeof(Oddities)) / sizeof(u32)});
   with_width(view.codec.width, [&](auto raw) {
-    run(Inspect<decltype(raw)>{view, Findings::of(found), found.survey.get()});
-    const auto [zero, nans] = run.ask(Tell<decltype(raw)>{view, Findings::of(found)});
+    run(Inspect<decltype(raw)>{view, oddities, found.survey.get()});
+    const auto [nans, zero] = run.ask(Tell<decltype(raw)>{view, oddities});
     found.codec.zero = static_cast<Zero>(zero);
     found.nans = nans;
   });
   return found;
-}
-
-void write_nans(const Device& device, const Inspection& found, const GroupOutputs& out, u32 first,
-                u32 groups) {
-  with_width(found.codec.width, [&]<class Raw>(Raw /*zero*/) {
-    Launcher run(device);
-    run(WriteNans<Raw>{Findings::of(found),
-                       {reinterpret_cast<Raw*>(out.values) + first, groups},
-                       {out.counts != nullptr ? out.counts + first : nullptr, groups},
-                       groups});
-  });
 }
 
 }  // namespace flaggems_cpp::cuda

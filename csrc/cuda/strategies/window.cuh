@@ -5,7 +5,7 @@
 #include "core/backend.h"
 #include "cuda/primitives/block.cuh"
 #include "cuda/primitives/cache.cuh"
-#include "cuda/slices/elements.cuh"
+#include "cuda/strategies/oddities.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -33,12 +33,18 @@ struct Window {
   }
 };
 
+// What marking finds beside the marks. Starts from zeros.
+struct Remarks {
+  Oddities oddities;
+  u32 outside;  // Some code is not in the window.
+};
+
 struct WindowMemory {
   u64 marks[kWindowCodes / 64];
   u32 before[kWindowCodes / 64];
   u64 low;
   u64 high;
-  Oddities oddities;
+  Remarks remarks;
 
   FGC_DEVICE u32* words() { return reinterpret_cast<u32*>(marks); }
   // The slots in which a block counts follow, as many as the stage has room for.
@@ -55,7 +61,7 @@ FGC_DEVICE Window window_of(WindowMemory& shared, Each each) {
   if (threadIdx.x == 0) {
     shared.low = kMaxKey;
     shared.high = 0;
-    shared.oddities = {};
+    shared.remarks = {};
   }
   u64 low = kMaxKey;
   u64 high = 0;
@@ -78,20 +84,19 @@ FGC_DEVICE Window window_of(WindowMemory& shared, Each each) {
 // with `peek` a thread first looks whether its bit is set; a stale look costs only an atomic.
 template <class Raw>
 FGC_DEVICE void mark_codes(WindowGrid grid, WindowMemory& shared, const SliceView& view,
-                           Window window, bool peek, Oddities& oddities) {
+                           Window window, bool peek, Remarks& remarks) {
   block_for<kWindowThreads>(window.pairs(), [&](u32 pair) { shared.marks[pair] = 0; });
   sync_block();
   const bool floats = sizeof(Raw) <= 2 && view.codec.kind == Kind::kFloat;
-  bool refused = false;
-  u32 first_zero = kNone;
+  bool outside = false;
+  Oddities own{};
   for_each_code<Raw>(grid, view, [&](u32 i, Word<Raw> code) {
     if (floats) {
-      refused |= code == static_cast<Raw>(kMaxKey);
-      first_zero = code == view.codec.encode<Raw>(0) ? min(first_zero, i) : first_zero;
+      own.note<Raw>(view, i, code);
     }
     const Word<Raw> offset = code - static_cast<Word<Raw>>(window.base);
     if (offset >= window.codes) {
-      refused = true;
+      outside = true;
       return;
     }
     u32* const word = &shared.words()[offset / 32];
@@ -99,7 +104,12 @@ FGC_DEVICE void mark_codes(WindowGrid grid, WindowMemory& shared, const SliceVie
       atomicOr(word, 1U << offset % 32);
     }
   });
-  oddities.merge(refused, first_zero);
+  if (floats) {
+    remarks.oddities.merge(own);
+  }
+  if (warp_any(outside) && lane() == 0) {
+    atomicOr(&remarks.outside, 1U);
+  }
   sync_block();
 }
 
@@ -110,6 +120,12 @@ FGC_DEVICE u32 number_marks(WindowMemory& shared, Window window) {
       [&](u32 pair, u32 before) { shared.before[pair] = before; });
 }
 
+struct WindowGroups {
+  Nans nans;
+  u32 marks;  // The groups, with all NaNs as one.
+  u32 count;  // The groups that were asked for, or 0 if the window does not hold them.
+};
+
 // Writes the outputs from numbered marks.
 template <class Raw>
 struct WindowOutputs {
@@ -118,6 +134,12 @@ struct WindowOutputs {
   Span<u64> counts;   // and likewise. These must be zero.
   u32 capacity;       // The most groups that there is room for.
   u32 slots;          // A power of two.
+  bool equal_nan;
+
+  FGC_DEVICE WindowGroups groups_of(const Remarks& remarks, u32 marks) const {
+    const Nans nans = remarks.oddities.nans();
+    return {nans, marks, remarks.outside != 0 ? 0 : marks + added_groups(nans.count, equal_nan)};
+  }
 
   FGC_INLINE u32 shared_bytes() const {
     return sizeof(WindowMemory) + (counts ? 2 * slots * sizeof(u32) : 0);
