@@ -9,16 +9,18 @@ SOURCES = Path(__file__).parent.parent / "csrc"
 
 # Each layer of the CUDA back end may include itself and those before it. The drivers come last.
 CUDA_FOLDERS = ["runtime", "primitives", "slices", "keys", "rank", "outputs", "strategies"]
-CUDA_BASE = ["cuda/policy.h", "cuda/tuning.h"]
-CUDA_INTERFACE = ["cuda/backend.h", "cuda/tuning.h"]
+CUDA_BASE = ["cuda/device.h", "cuda/policy.h", "cuda/tuning.h"]
 
 ALLOWED: dict[str, Sequence[str]] = {
     "core": ["core/"],
     "cpu": ["core/", "cpu/"],
     "cuda": ["core/", "cuda/"],
-    "aten": ["core/", "aten/", "flaggems_cpp/", "cpu/backend.h", "cpu/tuning.h", *CUDA_INTERFACE],
+    "aten": ["core/", "aten/", "flaggems_cpp/", "cpu/backend.h", "cuda/backend.h"],
     "bindings": ["aten/introspection.h"],
     "include": [],
+    # These are all that an adapter is built from, beside core and aten.
+    "cpu/backend.h": ["core/"],
+    "cuda/backend.h": ["core/", "cuda/device.h"],
     **dict.fromkeys(CUDA_BASE, ("core/",)),
     **{
         f"cuda/{folder}": ["core/", *CUDA_BASE, *(f"cuda/{f}/" for f in CUDA_FOLDERS[: k + 1])]

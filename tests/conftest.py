@@ -23,7 +23,7 @@ def pytest_addoption(parser):
 def pytest_sessionstart():
     """A run that is meant for a test library must not pass on the ordinary one."""
     if folder := os.environ.get("FLAGGEMS_CPP_EXPECT_LIBRARY"):
-        assert f"/{folder}/libflaggems_cpp.so" in Path("/proc/self/maps").read_text()
+        assert f"/{folder}/libflaggems_cpp_backends.so" in Path("/proc/self/maps").read_text()
 
 
 def pytest_runtest_setup(item):

@@ -7,6 +7,8 @@ import pytest
 import torch
 from support import EMULATED, forced, strategies_used, unique_dim
 
+import flaggems_cpp
+
 pytestmark = pytest.mark.native
 COUNT = 4500 if EMULATED else 20_000
 
@@ -67,3 +69,24 @@ def test_awkward_slices_match_the_oracle(device, kind, path, scale):
 def test_few_levels_need_no_cascade(device, kind):
     x = KINDS[kind]().to(device)
     assert strategies_used(lambda: unique_dim(x, 0)) in (["bitmap"], ["packed"])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])
+@pytest.mark.parametrize("length", [49, 95, 97, 111, 777, 4097, 4113, 8197])
+def test_rows_of_an_odd_length_are_copied_whole(device, dtype, length):
+    x = torch.randint(256, (37 * length + 1,)).to(device, dtype)[1:].view(37, length)
+    x[5] = x[30]
+    options = {"sorted": True, "equal_nan": False}
+    expected = oracle.grouping(x, 0)
+    differential.check_unique_all(x, 0, options, expected, np.random.default_rng(0))
+    padded = flaggems_cpp.unique_padded(x, 39, 0, fill_value=77).values
+    assert torch.equal(padded[:36], unique_dim(x, 0)[0])
+    assert (padded[36:] == 77).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.int32, torch.float64])
+@pytest.mark.parametrize("count", [2, 5, 16, 19, 35])
+def test_dense_slices_become_columns(device, dtype, count):
+    x = torch.randint(256, (count, 1061)).to(device, dtype).t()
+    options = {"sorted": True, "equal_nan": False}
+    differential.check_unique_all(x, 1, options, oracle.grouping(x, 1), np.random.default_rng(0))

@@ -41,17 +41,26 @@ def test_the_first_zero_stands_for_both(device, dtype, first, last):
     assert_every_output(x.to(device), outputs=OUTPUTS[::3])
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("positive", "negative"), [(0, 1), (0, 700), (5000, 0), (9, 1)])
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.float8_e4m3fn])
+@pytest.mark.parametrize(("positive", "negative"), [(0, 1), (0, 700), (3000, 0), (9, 1)])
 def test_nans_keep_their_bits(device, dtype, positive, negative):
-    x = torch.randn(5000, dtype=dtype)
-    x[:positive] = torch.nan
-    x[positive : positive + negative] = -torch.tensor(torch.nan, dtype=dtype)
-    x = x[torch.randperm(len(x))].to(device)
+    x = torch.randn(3000).to(dtype)
+    bits = x.view(getattr(torch, f"int{8 * dtype.itemsize}"))
+    bits[:positive] = torch.iinfo(bits.dtype).max
+    bits[positive : positive + negative] = -1
+    x = bits[torch.randperm(len(x))].view(dtype).to(device)
     assert_every_output(x, scales=[4])
+    assert_every_output(x, scales=[0], outputs=OUTPUTS[3:])
     with forced(device, "auto", 4):
         for outputs in OUTPUTS[1:3]:
             assert_elements(x, *outputs, equal_nan=True)
+
+
+@pytest.mark.skipif(EMULATED, reason="it would take minutes")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_more_nans_than_were_allocated_for(device, dtype):
+    x = torch.randint(9, (300_000,)).to(dtype)
+    assert_every_output(x.where(x < 3, torch.nan).to(device), scales=[0])
 
 
 @pytest.mark.parametrize("high", [100, 2**30])

@@ -318,12 +318,3 @@ def test_another_librarys_override_is_still_reported():
     stock, ours = (run_script(source.format(line)).stderr for line in ("", "flaggems_cpp.enable()"))
     assert ("aten::tril" in ours) == ("aten::tril" in stock)
     assert "unique" not in ours
-
-
-def test_a_mismatched_torch_gets_advice():
-    result = run_script(
-        "import torch; torch.__version__ = '2.3.0'; import flaggems_cpp", check=False
-    )
-    assert "ImportError: flaggems_cpp was built for torch" in result.stderr
-    assert "this is torch 2.3.0" in result.stderr
-    assert "pip install" in result.stderr

@@ -2,11 +2,8 @@
 #include "aten/context.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <sys/mman.h>
-
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-#include <c10/cuda/CUDACachingAllocator.h>
-#endif
 
 #include "aten/memory.h"
 
@@ -25,13 +22,9 @@ void advise_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size
 }
 
 // c10::GetAllocator does not follow a change of the CUDA allocator.
-c10::Allocator* allocator_for([[maybe_unused]] const at::Tensor& input) {
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-  if (input.is_cuda()) {
-    return c10::cuda::CUDACachingAllocator::get();
-  }
-#endif
-  return c10::GetAllocator(input.device().type());
+c10::Allocator* allocator_for(const at::Tensor& input) {
+  return input.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
+                         : c10::GetAllocator(input.device().type());
 }
 
 i64* pointer_or_null(const at::Tensor& tensor) {

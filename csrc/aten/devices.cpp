@@ -1,46 +1,79 @@
-// What the CUDA back end needs to know about the device that it runs on.
+// What the back ends need to know about the device that they run on.
 #include "aten/devices.h"
 
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-#include <c10/cuda/CUDAGraphsC10Utils.h>
-#endif
+#include <ATen/detail/CUDAHooksInterface.h>
+
+#include "aten/introspection.h"
+#include "aten/torch_cuda.h"
 
 namespace flaggems_cpp::aten {
 
 #ifdef FLAGGEMS_CPP_WITH_CUDA
+namespace {
+
+cuda::Stream current_stream(c10::Device device) {
+  return static_cast<cuda::Stream>(
+      c10::impl::getDeviceGuardImpl(device.type())->getStream(device).native_handle());
+}
+
+}  // namespace
+
+// A torch for ROCm calls its devices "cuda" too, but has no CUDA runtime.
+bool has_cuda() {
+  static const bool found = at::detail::getCUDAHooks().hasCUDART();
+  return found;
+}
+
 std::string_view obstacle(c10::Device device) {
   if (device.is_cpu()) {
     return {};
   }
-  const c10::cuda::CUDAGuard guard(device);
+  if (!has_cuda()) {
+    return "this torch is not a build for CUDA";
+  }
+  const c10::DeviceGuard guard(device);
   return cuda::obstacle(device.index());
 }
 
-bool is_capturing() {
-  return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+bool is_capturing(c10::Device device) {
+  return device.is_cuda() && obstacle(device).empty() && cuda::is_capturing(current_stream(device));
 }
 
 cuda::Device cuda_device(c10::Device device, const char* waiter) {
-  TORCH_CHECK_NOT_IMPLEMENTED(cuda::obstacle(device.index()).empty(), "flaggems_cpp cannot use ",
-                              device, ": ", cuda::obstacle(device.index()));
+  TORCH_CHECK_NOT_IMPLEMENTED(has_cuda() && cuda::obstacle(device.index()).empty(),
+                              "flaggems_cpp cannot use ", device, ": ", obstacle(device));
+  const cuda::Device described = cuda::describe(device.index(), current_stream(device));
   if (waiter != nullptr) {
-    TORCH_CHECK(!is_capturing(), waiter,
+    TORCH_CHECK(!cuda::is_capturing(described.stream), waiter,
                 " waits for the GPU, so a CUDA graph cannot capture it. "
                 "flaggems_cpp.unique_padded has static shapes and never waits.");
-    if (c10::cuda::warning_state().get_sync_debug_mode() != c10::cuda::SyncDebugMode::L_DISABLED) {
-      c10::cuda::warn_or_error_on_sync();
-    }
+    c10::cuda::warn_or_error_on_sync();
   }
-  return cuda::describe(device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream());
+  return described;
 }
 #else
+bool has_cuda() {
+  return false;
+}
+
 std::string_view obstacle(c10::Device device) {
   return device.is_cpu() ? "" : "flaggems_cpp was built without CUDA";
 }
 
-bool is_capturing() {
+bool is_capturing(c10::Device /*device*/) {
   return false;
 }
 #endif
+
+i64 exchange_tuning(const std::string& device, const std::string& name, i64 value) {
+  i64* setting = device == "cpu" ? cpu::threshold(name) : nullptr;
+#ifdef FLAGGEMS_CPP_WITH_CUDA
+  setting = device == "cuda" ? cuda::threshold(name) : setting;
+#endif
+  if (setting == nullptr) {
+    throw std::invalid_argument("the " + device + " back end has no threshold named " + name);
+  }
+  return std::exchange(*setting, value);
+}
 
 }  // namespace flaggems_cpp::aten

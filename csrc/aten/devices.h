@@ -2,24 +2,23 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "cpu/backend.h"
-
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-#include <c10/cuda/CUDAGuard.h>
-
 #include "cuda/backend.h"
-#endif
 
 namespace flaggems_cpp::aten {
 
 cpu::Device cpu_device();
 
+// True if both this build and the running torch have CUDA.
+bool has_cuda();
+
 // Why this build cannot run on a device, or nothing.
 std::string_view obstacle(c10::Device device);
 
-// True if the current CUDA stream is being captured in a graph.
-bool is_capturing();
+// True if a device's current stream is being captured in a CUDA graph.
+bool is_capturing(c10::Device device);
 
 #ifdef FLAGGEMS_CPP_WITH_CUDA
 // Describes the current device. `waiter` names the operation if it waits for the GPU.
@@ -31,13 +30,13 @@ template <class F>
 auto on_device([[maybe_unused]] const at::Tensor& input, [[maybe_unused]] const char* waiter, F f) {
 #ifdef FLAGGEMS_CPP_WITH_CUDA
   if (input.is_cuda()) {
-    const c10::cuda::CUDAGuard guard(input.device());
+    const c10::DeviceGuard guard(input.device());
     return f(cuda_device(input.device(), waiter));
   }
 #else
   TORCH_CHECK_NOT_IMPLEMENTED(input.is_cpu(),
                               "flaggems_cpp was built without CUDA. Reinstall it with nvcc on the "
-                              "PATH and a CUDA build of torch.");
+                              "PATH.");
 #endif
   return f(cpu_device());
 }

@@ -99,7 +99,7 @@ Index::State Index::acquire(i64 length) {
   const std::shared_ptr<const Memory>& memory = state_.memory;
   if (memory && like_.is_cuda()) {
     const c10::Stream stream = current_stream();
-    if (is_capturing()) {
+    if (is_capturing(like_.device())) {
       if (captured_.empty() || captured_.back() != memory) {
         captured_.push_back(memory);
       }

@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#define FLAGGEMS_CPP_PRIVATE_API __attribute__((visibility("default")))
-
 namespace flaggems_cpp::aten {
 
 struct OverrideState {
@@ -18,8 +16,8 @@ struct OverrideState {
   std::map<std::string, std::string> unusable;  // Devices whose calls were passed on, and why.
 };
 
-// An entry for each back end that was built.
-FLAGGEMS_CPP_PRIVATE_API std::map<std::string, OverrideState> override_states();
+// An entry for each back end that this build has and the running torch can use.
+std::map<std::string, OverrideState> override_states();
 
 // What the override is switched on for.
 struct Selection {
@@ -27,12 +25,12 @@ struct Selection {
   std::vector<std::string> operators;
 };
 
-FLAGGEMS_CPP_PRIVATE_API std::vector<std::string> operator_names();
-FLAGGEMS_CPP_PRIVATE_API Selection selection();
-FLAGGEMS_CPP_PRIVATE_API void select(const Selection& chosen);
+std::vector<std::string> operator_names();
+Selection selection();
+void select(const Selection& chosen);
 
 // Sets a threshold and returns its old value. For tests and benchmarks, while no call runs.
-FLAGGEMS_CPP_PRIVATE_API std::int64_t exchange_tuning(const std::string& device,
-                                                      const std::string& name, std::int64_t value);
+std::int64_t exchange_tuning(const std::string& device, const std::string& name,
+                             std::int64_t value);
 
 }  // namespace flaggems_cpp::aten

@@ -213,12 +213,13 @@ void Switch::install(Families families) {
 
 // CPU first. Never destroyed, since other threads may dispatch while the process exits.
 const std::vector<Switch*>& switches() {
-  static const auto* const all = new std::vector{
-      new Switch("cpu", c10::DispatchKey::CPU),
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-      new Switch("cuda", c10::DispatchKey::CUDA),
-#endif
-  };
+  static const auto* const all = [] {
+    auto* const made = new std::vector{new Switch("cpu", c10::DispatchKey::CPU)};
+    if (has_cuda()) {
+      made->push_back(new Switch("cuda", c10::DispatchKey::CUDA));
+    }
+    return made;
+  }();
   return *all;
 }
 

@@ -7,29 +7,14 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_unique2_cpu_dispatch.h>
-#include <ATen/ops/_unique2_ops.h>
 #include <ATen/ops/isin_cpu_dispatch.h>
-#include <ATen/ops/isin_ops.h>
 #include <ATen/ops/unique_consecutive_cpu_dispatch.h>
-#include <ATen/ops/unique_consecutive_ops.h>
 #include <ATen/ops/unique_dim_consecutive_cpu_dispatch.h>
-#include <ATen/ops/unique_dim_consecutive_ops.h>
 #include <ATen/ops/unique_dim_cpu_dispatch.h>
-#include <ATen/ops/unique_dim_ops.h>
-
-#ifdef FLAGGEMS_CPP_WITH_CUDA
-#include <ATen/ops/_unique2_cuda_dispatch.h>
-#include <ATen/ops/isin_cuda_dispatch.h>
-#include <ATen/ops/unique_consecutive_cuda_dispatch.h>
-#include <ATen/ops/unique_dim_consecutive_cuda_dispatch.h>
-#include <ATen/ops/unique_dim_cuda_dispatch.h>
-#define FGC_STOCK_KERNELS(name) {at::cpu::name, at::cuda::name}
-#else
-#define FGC_STOCK_KERNELS(name) {at::cpu::name}
-#endif
 
 #include <array>
 
+#include "aten/torch_cuda.h"
 #include "aten/unique.h"
 
 namespace flaggems_cpp::aten {
@@ -46,31 +31,31 @@ struct Row {
 };
 
 struct UniqueDim : Row<at::_ops::unique_dim, Family::kUniqueDim> {
-  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_dim);
+  static constexpr Stock kStock{at::cpu::unique_dim, at::cuda::unique_dim};
   static bool serves(const at::Tensor& input, i64 dim, bool sorted, bool inverse, bool counts);
   static Triple run(const at::Tensor& input, i64 dim, bool sorted, bool inverse, bool counts);
 };
 
 struct Unique : Row<at::_ops::_unique2, Family::kUnique> {
-  static constexpr Stock kStock FGC_STOCK_KERNELS(_unique2);
+  static constexpr Stock kStock{at::cpu::_unique2, at::cuda::_unique2};
   static bool serves(const at::Tensor& input, bool sorted, bool inverse, bool counts);
   static Triple run(const at::Tensor& input, bool sorted, bool inverse, bool counts);
 };
 
 struct UniqueDimConsecutive : Row<at::_ops::unique_dim_consecutive, Family::kUniqueConsecutive> {
-  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_dim_consecutive);
+  static constexpr Stock kStock{at::cpu::unique_dim_consecutive, at::cuda::unique_dim_consecutive};
   static bool serves(const at::Tensor& input, i64 dim, bool inverse, bool counts);
   static Triple run(const at::Tensor& input, i64 dim, bool inverse, bool counts);
 };
 
 struct UniqueConsecutive : Row<at::_ops::unique_consecutive, Family::kUniqueConsecutive> {
-  static constexpr Stock kStock FGC_STOCK_KERNELS(unique_consecutive);
+  static constexpr Stock kStock{at::cpu::unique_consecutive, at::cuda::unique_consecutive};
   static bool serves(const at::Tensor& input, bool inverse, bool counts, std::optional<i64> dim);
   static Triple run(const at::Tensor& input, bool inverse, bool counts, std::optional<i64> dim);
 };
 
 struct Isin : Row<at::_ops::isin_Tensor_Tensor, Family::kIsin> {
-  static constexpr Stock kStock FGC_STOCK_KERNELS(isin);
+  static constexpr Stock kStock{at::cpu::isin, at::cuda::isin};
   static bool serves(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,
                      bool invert);
   static at::Tensor run(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,

@@ -1,6 +1,8 @@
 // The CPU back end's entry points. They mirror those of the CUDA back end.
 #pragma once
 
+#include <string_view>
+
 #include "core/backend.h"
 #include "core/batches.h"
 #include "core/reduction.h"
@@ -14,6 +16,8 @@ struct Device {
   // Calls work(argument) on up to `workers` threads, and at least once, and waits for them.
   void (*run)(int workers, void (*work)(void*), void* argument);
 };
+
+#pragma GCC visibility push(default)
 
 // Writes the outputs and returns the number of groups, or for a padded request its size. With
 // `lean`, it uses a fraction of the scratch and many times the time.
@@ -45,5 +49,10 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
 // Both need members, groups and columns.
 void reduce_groups(Context& context, const Device& device, const Reducing& job);
 void spread_gradient(Context& context, const Device& device, const Spreading& job);
+
+// The field of the tuning that has this name, or null.
+i64* threshold(std::string_view name);
+
+#pragma GCC visibility pop
 
 }  // namespace flaggems_cpp::cpu

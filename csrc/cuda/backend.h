@@ -5,9 +5,11 @@
 #include "core/batches.h"
 #include "core/reduction.h"
 #include "core/slice_set.h"
-#include "cuda/runtime/device.h"
+#include "cuda/device.h"
 
 namespace flaggems_cpp::cuda {
+
+#pragma GCC visibility push(default)
 
 // Writes the outputs and returns the number of groups, or for a padded request its size. With
 // `memory_short`, it uses a quarter of the scratch and many times the time.
@@ -40,5 +42,7 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
 // Both need members, groups and columns. Neither waits.
 void reduce_groups(Context& context, const Device& device, const Reducing& job);
 void spread_gradient(Context& context, const Device& device, const Spreading& job);
+
+#pragma GCC visibility pop
 
 }  // namespace flaggems_cpp::cuda

@@ -45,7 +45,7 @@ def main() -> int:
         print(
             "There is a GPU, but this build has no CUDA back end. Reinstall with nvcc on the PATH."
         )
-    device = "cuda" if facts["cuda_version"] and torch.cuda.is_available() else "cpu"
+    device = "cuda" if "cuda" in facts["backends"] and torch.cuda.is_available() else "cpu"
     where = (
         torch.cuda.get_device_name()
         if device == "cuda"

@@ -1,41 +1,24 @@
-"""Loads the native library, after checking that it was built for the torch that is running."""
+"""Loads the native code, which registers the operators."""
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
-_REBUILD = (
-    "Rebuild it from its source folder in this environment:\n"
-    "    pip install --force-reinstall --no-deps --no-cache-dir ."
-)
+from ._adapter import load_adapter
 
+_FACTS = Path(__file__).with_name("_build.json")
+if not _FACTS.exists():
+    raise ImportError(f"flaggems_cpp in {_FACTS.parent} has not been built. Install it with pip.")
+BUILD: dict[str, str] = json.loads(_FACTS.read_text())
 
-def _check_build() -> dict[str, str]:
-    facts = Path(__file__).with_name("_build.json")
-    if not facts.exists():
-        raise ImportError(f"flaggems_cpp in {facts.parent} has not been built. {_REBUILD}")
-    build: dict[str, str] = json.loads(facts.read_text())
-    cuda = torch.version.cuda or ""
-    if build["torch"].split(".")[:2] != torch.__version__.split(".")[:2] or (
-        build["cuda"] and build["cuda"].split(".")[0] != cuda.split(".")[0]
-    ):
-        raise ImportError(
-            f"flaggems_cpp was built for torch {build['torch']} (CUDA {build['cuda'] or 'none'}), "
-            f"but this is torch {torch.__version__} (CUDA {cuda or 'none'}). {_REBUILD}"
-        )
-    return build
-
-
-BUILD = _check_build()
-
-try:
+_module, TORCH_VERSION = load_adapter(with_cuda=bool(BUILD["cuda"]))
+if TYPE_CHECKING:
     from . import _C as library
-except ImportError as error:
-    raise ImportError(
-        f"flaggems_cpp does not load under torch {torch.__version__} ({error}). {_REBUILD}"
-    ) from error
+else:
+    library = _module
 
 ops = torch.ops.flaggems_cpp
 
-__all__ = ["BUILD", "library", "ops"]
+__all__ = ["BUILD", "TORCH_VERSION", "library", "ops"]

@@ -6,12 +6,12 @@ from typing import TypedDict
 
 import torch
 
-from ._native import BUILD, library
+from ._native import BUILD, TORCH_VERSION, library
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
 Operators = Iterable[str] | str | None
 
-_BACKENDS = ("cpu", "cuda") if BUILD["cuda"] else ("cpu",)
+_BACKENDS = tuple(library.override_states())
 
 
 class Info(TypedDict):
@@ -108,7 +108,7 @@ def info() -> Info:
             calls[name]["passed_on"] += passed_on
     return Info(
         version=BUILD["version"],
-        torch_version=BUILD["torch"],
+        torch_version=TORCH_VERSION,
         cuda_version=BUILD["cuda"] or None,
         backends=list(_BACKENDS),
         architectures=[name for name in BUILD["architectures"].split(";") if name],

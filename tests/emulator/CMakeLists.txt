@@ -1,6 +1,6 @@
-# A second libflaggems_cpp.so, in which the CUDA kernels serve CPU tensors on an emulator. With this
-# folder first on LD_LIBRARY_PATH and AddressSanitizer's runtime preloaded, the tests exercise the
-# checked build of the kernels on a machine without a GPU.
+# A second libflaggems_cpp_backends.so, in which the CUDA kernels serve CPU tensors on an emulator.
+# With this folder first on LD_LIBRARY_PATH and AddressSanitizer's runtime preloaded, the tests
+# exercise the checked build of the kernels on a machine without a GPU.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/cuda/*.cu)
 set(sources "")
 foreach(kernel IN LISTS kernels)
@@ -23,9 +23,6 @@ target_include_directories(scheduler BEFORE PRIVATE include)
 target_compile_options(scheduler PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-ra -fno-ipa-modref -fno-ipa-pure-const -fno-ipa-reference>)
 target_link_libraries(scheduler PRIVATE core)
 
-add_library(emulated_backend OBJECT ${sources} backend.cpp ${PROJECT_SOURCE_DIR}/csrc/aten/tuning.cpp)
-target_link_libraries(emulated_backend PRIVATE emulation)
-
-add_library(emulated SHARED $<FILTER:$<TARGET_OBJECTS:aten>,EXCLUDE,tuning>)
-target_link_libraries(emulated PRIVATE emulated_backend scheduler emulation ${aten_libraries})
-set_target_properties(emulated PROPERTIES OUTPUT_NAME flaggems_cpp)
+add_library(emulated SHARED ${sources} backend.cpp)
+target_link_libraries(emulated PRIVATE scheduler emulation)
+set_target_properties(emulated PROPERTIES OUTPUT_NAME flaggems_cpp_backends)

@@ -74,4 +74,8 @@ void cpu::spread_gradient(Context& context, const Device& /*device*/, const Spre
   cuda::spread_gradient(context, cuda::describe(0, nullptr), job);
 }
 
+i64* cpu::threshold(std::string_view name) {
+  return cuda::threshold(name);
+}
+
 }  // namespace flaggems_cpp

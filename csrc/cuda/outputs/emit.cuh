@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/backend.h"
+#include "cuda/device.h"
 #include "cuda/outputs/groups.cuh"
-#include "cuda/runtime/device.h"
 
 namespace flaggems_cpp::cuda {
 

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "cuda/primitives/block.cuh"
+#include "cuda/primitives/loops.cuh"
 
 namespace flaggems_cpp::cuda {
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cuda/runtime/device.h"
+#include "cuda/runtime/api.h"
 #include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
@@ -56,13 +56,19 @@ void prepare(int index, Prepared& prepared) {
 
 // Never destroyed: a daemon thread may be in a call while the process exits.
 const Prepared& prepared(int index) {
-  static auto* const all = [] {
-    int count = 0;
-    check(cudaGetDeviceCount(&count), "counting GPUs");
-    return new std::vector<Prepared>(count);
-  }();
-  Prepared& own = all->at(index);
-  std::call_once(own.once, [&] { prepare(index, own); });
+  // The runtime is linked in, so it may be newer than torch's, and than the driver.
+  static int count = 0;
+  static const cudaError_t status = cudaGetDeviceCount(&count);
+  static auto* const all = new std::vector<Prepared>(max(count, 1));
+  Prepared& own = all->at(status == cudaSuccess ? index : 0);
+  std::call_once(own.once, [&] {
+    if (status == cudaSuccess) {
+      prepare(index, own);
+    } else {
+      own.obstacle = "this build is for CUDA " + std::to_string(CUDART_VERSION / 1000) +
+                     ", which does not start here (" + cudaGetErrorString(status) + ")";
+    }
+  });
   return own;
 }
 
@@ -72,12 +78,22 @@ const std::string& obstacle(int index) {
   return prepared(index).obstacle;
 }
 
-Device describe(int index, cudaStream_t stream) {
+Device describe(int index, Stream stream) {
   Device device = prepared(index).device;
   device.stream = stream;
   device.shared_bytes = static_cast<u32>(min<i64>(device.shared_bytes, tuning.shared_bytes));
   device.overlaps_launches = device.overlaps_launches && tuning.overlap_launches != 0;
   return device;
+}
+
+bool is_capturing(Stream stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "asking whether a stream is being captured");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+i64* threshold(std::string_view name) {
+  return tuning.find(name);
 }
 
 void check(cudaError_t status, const char* doing) {

@@ -1,7 +1,7 @@
 // Checked kernel launches, which may overlap the end of the kernel before.
 #pragma once
 
-#include "cuda/runtime/device.h"
+#include "cuda/runtime/api.h"
 #include "cuda/runtime/stage.cuh"
 
 namespace flaggems_cpp::cuda {

@@ -1,7 +1,7 @@
 // A few words of pinned host memory through which a running kernel answers the host.
 #pragma once
 
-#include "cuda/runtime/device.h"
+#include "cuda/runtime/api.h"
 
 namespace flaggems_cpp::cuda {
 

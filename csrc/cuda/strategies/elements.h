@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "core/nans.h"
-#include "cuda/runtime/device.h"
+#include "cuda/device.h"
 
 namespace flaggems_cpp::cuda {
 

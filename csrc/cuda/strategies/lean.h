@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/backend.h"
-#include "cuda/runtime/device.h"
+#include "cuda/device.h"
 
 namespace flaggems_cpp::cuda {
 

@@ -12,7 +12,15 @@ enum cudaError_t : std::uint8_t {
   cudaErrorUnsupportedPtxVersion,
   cudaErrorJitCompilationDisabled,
 };
-using cudaStream_t = void*;
+using cudaStream_t = struct CUstream_st*;
+inline constexpr int CUDART_VERSION = 0;
+
+enum cudaStreamCaptureStatus : std::uint8_t { cudaStreamCaptureStatusNone };
+
+inline cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
+  *status = cudaStreamCaptureStatusNone;
+  return cudaSuccess;
+}
 
 // Each has the value that the emulated GPU gives for it.
 using cudaDeviceAttr = int;

@@ -1,16 +1,18 @@
-// A GPU as the back end sees it, and errors from its runtime.
+// A GPU as the back end sees it. Reading this needs no CUDA toolkit.
 #pragma once
-
-#include <cuda_runtime_api.h>
 
 #include <string>
 
 #include "core/portable.h"
 
+struct CUstream_st;
+
 namespace flaggems_cpp::cuda {
 
+using Stream = CUstream_st*;  // A cudaStream_t.
+
 struct Device {
-  cudaStream_t stream;
+  Stream stream;
   u32 multiprocessors;
   u32 shared_bytes;  // The most that a block can opt in to.
   u32 l2_bytes;
@@ -19,17 +21,20 @@ struct Device {
   bool overlaps_launches;
 };
 
+#pragma GCC visibility push(default)
+
 // Why this build cannot run on a GPU, or an empty string. The GPU must be current.
 const std::string& obstacle(int index);
 
 // Describes the current GPU, which must have no obstacle, as far as the tuning lets it be used.
-Device describe(int index, cudaStream_t stream);
+Device describe(int index, Stream stream);
 
-// Throws unless the status is success.
-void check(cudaError_t status, const char* doing);
+// True if a stream is being captured in a graph.
+bool is_capturing(Stream stream);
 
-// Adds a kernel to those that are loaded on a GPU's first call. Loading one later could wait for
-// kernels on other streams.
-bool register_kernel(const void* kernel);
+// The field of the tuning that has this name, or null.
+i64* threshold(std::string_view name);
+
+#pragma GCC visibility pop
 
 }  // namespace flaggems_cpp::cuda
