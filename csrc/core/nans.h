@@ -15,6 +15,12 @@ FGC_INLINE u32 added_groups(u32 nans, bool equal_nan) {
   return max(nan_groups(nans, equal_nan), 1U) - 1;
 }
 
+// The NaNs that there can be beside these groups. Fewer than were counted only if the input
+// changed.
+FGC_INLINE u32 most_nans(const SliceView& view, i64 groups) {
+  return static_cast<u32>(view.count - groups + 1);
+}
+
 // Gives the outputs room for more groups than a grouping asks for.
 class Roomier final : public Context {
  public:

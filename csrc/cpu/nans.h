@@ -18,9 +18,12 @@ class Nans {
 
   u32 count() const { return before_.back(); }
 
-  // Replaces group `first`, which holds them all. The outputs must have room.
-  void write(const Request& request, const GroupOutputs& out, i64 first) const {
-    const u32 groups = nan_groups(count(), request.equal_nan);
+  // Replaces the last of some groups, which holds them all, and returns the new number of groups.
+  // The outputs must have room.
+  i64 write(const Request& request, const GroupOutputs& out, i64 found) const {
+    const u32 nans = min(count(), most_nans(view_, found));
+    const u32 groups = nan_groups(nans, request.equal_nan);
+    const i64 first = found - 1;
     const int width = view_.codec.width;
     parts_.each([&](i64 task, i64 begin, i64 end) {
       u32 number = before_[task];
@@ -38,6 +41,7 @@ class Nans {
         }
       });
     });
+    return found + added_groups(nans, request.equal_nan);
   }
 
  private:

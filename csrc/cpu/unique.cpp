@@ -157,11 +157,9 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     return unique_elements(machine, elements, request);
   }
   const Nans nans(machine, view);
-  const u32 extra = added_groups(nans.count(), request.equal_nan);
-  Roomier roomier(context, extra);
-  const i64 groups = unique_elements({roomier, device}, elements, request);
-  nans.write(request, roomier.outputs(), groups - 1);
-  return groups + extra;
+  Roomier roomier(context, added_groups(nans.count(), request.equal_nan));
+  return nans.write(request, roomier.outputs(),
+                    unique_elements({roomier, device}, elements, request));
 }
 
 }  // namespace flaggems_cpp::cpu

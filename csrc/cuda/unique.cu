@@ -175,14 +175,15 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
 i64 unique_floats(Context& context, const Device& device, SliceView view, const Request& request) {
   const Inspection found = inspect_floats(context, device, view);
   view.codec = found.codec;
-  const u32 extra = added_groups(found.nans.count, request.equal_nan);
-  Roomier roomier(context, extra);
+  Nans nans = found.nans;
+  Roomier roomier(context, added_groups(nans.count, request.equal_nan));
   const i64 groups = group_and_emit(roomier, device, view, request, false, found.survey.get());
-  if (found.nans.count != 0) {
-    write_nans(context, device, view, request, found.nans, roomier.outputs(),
+  nans.count = min(nans.count, most_nans(view, groups));
+  if (nans.count != 0) {
+    write_nans(context, device, view, request, nans, roomier.outputs(),
                static_cast<u32>(groups - 1));
   }
-  return groups + extra;
+  return groups + added_groups(nans.count, request.equal_nan);
 }
 
 // A radix sort of bare 32-bit keys keeps its pace where the partition's runs get short.
