@@ -32,7 +32,7 @@ _SHARED = {
     "hash": {"strategy": "hash"},
     "hash_collides": {"strategy": "hash", "hash_mask": -1 << 58},
     "hash_overflows": {"strategy": "hash", "hash_probes": 1},
-    "census": {"hash_min_slices": 1},
+    "census": {"hash_min_slices": 1, "hash_min_bytes": 0},
     "lean": {"strategy": "lean"},
     "fitted": {"fit_min_slices": 0, "fit_length": 1 << 40, "hash_slice_bytes": 0},
     "fitted_badly": {

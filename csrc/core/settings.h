@@ -37,12 +37,12 @@ struct SharedTuning : StrategyRules {
 
   i64* find_shared(std::string_view name) {
     return find_setting(
-        name,
-        {FGC_SETTING(strategy), FGC_SETTING(bitmap_bits), FGC_SETTING(bitmap_bits_per_slice),
-         FGC_SETTING(hash_min_slices), FGC_SETTING(hash_group_size), FGC_SETTING(hash_slice_bytes),
-         FGC_SETTING(hash_unsorted_bytes), FGC_SETTING(hash_table_slots), FGC_SETTING(hash_probes),
-         FGC_SETTING(hash_mask), FGC_SETTING(fit_min_slices), FGC_SETTING(fit_length),
-         FGC_SETTING(fit_samples), FGC_SETTING(fit_columns)});
+        name, {FGC_SETTING(strategy), FGC_SETTING(bitmap_bits), FGC_SETTING(bitmap_bits_per_slice),
+               FGC_SETTING(hash_min_slices), FGC_SETTING(hash_min_bytes),
+               FGC_SETTING(hash_group_size), FGC_SETTING(hash_slice_bytes),
+               FGC_SETTING(hash_unsorted_bytes), FGC_SETTING(hash_table_slots),
+               FGC_SETTING(hash_probes), FGC_SETTING(hash_mask), FGC_SETTING(fit_min_slices),
+               FGC_SETTING(fit_length), FGC_SETTING(fit_samples), FGC_SETTING(fit_columns)});
   }
 };
 

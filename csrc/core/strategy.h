@@ -30,7 +30,8 @@ struct StrategyRules {
   i64 strategy;               // A Strategy to use wherever it can do the job.
   i64 bitmap_bits;            // The widest key for the bitmap,
   i64 bitmap_bits_per_slice;  // and about the most bits that it may have for each slice.
-  i64 hash_min_slices;        // The fewest slices for which a census pays.
+  i64 hash_min_slices;        // The fewest slices for which a census pays,
+  i64 hash_min_bytes;         // and the fewest bytes in all.
   i64 hash_group_size;        // The smallest mean group for which hashing first pays.
   i64 hash_slice_bytes;       // The longest slices to hash.
   i64 hash_unsorted_bytes;    // Up to this length, unsorted slices are hashed without a census.
@@ -79,6 +80,11 @@ FGC_INLINE bool spoilt(const PlanShape& plan, const PlanShape& sketch) {
   return !plan.complete && sketch.exact > 0 && 2 * plan.exact <= sketch.exact;
 }
 
+FGC_INLINE bool census_pays(const StrategyRules& rules, const SliceView& view) {
+  return view.count >= rules.hash_min_slices &&
+         view.slice_bytes() >= static_cast<u32>(rules.hash_min_bytes) / view.count;
+}
+
 // False where the shape alone rules out hashing first, so that nothing needs to be sampled for it.
 // A slice of one word is its own key.
 FGC_INLINE bool may_hash(const StrategyRules& rules, const SliceView& view, bool sorted) {
@@ -87,8 +93,7 @@ FGC_INLINE bool may_hash(const StrategyRules& rules, const SliceView& view, bool
   }
   const bool is_short = view.slice_bytes() <= rules.hash_unsorted_bytes;
   return view.slice_bytes() > 8 && view.slice_bytes() <= rules.hash_slice_bytes &&
-         (is_short || view.dense()) &&
-         (view.count >= rules.hash_min_slices || (!sorted && is_short));
+         (is_short || view.dense()) && (census_pays(rules, view) || (!sorted && is_short));
 }
 
 // If the groups are to be sorted, their first slices need scratch of their own beside the table.
@@ -122,7 +127,7 @@ FGC_INLINE u32 hash_slots(const StrategyRules& rules, const SliceView& view, boo
   if (!sorted && view.slice_bytes() <= rules.hash_unsorted_bytes && all <= rules.hash_table_slots) {
     return all;
   }
-  if (view.count < rules.hash_min_slices) {
+  if (!census_pays(rules, view)) {
     return 0;
   }
   const SampleCensus census = take_census();

@@ -13,6 +13,7 @@ inline constexpr StrategyRules kStrategyRules{
     .bitmap_bits_per_slice = 64,
     // With fewer slices, a census is too large a share of them.
     .hash_min_slices = 4096,
+    .hash_min_bytes = 0,
     .hash_group_size = 3,
     // Hashing reads whole slices, where the cascade reads only as far as they agree.
     .hash_slice_bytes = 256,

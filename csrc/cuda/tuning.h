@@ -11,8 +11,9 @@ inline constexpr StrategyRules kStrategyRules{
     // clearing and scanning it costs less than sorting. A smaller L2 lowers the first.
     .bitmap_bits = 27,
     .bitmap_bits_per_slice = 256,
-    // With fewer slices, the census costs more than hashing first can save.
+    // With less, the census and the stages of hashing first cost more than it can save.
     .hash_min_slices = 1 << 17,
+    .hash_min_bytes = 28 << 20,
     .hash_group_size = 4,
     .hash_slice_bytes = i64{1} << 62,
     // Of longer slices, sorting reads only the start.

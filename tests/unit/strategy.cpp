@@ -10,6 +10,7 @@ constexpr StrategyRules kRules{.strategy = 0,
                                .bitmap_bits = 24,
                                .bitmap_bits_per_slice = 64,
                                .hash_min_slices = 1000,
+                               .hash_min_bytes = 0,
                                .hash_group_size = 4,
                                .hash_slice_bytes = 256,
                                .hash_unsorted_bytes = 64,
@@ -63,6 +64,11 @@ void test_shapes_that_may_hash() {
   FGC_ASSERT(may_hash(kRules, rows(1000, 64), true));
   FGC_ASSERT(!may_hash(kRules, rows(1000, 65), true));
   FGC_ASSERT(!may_hash(kRules, rows(1000, 64, 8), true));
+  StrategyRules large = kRules;
+  large.hash_min_bytes = 24'000;
+  FGC_ASSERT(may_hash(large, rows(2000, 3), true));
+  FGC_ASSERT(!may_hash(large, rows(1500, 3), true));
+  FGC_ASSERT(may_hash(large, rows(1500, 4), true));
   FGC_ASSERT(may_hash(forcing(Strategy::kHash), rows(1, 1), true));
   FGC_ASSERT(!may_hash(forcing(Strategy::kPacked), rows(1000, 3), true));
 }
