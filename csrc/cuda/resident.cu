@@ -54,9 +54,13 @@ __global__ void __launch_bounds__(kResidentThreads, 2)
     conduct(*reinterpret_cast<const Job*>(copy), setup);
     return;
   }
-  block_for(sizeof job / sizeof(Chunk), [&](u32 k) {
-    reinterpret_cast<Chunk*>(copy)[k] = reinterpret_cast<const Chunk*>(&job)[k];
-  });
+  const Chunk* source = reinterpret_cast<const Chunk*>(&job);
+#ifdef __CUDA_ARCH__
+  // Hides that these are constants, which the lanes of a warp would read one after another.
+  asm("" : "+l"(source));
+#endif
+  block_for(sizeof job / sizeof(Chunk),
+            [&](u32 k) { reinterpret_cast<Chunk*>(copy)[k] = source[k]; });
   Run::play(setup);
 }
 
