@@ -16,7 +16,8 @@ from types import ModuleType
 
 import torch
 
-_PACKAGE = Path(__file__).resolve().parent
+# Not resolved, since some installers link each file from elsewhere.
+_PACKAGE = Path(__file__).absolute().parent
 _SOURCES = _PACKAGE / "_sources"
 _FILE_NAME = f"_C{sysconfig.get_config_var('EXT_SUFFIX')}"
 

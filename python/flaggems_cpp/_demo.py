@@ -42,9 +42,7 @@ def main() -> int:
     if facts["cuda_version"]:
         print(f"CUDA {facts['cuda_version']}:", *facts["architectures"])
     elif torch.cuda.is_available():
-        print(
-            "There is a GPU, but this build has no CUDA back end. Reinstall with nvcc on the PATH."
-        )
+        print("There is a GPU, but this build has no CUDA back end. Build it again with an nvcc.")
     device = "cuda" if "cuda" in facts["backends"] and torch.cuda.is_available() else "cpu"
     where = (
         torch.cuda.get_device_name()
