@@ -1,6 +1,7 @@
 """The examples, the demo, and the code in the manual. Each checks its own results."""
 
 import doctest
+import re
 import runpy
 
 import pytest
@@ -65,3 +66,15 @@ def test_manual(page):
     )
     assert result.attempted > 0
     assert result.failed == 0
+
+
+def test_the_links_of_the_manual_lead_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            assert not anchor or anchor in anchors(target), (page, path, anchor)
