@@ -52,11 +52,12 @@ struct Podium {
   }
 
   // The players and the conductor wait for each other. They come from different instructions, for
-  // which only the unaligned barrier is defined.
+  // which only the unaligned barrier is defined. The second barrier orders nothing more, but
+  // without it racecheck loses count of the first once the players have used their own.
   static FGC_DEVICE void meet() {
     __syncwarp();
 #ifdef __CUDA_ARCH__
-    asm volatile("barrier.sync 0, %0;" : : "n"(kResidentThreads) : "memory");
+    asm volatile("barrier.sync 0, %0; barrier.sync 3, %0;" : : "n"(kResidentThreads) : "memory");
 #elif !defined(__CUDACC__)
     emulator::meet(kResidentThreads);
 #endif
