@@ -28,8 +28,9 @@ using Run = Resident<
     ResetPairs<AdjacentPairs>, CompareShort<AdjacentPairs>, CompareLong<AdjacentPairs>, AddUp<Runs>,
     Number<Runs>,
     // The steps on top.
-    ResetPairs<NanPairs>, CompareShort<NanPairs>, CompareLong<NanPairs>, SplitKeys, MarkFirsts,
-    RenumberGroups, RenumberSlices, FirstsAsMembers, MoveRuns, RankOrder<CompactPolicy>>;
+    ResetPairs<NanPairs>, CompareShort<NanPairs>, CompareLong<NanPairs>, AddUp<LastMembers>,
+    Number<LastMembers>, SplitKeys, MarkFirsts, RenumberGroups, RenumberSlices, FirstsAsMembers,
+    MoveRuns, RankOrder<CompactPolicy>>;
 // clang-format on
 
 static_assert(sizeof(Job) <= Podium::kBriefBytes && sizeof(Job) % sizeof(Chunk) == 0);

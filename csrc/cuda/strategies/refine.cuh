@@ -39,6 +39,28 @@ struct SplitKeys {
   }
 };
 
+// The items of a scan that gives each slice of the last group one of its own, if they hold a NaN.
+struct LastMembers {
+  using Answer = u32;
+
+  u32 count;
+  u32 last;
+  Span<u8> holds_nan;
+  LabelSink sink;
+  Span<u32> first;
+  Span<u32> size;
+
+  FGC_DEVICE u32 value(u32 slice) const { return sink.label[slice] == last ? holds_nan[last] : 0; }
+  FGC_DEVICE u32 answer(u32 total) const { return last + max(total, 1U); }
+  FGC_DEVICE void put(u32 slice, u32 before, u32 is_member) const {
+    if (is_member != 0) {
+      first[last + before] = slice;
+      size[last + before] = 1;
+      sink.put(slice, last + before);
+    }
+  }
+};
+
 // Gives each slice that holds a NaN a group of its own; tied ones keep their input order.
 template <class Run>
 FGC_SIDE_DRIVER Groups split_nan_groups(Run& run, Work work, Groups groups) {
@@ -47,6 +69,14 @@ FGC_SIDE_DRIVER Groups split_nan_groups(Run& run, Work work, Groups groups) {
   enter(run, work, phase::kOpen);
   compare_pairs(run, {job.view, job.view, groups.count, true, job.nan()},
                 NanPairs{{scratch.flag}, work.table(groups)});
+  // Single elements have their NaNs in the last group, so no other has to move.
+  if (job.view.length == 1 && groups.form == Groups::Form::kListed && !groups.by_appearance) {
+    groups.count = scan(run,
+                        LastMembers{work.count, groups.count - 1, scratch.flag,
+                                    work.sink(false, true), scratch.first, scratch.size},
+                        job.common.sums);
+    return groups;
+  }
   enter(run, work, phase::kSort);
   run(SplitKeys{work.count, scratch.label, scratch.flag, scratch.keys});
   const Plan stored{{.bits = bit_length(groups.count) + bit_length(work.count), .complete = true}};
