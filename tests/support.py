@@ -43,7 +43,7 @@ _SHARED = {
     },
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
-_CREW = {"one_block_slices": 0, "eager_output_slices": 0, "guess_min_slices": 1, "guess_slices": 8}
+_CREW = {"one_block_slices": 0, "eager_outputs": 0, "guess_min_slices": 1, "guess_slices": 8}
 _LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
 _LAUNCHED |= {"window_block_slices": 0, "window_slots": 8, "few_tests": 2}
 _SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}

@@ -119,7 +119,7 @@ def test_a_forced_strategy_is_the_one_that_runs(device, path, last, scale):
         (lambda: torch.randint(30, (140_000, 2)) | torch.randint(4, (140_000, 2)) << 48, "bitmap"),
         (lambda: torch.randint(1 << 20, (140_000, 2)), "packed"),
         (lambda: torch.randn(140_000, 3), "cascade"),
-        (lambda: torch.randn(5000, 3)[torch.randint(5000, (140_000,))], "hash"),
+        (lambda: torch.randn(5000, 56)[torch.randint(5000, (140_000,))], "hash"),
     ],
 )
 def test_the_strategy_follows_the_data(device, make, strategy):

@@ -29,8 +29,8 @@ inline constexpr StrategyRules kStrategyRules{
 
 struct Tuning : SharedTuning {
   // Up to this many slices, the resident kernel's barriers beat launches and waits for answers.
-  i64 resident_slices = 1 << 18;
-  // Beyond few_keys slices, more bytes than this are read faster by kernels of their own.
+  i64 resident_slices = 1 << 17;
+  // More bytes than this are read faster by kernels of their own.
   i64 resident_bytes = 32 << 20;
   // Up to these sizes, one of its blocks beats a crew and its barriers.
   i64 one_block_slices = 256;
@@ -72,7 +72,7 @@ struct Tuning : SharedTuning {
 
   // A partition's runs get shorter as its buckets get more, so from these counts on it takes the
   // largest tiles, and then the largest buckets.
-  i64 large_tile_keys = 12 << 20;
+  i64 large_tile_keys = 3 << 20;
   i64 large_bucket_keys = 24 << 20;
   // Tests lower these to get many buckets from few keys, and more than either partition has room
   // for.
@@ -94,9 +94,8 @@ struct Tuning : SharedTuning {
   // warp one.
   i64 long_slice_bytes = 16 << 10;
 
-  // Outputs up to this size are allocated for the worst case, to be written without a wait.
-  i64 eager_output_bytes = 32 << 20;
-  i64 eager_output_slices = 1 << 18;
+  // Whether the resident kernel's outputs are allocated for the worst case, to spare a wait.
+  i64 eager_outputs = 1;
   // The most shared memory in which the column gather stages rows; 0 turns it off.
   i64 staging_bytes = 1 << 20;
 
@@ -133,8 +132,7 @@ struct Tuning : SharedTuning {
                                          FGC_SETTING(blind_sample),
                                          FGC_SETTING(tail_bytes),
                                          FGC_SETTING(long_slice_bytes),
-                                         FGC_SETTING(eager_output_bytes),
-                                         FGC_SETTING(eager_output_slices),
+                                         FGC_SETTING(eager_outputs),
                                          FGC_SETTING(staging_bytes),
                                          FGC_SETTING(timeline)});
     return own != nullptr ? own : find_shared(name);

@@ -22,8 +22,7 @@ u64 random_word() {
 
 bool suits_resident(const SliceView& view) {
   return view.count <= tuning.resident_slices &&
-         (view.count <= tuning.few_keys ||
-          view.slice_bytes() <= tuning.resident_bytes / view.count);
+         view.slice_bytes() <= tuning.resident_bytes / view.count;
 }
 
 u32 resident_blocks_for(const Device& device, const SliceView& view) {
@@ -155,8 +154,7 @@ i64 group_and_emit(Context& context, const Device& device, const SliceView& view
 
   // For small inputs the second launch hides behind the first, with outputs for the worst case.
   u32 fewest_groups = kNone;
-  if (!memory_short && view.count <= tuning.eager_output_slices &&
-      view.slice_bytes() <= tuning.eager_output_bytes / view.count) {
+  if (!memory_short && tuning.eager_outputs != 0) {
     fewest_groups = fewest_groups_to_keep(view);
     write_outputs(view.count, fewest_groups);
     if (fewest_groups == 0) {
