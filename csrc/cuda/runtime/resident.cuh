@@ -51,13 +51,18 @@ struct Podium {
     return *reinterpret_cast<Podium*>(shared_memory() + kReservedSharedBytes);
   }
 
-  // The players and the conductor wait for each other. They come from different instructions, for
-  // which only the unaligned barrier is defined. The second barrier orders nothing more, but
-  // without it racecheck loses count of the first once the players have used their own.
+  // The players and the conductor wait for each other. An aligned barrier is not defined for waits
+  // at different instructions, and an unaligned one slows every stage, so each side waits at a
+  // barrier of its own, at which the other only arrives.
+  template <bool kConductor>
   static FGC_DEVICE void meet() {
     __syncwarp();
 #ifdef __CUDA_ARCH__
-    asm volatile("barrier.sync 0, %0; barrier.sync 3, %0;" : : "n"(kResidentThreads) : "memory");
+    if constexpr (kConductor) {
+      asm volatile("bar.arrive 0, %0; bar.sync 3, %0;" : : "n"(kResidentThreads) : "memory");
+    } else {
+      asm volatile("bar.sync 0, %0; bar.arrive 3, %0;" : : "n"(kResidentThreads) : "memory");
+    }
 #elif !defined(__CUDACC__)
     emulator::meet(kResidentThreads);
 #endif
@@ -81,7 +86,7 @@ class Resident {
   // whole crew.
   FGC_DEVICE explicit Resident(const ResidentSetup& setup)
       : multiprocessors_(min(setup.multiprocessors, gridDim.x)) {
-    Podium::meet();
+    Podium::meet<true>();
   }
 
   template <class Stage>
@@ -118,12 +123,12 @@ class Resident {
   // The players' side: takes the roll call, and runs what is posted.
   static FGC_DEVICE void play(const ResidentSetup& setup) {
     Podium& podium = Podium::get();
-    Podium::meet();
+    Podium::meet<false>();
     take_place(setup, podium);
     u64* timeline = blockIdx.x == 0 && threadIdx.x == 0 ? setup.timeline : nullptr;
     FGC_NO_UNROLL
     for (u32 turn = 0;; ++turn) {
-      Podium::meet();
+      Podium::meet<false>();
       if (podium.place.blocks == 0) {
         break;
       }
@@ -183,7 +188,7 @@ class Resident {
       Podium::get().post[turn_ % 2].stage = stage;
     }
     ++turn_;
-    Podium::meet();
+    Podium::meet<true>();
     answer_pending_ = false;
     if (Podium::get().place.blocks == 0) {
 #ifdef __CUDA_ARCH__
