@@ -77,15 +77,21 @@ def test_too_many_slices_raise_at_once(device, call):
 
 def test_a_result_that_cannot_fit_is_refused_before_any_work(device):
     long = torch.zeros(1, 1, device=device).expand(2, 2**40)
+    crossed = torch.zeros(1, 2, 1, device=device).expand(2, 2, 2**39)
+    # Torch's allocator would refuse these too, but only where the system does not overcommit.
+    cause = "of memory and swap" if device == "cpu" else "out of memory"
     for call in (
         lambda: unique_dim(long, 0),
         lambda: flaggems_cpp.group_by(long, 0),
         lambda: flaggems_cpp.unique_padded(long, 0, 0),
         lambda: flaggems_cpp.unique_padded(torch.zeros(9, 2, device=device), 2**40, 0),
+        lambda: flaggems_cpp.unique_padded(torch.zeros(0, 2, device=device), 2**40, 0),
+        lambda: flaggems_cpp.unique_padded(long[:, :9], 2**40, batch_dims=1),
+        lambda: unique_dim(crossed, 0),
     ):
 
         def refused(call=call):
-            with pytest.raises(torch.OutOfMemoryError):
+            with pytest.raises(torch.OutOfMemoryError, match=cause):
                 call()
 
         assert strategies_used(refused) == []

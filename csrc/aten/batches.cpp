@@ -68,8 +68,7 @@ void solve_together(const at::Tensor& slices, const UniqueOptions& options,
 UniqueTensors solve(const at::Tensor& input, i64 batches, i64 length, i64 elements,
                     const UniqueOptions& options) {
   const c10::DeviceGuard guard(input.device());
-  const at::Tensor rows =
-      or_out_of_memory(input, [&] { return input.reshape({batches, length, elements}); });
+  const at::Tensor rows = reshaped(input, {batches, length, elements});
   UniqueTensors result = allocate_outputs(rows, options.size.value_or(0));
   if (batches == 0) {
     return result;

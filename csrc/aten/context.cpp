@@ -38,7 +38,7 @@ TensorContext::TensorContext(const at::Tensor& input)
 
 at::Tensor TensorContext::empty(at::IntArrayRef sizes, at::ScalarType dtype) const {
   const c10::DispatchKeySet keys(input_.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::CUDA);
-  at::Tensor tensor = or_out_of_memory(input_, [&] {
+  at::Tensor tensor = or_out_of_memory(input_, bytes_of(sizes, dtype), [&] {
     return at::detail::empty_generic(sizes, allocator_, keys, dtype, std::nullopt);
   });
   if (input_.is_cpu()) {
@@ -48,7 +48,8 @@ at::Tensor TensorContext::empty(at::IntArrayRef sizes, at::ScalarType dtype) con
 }
 
 void* TensorContext::allocate(std::size_t bytes) {
-  scratch_.push_back(or_out_of_memory(input_, [&] { return allocator_->allocate(bytes); }));
+  scratch_.push_back(or_out_of_memory(input_, static_cast<double>(bytes),
+                                      [&] { return allocator_->allocate(bytes); }));
   if (input_.is_cpu()) {
     advise_huge_pages(scratch_.back().get(), bytes);
   }

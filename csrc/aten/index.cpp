@@ -89,9 +89,7 @@ at::Tensor Index::as_rows(const at::Tensor& input, at::IntArrayRef leading) cons
   if (input.numel() == 0) {
     return input.new_zeros({1}).expand({count});
   }
-  return leading.size() == 1
-             ? input
-             : or_out_of_memory(input, [&] { return input.reshape({count, row_elements_}); });
+  return leading.size() == 1 ? input : reshaped(input, {count, row_elements_});
 }
 
 Index::State Index::acquire(i64 length) {

@@ -1,14 +1,38 @@
 // Allocations that fail with torch.OutOfMemoryError on every device.
 #pragma once
 
+#include <ATen/TensorUtils.h>
 #include <ATen/core/Tensor.h>
+#include <sys/sysinfo.h>
+
+#include <numeric>
 
 namespace flaggems_cpp::aten {
 
-// Calls allocate(), which must not fail for any other reason. The CPU allocator reports exhaustion
-// as a plain error.
+// As a double, which cannot overflow.
+inline double bytes_of(at::IntArrayRef sizes, at::ScalarType dtype) {
+  return std::accumulate(sizes.begin(), sizes.end(), static_cast<double>(c10::elementSize(dtype)),
+                         std::multiplies<double>());
+}
+
+// A system that overcommits grants any request, and kills the process once it has used too much.
+inline void check_host_can_hold(double bytes) {
+  constexpr double kGiB = 1 << 30;
+  if (bytes > kGiB) {
+    struct sysinfo host{};
+    sysinfo(&host);
+    const double total = static_cast<double>(host.totalram + host.totalswap) * host.mem_unit;
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= total, "flaggems_cpp needs ", bytes / kGiB,
+                     " GiB at once, but this machine has ", total / kGiB,
+                     " GiB of memory and swap");
+  }
+}
+
+// Calls allocate(), which takes `bytes` on the input's device and must not fail for any other
+// reason. The CPU allocator reports exhaustion as a plain error.
 template <class Allocate>
-auto or_out_of_memory(const at::Tensor& input, Allocate allocate) {
+auto or_out_of_memory(const at::Tensor& input, double bytes, Allocate allocate) {
+  check_host_can_hold(input.is_cpu() ? bytes : 0);
   try {
     return allocate();
   } catch (const c10::Error& error) {
@@ -18,11 +42,20 @@ auto or_out_of_memory(const at::Tensor& input, Allocate allocate) {
 }
 
 inline at::Tensor contiguous_copy(const at::Tensor& input) {
-  return or_out_of_memory(input, [&] { return input.contiguous(); });
+  return input.is_contiguous()
+             ? input
+             : or_out_of_memory(input, bytes_of(input.sizes(), input.scalar_type()),
+                                [&] { return input.contiguous(); });
+}
+
+inline at::Tensor reshaped(const at::Tensor& input, at::IntArrayRef sizes) {
+  const bool in_place =
+      input.is_contiguous() || at::detail::computeStride(input.sizes(), input.strides(), sizes);
+  return (in_place ? input : contiguous_copy(input)).view(sizes);
 }
 
 inline at::Tensor flattened(const at::Tensor& input) {
-  return input.dim() == 1 ? input : or_out_of_memory(input, [&] { return input.reshape(-1); });
+  return input.dim() == 1 ? input : reshaped(input, {input.numel()});
 }
 
 }  // namespace flaggems_cpp::aten

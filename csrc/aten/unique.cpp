@@ -11,14 +11,16 @@ namespace {
 // No slices, so no groups, and all of a padded result is padding.
 UniqueTensors unique_of_none(const at::Tensor& input, i64 dim, const UniqueOptions& options) {
   const i64 size = options.size.value_or(0);
+  const c10::DeviceGuard guard(input.device());
+  const TensorContext context(input);
   const auto filled = [&](bool wanted, at::IntArrayRef shape, i64 value) {
-    return wanted ? input.new_full(shape, value, at::kLong) : at::Tensor();
+    return wanted ? context.empty(shape).fill_(value) : at::Tensor();
   };
   c10::DimVector shape(input.sizes());
   shape[dim] = size;
   const bool as_signed = input.scalar_type() == at::kUInt64;  // See repeated_bits().
   UniqueTensors result;
-  result.values = input.new_empty(shape);
+  result.values = context.empty(shape, input.scalar_type());
   (as_signed ? result.values.view(at::kLong) : result.values).fill_(options.fill);
   result.indices = filled(options.indices, {size}, -1);
   result.counts = filled(options.counts, {size}, 0);
