@@ -47,15 +47,16 @@ _CREW = {"one_block_slices": 0, "eager_outputs": 0, "guess_min_slices": 1, "gues
 _LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
 _LAUNCHED |= {"window_block_slices": 0, "window_slots": 8, "few_tests": 2}
 _SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
+_PART_STAGED = {"equal_columns_percent": 0, "staging_bytes": 160}
 _SCALES = {
     "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],
     "cuda": [
         _CREW | {"few_keys": 0},
         _CREW | _SMALL_BUCKETS | {"blocks": 5, "roll_patience": 1, "staging_bytes": 1024},
-        _LAUNCHED | {"guess_slices": 8},
+        _LAUNCHED | {"guess_slices": 8, "equal_columns_percent": 0},
         _LAUNCHED | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
         _LAUNCHED | {"few_keys": 0, "large_tile_keys": 0, "large_bucket_keys": 0},
-        _LAUNCHED | _SMALL_BUCKETS | {"staged_buckets": 2},
+        _LAUNCHED | _SMALL_BUCKETS | {"staged_buckets": 2} | _PART_STAGED,
     ],
 }
 for _settings in _SCALES["cpu"][1::3]:

@@ -90,3 +90,23 @@ def test_dense_slices_become_columns(device, dtype, count):
     x = torch.randint(256, (count, 1061)).to(device, dtype).t()
     options = {"sorted": True, "equal_nan": False}
     differential.check_unique_all(x, 1, options, oracle.grouping(x, 1), np.random.default_rng(0))
+
+
+def nearly_repeated_columns(dtype, rows, count):
+    """Most columns repeat another. A few leave theirs in one row, which a sample misses."""
+    x = torch.randint(100, (rows, count // 3)).to(dtype)[:, torch.randint(count // 3, (count,))]
+    for row in (9, rows // 2, rows - 1):
+        x[row, torch.randint(count, (20,))] = 0
+    if dtype.is_floating_point:
+        x[-2, x[0] == 7] = torch.nan
+        x[:, ::2] = x[:, ::2].where(x[:, ::2] != 0, -0.0)
+    return x
+
+
+@pytest.mark.parametrize("scale", [3, 6])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.int64])
+def test_columns_that_nearly_repeat_are_told_apart(device, dtype, scale):
+    x = nearly_repeated_columns(dtype, 37, 8301).to(device)
+    options = {"sorted": True, "equal_nan": False}
+    with forced(device, "cascade", scale):
+        differential.check_unique_all(x, 1, options, oracle.grouping(x, 1), None)

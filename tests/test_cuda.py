@@ -336,6 +336,23 @@ def test_the_profiler_names_the_kernels_and_the_strategy():
         assert name in names
 
 
+@pytest.mark.parametrize("repeats", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "count"), [(torch.float32, 70_001), (torch.float64, 5000), (torch.int8, 40_003)]
+)
+def test_columns_are_compared_by_rows_only_if_many_repeat(dtype, count, repeats):
+    x = torch.randint(100, (1100, count // 2), device="cuda").to(dtype)
+    x = x[:, torch.randint(count // 2, (count,), device="cuda")]
+    x[-1, ::97] = -1
+    if not repeats:
+        x[200] = torch.randint(100, (count,))
+    with torch.profiler.profile(acc_events=True) as profile:
+        result = flaggems_cpp.unique_all(x, 1)
+        torch.cuda.synchronize()
+    assert any("::CompareColumns<" in event.name for event in profile.events()) == repeats
+    assert_same(result, flaggems_cpp.unique_all(x.cpu(), 1))
+
+
 def test_deterministic_mode():
     x = torch.randint(5, (9000, 3), device="cuda").float().requires_grad_()
     torch.use_deterministic_algorithms(True)

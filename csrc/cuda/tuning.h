@@ -89,6 +89,9 @@ struct Tuning : SharedTuning {
   // Up to this many bytes of a slice that its key leaves out are compared while it is ranked. Each
   // four cost a scattered read, where the cascade reads 16 at a time but needs many passes.
   i64 tail_bytes = 24;
+  // If this share of a matrix's columns repeat earlier ones, reading all its rows beats comparing
+  // them pair by pair. With 0 that is forced.
+  i64 equal_columns_percent = 25;
 
   // index_of cuts slices into parts if they are at least this long, and too few to give every
   // warp one.
@@ -96,7 +99,8 @@ struct Tuning : SharedTuning {
 
   // Whether the resident kernel's outputs are allocated for the worst case, to spare a wait.
   i64 eager_outputs = 1;
-  // The most shared memory in which the column gather stages rows; 0 turns it off.
+  // The most shared memory in which a block stages rows to compare or gather columns; 0 turns
+  // that off.
   i64 staging_bytes = 1 << 20;
 
   // If set, the device address at which the resident kernel records when each stage starts.
@@ -131,6 +135,7 @@ struct Tuning : SharedTuning {
                                          FGC_SETTING(resident_bytes),
                                          FGC_SETTING(blind_sample),
                                          FGC_SETTING(tail_bytes),
+                                         FGC_SETTING(equal_columns_percent),
                                          FGC_SETTING(long_slice_bytes),
                                          FGC_SETTING(eager_outputs),
                                          FGC_SETTING(staging_bytes),

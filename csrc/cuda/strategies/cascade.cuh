@@ -8,7 +8,7 @@
 
 #include "core/cascade_key.h"
 #include "cuda/primitives/warp_list.cuh"
-#include "cuda/slices/compare.cuh"
+#include "cuda/slices/compare_columns.cuh"
 #include "cuda/strategies/bitmap.cuh"
 #include "cuda/strategies/packed.cuh"
 
@@ -290,17 +290,40 @@ struct MarkLabels {
   }
 };
 
-// Compares `count` open slices with their pivots, or in the first round all with their groups'
-// first.
+// Compares all slices with the first of their group, of which there are `groups`.
 template <class Run>
-FGC_DRIVER void compare_with_pivots(Run& run, Work work, u32 count, bool first_round,
+FGC_DRIVER void compare_with_firsts(Run& run, Work work, [[maybe_unused]] u32 groups,
                                     u32 shared_chunks) {
+  const Job& job = work.job;
   const Scratch& scratch = work.scratch();
-  compare_pairs(
-      run, {work.view(), work.view(), count, false, work.job.nan(), !first_round},
-      PivotPairs{scratch.label, scratch.difference, work.job.signals(),
-                 scratch.open.only_if(!first_round), first_round ? scratch.first : scratch.pivot,
-                 scratch.depth, scratch.flag, shared_chunks});
+  const SliceView view = work.view();
+  const PivotPairs pairs{scratch.label, scratch.difference, job.signals(), {},
+                         scratch.first, scratch.depth,      scratch.flag,  shared_chunks};
+  if constexpr (!Run::kResident) {
+    const u32 staged = staged_elements(job.limits, view, run.shared_bytes());
+    if (may_compare_columns(job.limits, view, work.count - groups, staged)) {
+      const i64 row = i64{shared_chunks} * kChunkBytes / view.codec.width;
+      run(ListOthers<PivotPairs>{view, pairs, row, scratch.pivot, job.seed,
+                                 &job.signals()->equal_pairs});
+      if (i64{100} * run.ask(Peek{job.signals()}).equal_pairs >=
+          job.limits.equal_columns_percent * kSampledPairs) {
+        with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+          run(CompareColumns<PivotPairs, Raw>{view, pairs, row, scratch.pivot, staged, job.nan()});
+        });
+        return;
+      }
+    }
+  }
+  compare_pairs(run, {view, view, work.count, false, job.nan()}, pairs);
+}
+
+// Compares up to `count` open slices with their pivots.
+template <class Run>
+FGC_DRIVER void compare_with_pivots(Run& run, Work work, u32 count) {
+  const Scratch& scratch = work.scratch();
+  compare_pairs(run, {work.view(), work.view(), count, false, work.job.nan(), true},
+                PivotPairs{scratch.label, scratch.difference, work.job.signals(), scratch.open,
+                           scratch.pivot, scratch.depth, scratch.flag, 0});
 }
 
 // Ranks the `count` listed slices, and opens the ties that remain.
@@ -341,7 +364,7 @@ FGC_SIDE_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_ch
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   enter(run, work, phase::kOpen);
-  compare_with_pivots(run, work, work.count, true, shared_chunks);
+  compare_with_firsts(run, work, groups.count, shared_chunks);
   if (const Peek::Answer seen = run.ask(Peek{job.signals()}); seen.ties_differ == 0) {
     groups.tied = false;
     groups.nan = seen.nan != 0;
@@ -356,7 +379,7 @@ FGC_SIDE_DRIVER Groups cascade(Run& run, Work work, Groups groups, u32 shared_ch
   for (u32 round = 1, open = work.count; open != 0; ++round) {
     enter(run, work, phase::kRekey);
     if (round > 1) {
-      compare_with_pivots(run, work, open, false, 0);
+      compare_with_pivots(run, work, open);
     }
     run(Rekey{work.view(), open, scratch.open, scratch.pivot, scratch.difference, scratch.label,
               scratch.ranked, scratch.keys, scratch.least_rank, scratch.pivot_tag, job.signals()});

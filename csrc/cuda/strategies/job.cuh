@@ -121,6 +121,7 @@ struct Peek {
     u32 ties_differ;
     u32 ranked;
     u32 fitted_bits;
+    u32 equal_pairs;
   };
 
   const Signals* signals;
@@ -128,7 +129,8 @@ struct Peek {
   FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
     if (threadIdx.x == 0) {
       const volatile Signals& now = *signals;
-      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked, now.fitted_bits});
+      reply.send({now.sort.failed, now.nan, now.ties_differ, now.ranked, now.fitted_bits,
+                  now.equal_pairs});
     }
   }
 };

@@ -46,6 +46,7 @@ struct Signals {
   u32 ranked;       // The lengths of the cascade's lists.
   u32 open;
   u32 fitted_bits;
+  u32 equal_pairs;  // In a sample of columns.
   SharedRanges ranges;
   alignas(128) u32 arrivals;  // At the resident kernel's barriers.
 };
