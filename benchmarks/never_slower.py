@@ -67,8 +67,8 @@ def race(call: Call, device: str, turns: int) -> tuple[float, float]:
 
     def once(devices: list[str]) -> float:
         flaggems_cpp.enable(devices)
-        if device == "cpu":
-            call()  # Switching on leaves the caches colder than switching off does.
+        if device == "cpu" or turns > 1:
+            call()  # Switching on leaves the host's caches colder than switching off does.
         wait()
         start = time.perf_counter()
         call()
