@@ -7,8 +7,6 @@
 namespace flaggems_cpp::cpu {
 namespace {
 
-constexpr i64 kLineBytes = 64;
-
 // Interleaves `rows` elements of kColumns slices. A fixed number of them lets the loop vectorise.
 template <class Raw, i64 kColumns>
 void interleave(const char* const* slices, i64 offset, i64 step, i64 rows, char* __restrict to) {
@@ -71,6 +69,10 @@ void gather_tiles(const Machine& machine, const SliceView& view, const u32* firs
           slices[column] = view.data + first[left + column] * view.slice_stride;
         }
         char* to = values + top * pitch + left * kWidth;
+        // The processor does not foresee writes that are a row apart.
+        for (i64 row = 0; row < height && left + 3 * kColumns <= groups; ++row) {
+          __builtin_prefetch(to + row * pitch + 2 * kColumns * kWidth, 1, 2);
+        }
         const i64 done =
             step == kWidth ? write_squares<Raw, kColumns>(slices, top, height, to, pitch) : 0;
         const i64 rows = height - done;

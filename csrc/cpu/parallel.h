@@ -136,4 +136,14 @@ FGC_INLINE void with_codec(const Codec& codec, F f) {
 // How far ahead loops fetch what they will touch at random.
 inline constexpr i64 kPrefetchDistance = 32;
 
+inline constexpr i64 kLineBytes = 64;
+
+// Fetches every line of a stretch that is not empty.
+FGC_INLINE void prefetch_lines(const char* at, i64 bytes) {
+  for (i64 offset = 0; offset < bytes - 1; offset += kLineBytes) {
+    __builtin_prefetch(at + offset);
+  }
+  __builtin_prefetch(at + bytes - 1);
+}
+
 }  // namespace flaggems_cpp::cpu
