@@ -162,15 +162,15 @@ struct CompareColumns {
 };
 
 // The leading elements of a row that fit a block's shared memory.
-inline u32 staged_elements(const Tuning& limits, const SliceView& view, u32 shared_bytes) {
+FGC_INLINE u32 staged_elements(const Tuning& limits, const SliceView& view, u32 shared_bytes) {
   const i64 room = min<i64>(shared_bytes, limits.staging_bytes);
   return static_cast<u32>(min<i64>(view.count, room / view.codec.width));
 }
 
 // False where the shape, or the most pairs that there can be, rule CompareColumns out. It needs
 // rows for the blocks, columns for their threads, and room for most of the earlier columns.
-inline bool may_compare_columns(const Tuning& limits, const SliceView& view, u32 pairs,
-                                u32 staged) {
+FGC_INLINE bool may_compare_columns(const Tuning& limits, const SliceView& view, u32 pairs,
+                                    u32 staged) {
   constexpr u32 kFewestColumns = 4096;
   if (view.subset != nullptr || view.slice_stride != view.codec.width || staged == 0) {
     return false;
