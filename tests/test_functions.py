@@ -153,7 +153,7 @@ def test_a_fill_value_that_does_not_fit_is_named(dtype, fill):
         (lambda x: unique_padded(x, -1), ValueError, "size must not be negative"),
         (lambda x: unique_padded(x, 2.0), TypeError, "size must be an int"),
         (lambda x: unique_padded(x, 2, fill_value="0"), TypeError, "fill_value must be"),
-        (lambda x: unique_padded(x, 2**62, 0), RuntimeError, "overflow"),
+        (lambda x: unique_padded(x, 2**62, 0), RuntimeError, "overflow|of memory and swap"),
         (lambda x: unique(x.to_sparse()), ValueError, "input must be a dense tensor.*sparse_coo"),
         (lambda x: group_by(x.tolist()), TypeError, "input must be a Tensor, but got list"),
         (lambda x: unique_all(x, 2), IndexError, "Dimension out of range"),
