@@ -125,8 +125,11 @@ def check_index(x, dim, options, _expected, rng):
 
 def check_consecutive(x, dim, _options, _expected, _rng):
     if x.dtype in support.OPERATOR_DTYPES:
+        served = flaggems_cpp.info()["calls_served"]
         with flaggems_cpp.enabled():
             values, inverse, counts = torch.unique_consecutive(x, True, True, dim)
+        if flaggems_cpp.info()["calls_served"] == served:
+            values = values.contiguous()  # Stock's may be a transposed view.
         oracle.assert_groups(x, dim, oracle.runs(x, dim), values, None, inverse, counts)
 
 
