@@ -15,11 +15,13 @@ template <class Raw, class Encode>
 void mark_changes(const char* at, i64 count, bool nan_differs, Encode encode,
                   u8* __restrict marks) {
   constexpr i64 kWidth = sizeof(Raw);
+  const Raw nan_mark = nan_differs ? 1 : 0;
   for (i64 i = 0; i < count; ++i) {
     const Raw code = static_cast<Raw>(encode(load<Raw>(at + i * kWidth)));
     const Raw before = static_cast<Raw>(encode(load<Raw>(at + (i - 1) * kWidth)));
-    marks[i] |= static_cast<u8>(code != before) |
-                static_cast<u8>(nan_differs && code == static_cast<Raw>(kMaxKey));
+    // Without a branch or a bool, so that the loop vectorises.
+    const Raw nan = code == static_cast<Raw>(kMaxKey) ? nan_mark : 0;
+    marks[i] |= static_cast<u8>(((code ^ before) | nan) != 0);
   }
 }
 

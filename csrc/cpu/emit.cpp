@@ -80,6 +80,7 @@ template <class Raw>
 void gather_strided(const SliceView& view, const u32* first, const Strip& strip) {
   gather(view, first, strip,
          [inner = strip.inner, step = view.element_stride](char* to, const char* from) {
+#pragma GCC unroll 8
            for (i64 e = 0; e < inner; ++e) {
              store(to + e * sizeof(Raw), load<Raw>(from + e * step));
            }
