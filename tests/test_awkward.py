@@ -110,3 +110,13 @@ def test_columns_that_nearly_repeat_are_told_apart(device, dtype, scale):
     options = {"sorted": True, "equal_nan": False}
     with forced(device, "cascade", scale):
         differential.check_unique_all(x, 1, options, oracle.grouping(x, 1), None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("count", [30, 1500])
+def test_a_nan_ends_a_run_of_columns_and_a_zeros_sign_does_not(device, dtype, count):
+    x = torch.randint(3, (70, count // 5), device=device).to(dtype).repeat_interleave(5, 1)
+    x[:, ::2] = x[:, ::2].where(x[:, ::2] != 0, -0.0)
+    x[-1, 10:15] = torch.nan
+    assert len(oracle.runs(x, 1).counts) == count // 5 + 4
+    differential.check_consecutive(x, 1, None, None, None)
