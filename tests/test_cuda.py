@@ -164,6 +164,7 @@ def test_threads_on_their_own_streams_beside_a_toggler_and_a_matrix_product():
 @pytest.mark.parametrize("high", [30, 2**30])
 def test_what_stock_can_hold_succeeds_by_the_lean_strategy(extras, high):
     x = torch.randint(high, (20_000_000, 2), dtype=torch.int32, device="cuda")
+    gc.collect()  # Or an earlier test's tensors may be freed meanwhile.
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     expected = torch.ops.aten.unique_dim(x, 0, True, extras, extras)
@@ -190,6 +191,7 @@ def test_what_stock_can_hold_succeeds_by_the_lean_strategy(extras, high):
 )
 def test_flat_calls_succeed_in_the_memory_that_stock_needs(call, dtype):
     x = torch.randint(2**30, (20_000_000,), device="cuda").to(dtype)
+    gc.collect()  # Or an earlier test's tensors may be freed meanwhile.
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     expected = call(x)

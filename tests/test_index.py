@@ -1,6 +1,7 @@
 """Index: against a dict, its errors, its saved state, and beside threads, streams and graphs."""
 
 import copy
+import gc
 import io
 import math
 import pickle
@@ -362,6 +363,7 @@ def test_it_grows_while_a_find_is_queued_on_another_stream():
 @pytest.mark.cuda
 def test_its_memory_is_bounded_and_comes_back():
     x = pairs(0, 1_000_000, "cuda")
+    gc.collect()  # Or an earlier test's tensors may be freed meanwhile.
     before = torch.cuda.memory_allocated()
     index = Index(x[:0])
     for batch in x.split(70_001):
