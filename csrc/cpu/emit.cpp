@@ -51,7 +51,9 @@ void gather(const SliceView& view, const u32* first, const Strip strip, Copy cop
   const i64 distance = min(4 * kMostFetched / fetched, kPrefetchDistance);
   for (i64 group = strip.begin; group < strip.end; ++group) {
     if (strip.inner > 1) {
-      prefetch_lines(base + first[min(group + distance, strip.end - 1)] * stride, fetched);
+      const char* later = base + first[min(group + distance, strip.end - 1)] * stride;
+      prefetch_row(later, fetched - 1);
+      __builtin_prefetch(later + fetched - 1);
     }
     copy(strip.to + group * bytes, base + first[group] * stride);
   }

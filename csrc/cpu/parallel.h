@@ -138,12 +138,13 @@ inline constexpr i64 kPrefetchDistance = 32;
 
 inline constexpr i64 kLineBytes = 64;
 
-// Fetches every line of a stretch that is not empty.
-FGC_INLINE void prefetch_lines(const char* at, i64 bytes) {
-  for (i64 offset = 0; offset < bytes - 1; offset += kLineBytes) {
-    __builtin_prefetch(at + offset);
+// Fetches a line for each kLineBytes of a row. The end of an unaligned row may lie in one more.
+template <class T>
+FGC_INLINE void prefetch_row(const T* row, i64 width) {
+  constexpr i64 kLine = kLineBytes / sizeof(T);
+  for (i64 column = 0; column < width; column += kLine) {
+    __builtin_prefetch(row + column);
   }
-  __builtin_prefetch(at + bytes - 1);
 }
 
 }  // namespace flaggems_cpp::cpu

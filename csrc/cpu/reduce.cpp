@@ -57,14 +57,6 @@ FGC_INLINE void with_tile_width(const Tile& tile, F f) {
   }
 }
 
-template <class T>
-FGC_INLINE void prefetch_row(const T* row, i64 width) {
-  constexpr i64 kLine = 64 / sizeof(T);
-  for (i64 column = 0; column < width; column += kLine) {
-    __builtin_prefetch(row + column);
-  }
-}
-
 // Computes a tile of the entries of `level`, or with level 0 of the result.
 template <class Combiner>
 struct Combine : Reducing {
