@@ -153,7 +153,6 @@ def test_a_fill_value_that_does_not_fit_is_named(dtype, fill):
         (lambda x: unique_padded(x, -1), ValueError, "size must not be negative"),
         (lambda x: unique_padded(x, 2.0), TypeError, "size must be an int"),
         (lambda x: unique_padded(x, 2, fill_value="0"), TypeError, "fill_value must be"),
-        (lambda x: unique_padded(x, 2**62, 0), RuntimeError, "overflow|of memory and swap"),
         (lambda x: unique(x.to_sparse()), ValueError, "input must be a dense tensor.*sparse_coo"),
         (lambda x: group_by(x.tolist()), TypeError, "input must be a Tensor, but got list"),
         (lambda x: unique_all(x, 2), IndexError, "Dimension out of range"),
@@ -164,6 +163,13 @@ def test_a_wrong_argument_is_named(device, call, error, text):
     x = torch.ones(2, 2, device=device)
     with pytest.raises(error, match=text):
         call(x)
+    assert unique(x).tolist() == [1]
+
+
+def test_a_size_that_overflows_is_named(device):
+    x = torch.ones(2, 2, device=device)
+    with pytest.raises(RuntimeError, match="of memory and swap" if device == "cpu" else "overflow"):
+        unique_padded(x, 2**62, 0)
     assert unique(x).tolist() == [1]
 
 
