@@ -33,6 +33,16 @@ def torch_folder() -> str:
     return str(torch.locate_file("torch")) if torch and usable else ""
 
 
+def torch_includes(folder: str) -> str:
+    """Some builds, such as conda-forge's, keep their headers outside the package."""
+    ask = (
+        "import sys; sys.path.append(sys.argv[1]);"
+        "from torch.utils.cpp_extension import include_paths; print(*include_paths(), sep=';')"
+    )
+    command = [sys.executable, "-c", ask, str(Path(folder).parent)]
+    return subprocess.check_output(command, text=True).splitlines()[-1] if folder else ""
+
+
 def pip_toolkit() -> str:
     nvcc = installed("nvidia-cuda-nvcc")
     return str(nvcc.locate_file(f"nvidia/cu{nvcc.version.split('.')[0]}")) if nvcc else ""
@@ -51,6 +61,7 @@ class CMakeBuild(build_ext):  # type: ignore[misc]
             f"-DFLAGGEMS_CPP_CUDA={os.environ.get('FLAGGEMS_CPP_CUDA', 'auto')}",
             f"-DFLAGGEMS_CPP_PIP_CUDA={pip_toolkit()}",
             f"-DFLAGGEMS_CPP_TORCHES={torch_folder()}",
+            f"-DFLAGGEMS_CPP_TORCH_INCLUDES={torch_includes(torch_folder())}",
             f"-DPython_EXECUTABLE={sys.executable}",
             *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]

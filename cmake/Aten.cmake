@@ -16,7 +16,8 @@ function(add_aten torch)
   file(GLOB sources CONFIGURE_DEPENDS csrc/aten/*.cpp)
   add_library(${aten} OBJECT ${sources})
   target_include_directories(${aten} PRIVATE csrc/include)
-  target_include_directories(${aten} SYSTEM PUBLIC "${torch}/include" "${torch}/include/torch/csrc/api/include")
+  target_include_directories(${aten} SYSTEM PUBLIC "${torch}/include" "${torch}/include/torch/csrc/api/include"
+                             ${FLAGGEMS_CPP_TORCH_INCLUDES})
   target_compile_definitions(${aten} PRIVATE $<$<BOOL:${with_cuda}>:FLAGGEMS_CPP_WITH_CUDA>)
   target_link_libraries(${aten} PUBLIC core "${torch}/lib/libtorch.so" "${torch}/lib/libtorch_cpu.so"
                         "${torch}/lib/libc10.so")

@@ -47,6 +47,14 @@ at::Tensor TensorContext::empty(at::IntArrayRef sizes, at::ScalarType dtype) con
   return tensor;
 }
 
+void TensorContext::check_room(at::IntArrayRef sizes, at::ScalarType dtype) const {
+  // Work on slices that fit in this is over soon, whatever comes of it.
+  constexpr double kSmallBytes = 64 << 20;
+  if (bytes_of(sizes, dtype) > kSmallBytes) {
+    empty(sizes, dtype);
+  }
+}
+
 void* TensorContext::allocate(std::size_t bytes) {
   scratch_.push_back(or_out_of_memory(input_, static_cast<double>(bytes),
                                       [&] { return allocator_->allocate(bytes); }));
@@ -87,11 +95,14 @@ GroupOutputs TensorContext::allocate_outputs(i64 capacity) {
           pointer_or_null(outputs_.counts), pointer_or_null(outputs_.offsets)};
 }
 
+// The storages shrink too. Their unused ends hold what was in that memory before, which torch.save
+// would write out.
 GroupTensors TensorContext::take_outputs(i64 groups) {
   if (outputs_.values.size(dim_) != groups) {
     const auto shrink = [](const at::Tensor& tensor, at::IntArrayRef sizes) {
       if (tensor.defined()) {
         tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+        tensor.storage().set_nbytes(tensor.nbytes());
       }
     };
     shrink(outputs_.values, values_shape(groups));

@@ -26,6 +26,10 @@ class TensorContext final : public Context {
   // Uninitialised and contiguous.
   at::Tensor empty(at::IntArrayRef sizes, at::ScalarType dtype = at::kLong) const;
 
+  // Raises OutOfMemoryError at once if such a tensor could not be allocated. That is worth asking
+  // before work on an expanded input, whose slices may be far larger than its memory.
+  void check_room(at::IntArrayRef sizes, at::ScalarType dtype) const;
+
   // Must come before allocate_outputs(). Both arguments must outlive the context.
   void expect_outputs(i64 dim, const Request& request);
 

@@ -2,6 +2,7 @@
 #include "aten/devices.h"
 
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/CachingDeviceAllocator.h>
 
 #include "aten/introspection.h"
 #include "aten/torch_cuda.h"
@@ -32,7 +33,19 @@ std::string_view obstacle(c10::Device device) {
     return "this torch is not a build for CUDA";
   }
   const c10::DeviceGuard guard(device);
-  return cuda::obstacle(device.index());
+  return with_room_for_driver([&] { return std::string_view(cuda::obstacle(device.index())); });
+}
+
+void release_cached_memory() {
+  c10::getDeviceAllocator(c10::kCUDA)->emptyCache();
+}
+
+void keep_for_graph(c10::Device device, std::shared_ptr<const void> owned) {
+  cuda::keep_for_graph(current_stream(device), std::move(owned));
+}
+
+void free_for_destroyed_graphs() {
+  cuda::free_for_destroyed_graphs();
 }
 
 bool is_capturing(c10::Device device) {
@@ -63,6 +76,11 @@ std::string_view obstacle(c10::Device device) {
 bool is_capturing(c10::Device /*device*/) {
   return false;
 }
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void keep_for_graph(c10::Device /*device*/, std::shared_ptr<const void> /*owned*/) {}
+
+void free_for_destroyed_graphs() {}
 #endif
 
 i64 exchange_tuning(const std::string& device, const std::string& name, i64 value) {

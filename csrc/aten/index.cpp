@@ -15,6 +15,9 @@ namespace {
 // stays in cache longer.
 constexpr i64 kSlotsPerSlice = 3;
 
+// A view of a single row would have no stride.
+constexpr i64 kFewestRows = 2;
+
 Codec checked_codec(const at::Tensor& like) {
   const std::optional<Codec> codec = codec_of(like.scalar_type());
   check_dtype(like, codec.has_value(), "Index");
@@ -35,7 +38,7 @@ class Index::Growth final : public Room {
                 ") slices, but this add would bring it from ", state_.length, " to ", total);
     const i64 capacity = state_.memory ? state_.memory->slices.size(0) : 0;
     if (total > capacity) {
-      const i64 rows = clamp<i64>(max(total, 2 * capacity), 2, kSliceLimit - 1);
+      const i64 rows = clamp<i64>(max(total, 2 * capacity), kFewestRows, kSliceLimit - 1);
       state_.memory = std::make_shared<const Memory>(
           context_.empty({rows, index_.row_elements_}, index_.like_.scalar_type()),
           context_.empty({min<i64>(kSlotsPerSlice * rows, kMaxU32)}, at::kUInt32),
@@ -92,16 +95,19 @@ at::Tensor Index::as_rows(const at::Tensor& input, at::IntArrayRef leading) cons
   return leading.size() == 1 ? input : reshaped(input, {count, row_elements_});
 }
 
+Index::~Index() {
+  free_for_destroyed_graphs();
+}
+
 Index::State Index::acquire(i64 length) {
   const std::scoped_lock lock(mutex_);
   const std::shared_ptr<const Memory>& memory = state_.memory;
   if (memory && like_.is_cuda()) {
     const c10::Stream stream = current_stream();
     if (is_capturing(like_.device())) {
-      if (captured_.empty() || captured_.back() != memory) {
-        captured_.push_back(memory);
-      }
+      keep_for_graph(like_.device(), memory);
     } else {
+      free_for_destroyed_graphs();
       if (stream != writer_) {
         written_.block(stream);
       }
@@ -138,6 +144,9 @@ at::Tensor Index::add(const at::Tensor& slices, i64& length) {
     at::Tensor ids = context.empty(leading);
     if (ids.numel() == 0) {
       return ids;
+    }
+    if (std::atomic_ref(length).load() == 0) {
+      context.check_room({kFewestRows, row_elements_}, like_.scalar_type());
     }
     const Slices batch = slices_of(as_rows(slices, leading), 0, Access::kWhole);
     const std::scoped_lock only_one(adding_);

@@ -5,7 +5,6 @@
 #include <c10/core/Event.h>
 
 #include <mutex>
-#include <vector>
 
 #include "core/slice_set.h"
 
@@ -15,6 +14,9 @@ class Index {
  public:
   // `like` has no slices, and fixes their dtype, device and shape.
   Index(const at::Tensor& like, bool equal_nan);
+  Index(const Index&) = delete;
+  Index& operator=(const Index&) = delete;
+  ~Index();
 
   // Returns the slices' ids, and stores the new length before another add can begin.
   at::Tensor add(const at::Tensor& slices, i64& length);
@@ -58,8 +60,6 @@ class Index {
   State state_;
   c10::Event written_;  // Follows the last add, on that one's stream.
   c10::Stream writer_;
-  // A graph reads what it captured for as long as it is replayed.
-  std::vector<std::shared_ptr<const Memory>> captured_;
 };
 
 }  // namespace flaggems_cpp::aten

@@ -3,9 +3,10 @@
 
 #include <ATen/TensorUtils.h>
 #include <ATen/core/Tensor.h>
-#include <sys/sysinfo.h>
 
 #include <numeric>
+
+#include "aten/introspection.h"
 
 namespace flaggems_cpp::aten {
 
@@ -18,12 +19,11 @@ inline double bytes_of(at::IntArrayRef sizes, at::ScalarType dtype) {
 // A system that overcommits grants any request, and kills the process once it has used too much.
 inline void check_host_can_hold(double bytes) {
   constexpr double kGiB = 1 << 30;
-  if (bytes > kGiB) {
-    struct sysinfo host{};
-    sysinfo(&host);
-    const double total = static_cast<double>(host.totalram + host.totalswap) * host.mem_unit;
-    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= total, "flaggems_cpp needs ", bytes / kGiB,
-                     " GiB at once, but this machine has ", total / kGiB,
+  // Looking up the limits takes a hundredth of the time that filling this much does.
+  if (bytes > kGiB / 8) {
+    const double limit = host_memory();
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= limit, "flaggems_cpp needs ", bytes / kGiB,
+                     " GiB at once, but this process may use ", limit / kGiB,
                      " GiB of memory and swap");
   }
 }
@@ -46,6 +46,12 @@ inline at::Tensor contiguous_copy(const at::Tensor& input) {
              ? input
              : or_out_of_memory(input, bytes_of(input.sizes(), input.scalar_type()),
                                 [&] { return input.contiguous(); });
+}
+
+inline at::Tensor converted(const at::Tensor& input, at::ScalarType dtype) {
+  return input.scalar_type() == dtype ? input
+                                      : or_out_of_memory(input, bytes_of(input.sizes(), dtype),
+                                                         [&] { return input.to(dtype); });
 }
 
 inline at::Tensor reshaped(const at::Tensor& input, at::IntArrayRef sizes) {

@@ -1,6 +1,7 @@
 // The schemas and kernels of the flaggems_cpp:: operators.
 #include "aten/operators.h"
 
+#include <ATen/ops/isin.h>
 #include <torch/library.h>
 
 #include "aten/batches.h"
@@ -93,7 +94,9 @@ at::Tensor merge_groups_kernel(const at::Tensor& pairs, c10::SymInt num_items) {
   return on_device(pairs, "merge_groups", [&](const auto& device) {
     TensorContext context(pairs);
     at::Tensor labels = context.empty({items});
-    const bool in_range = merge_groups(context, device, {slices_of(pairs, 0, Access::kAny).view},
+    // An expanded tensor repeats one pair, however often.
+    const at::Tensor distinct = pairs.stride(1) == 0 ? pairs.slice(1, 0, 1) : pairs;
+    const bool in_range = merge_groups(context, device, {slices_of(distinct, 0, Access::kAny).view},
                                        static_cast<u32>(items), labels.mutable_data_ptr<i64>());
     TORCH_CHECK_INDEX(in_range, "pairs holds an item that is out of range for num_items=", items);
     return labels;
@@ -102,12 +105,19 @@ at::Tensor merge_groups_kernel(const at::Tensor& pairs, c10::SymInt num_items) {
 
 namespace {
 
+// torch.isin under a name that compilers do not decompose. It runs whichever kernel is in force.
+at::Tensor isin_kernel(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,
+                       bool invert) {
+  return at::isin(elements, tests, assume_unique, invert).contiguous();
+}
+
 void register_kernels(torch::Library& library) {
   library.impl("unique_dim", TORCH_FN(unique_dim_kernel));
   library.impl("_unique", TORCH_FN(unique_kernel));
   library.impl("_unique_padded", TORCH_FN(unique_padded_kernel));
   library.impl("_group_by", TORCH_FN(group_by_kernel));
   library.impl("_index_of", TORCH_FN(index_of_kernel));
+  library.impl("_isin", TORCH_FN(isin_kernel));
   library.impl("_merge_groups", TORCH_FN(merge_groups_kernel));
   library.impl("_reduce", TORCH_FN(reduce_kernel));
   library.impl("_spread", TORCH_FN(spread_kernel));
@@ -139,10 +149,13 @@ TORCH_LIBRARY(flaggems_cpp, library) {
       counts_groups);
   library.def("_index_of(Tensor queries, Tensor table, int dim, bool equal_nan) -> Tensor",
               never_waits);
+  library.def(
+      "_isin(Tensor elements, Tensor test_elements, bool assume_unique, bool invert) -> Tensor",
+      {pt2_compliant_tag, cudagraph_unsafe});
   library.def("_merge_groups(Tensor pairs, SymInt num_items) -> Tensor", waits);
   library.def(
       "_reduce(Tensor values, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "
-      "bool return_ties) -> (Tensor, Tensor)",
+      "bool return_ties, ScalarType? dtype=None) -> (Tensor, Tensor)",
       never_waits);
   library.def(
       "_spread(Tensor gradient, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "

@@ -10,6 +10,7 @@
 #include <deque>
 #include <mutex>
 
+#include "aten/call_counts.h"
 #include "aten/devices.h"
 #include "aten/introspection.h"
 #include "aten/override_table.h"
@@ -110,34 +111,32 @@ class Switch {
     for_each_row([&]<class Own>(Own /*row*/) {
       state.live = state.live && (!families()[index_of<Own>()] || is_ours<Own>());
     });
-    for (std::size_t family = 0; family < kFamilyNames.size(); ++family) {
-      state.calls[kFamilyNames[family]] = {served_[family], passed_on_[family]};
-    }
     const std::scoped_lock lock(mutex_);
     state.unusable = unusable_;
     return state;
   }
 
-  // Decides on a call, and counts it.
-  template <class Own, class... Rest>
-  bool serves(const at::Tensor& input, const Rest&... rest) {
-    if (!families()[index_of<Own>()]) {
-      return false;
-    }
-    const bool served = Own::serves(input, rest...) && can_use(input.device());
-    ++(served ? served_ : passed_on_)[index_of<Own>()];
-    return served;
+  template <class Own>
+  bool is_on() const {
+    return families()[index_of<Own>()];
   }
 
-  template <class Own>
-  void gave_up() {
-    --served_[index_of<Own>()];
-    ++passed_on_[index_of<Own>()];
+  // False, with the reason noted, for a GPU that this build cannot run on. Also false while our
+  // kernels find no room on it.
+  bool can_use(c10::Device device) {
+    try {
+      const std::string_view reason = obstacle(device);
+      if (!reason.empty()) {
+        const std::scoped_lock lock(mutex_);
+        unusable_.try_emplace(device.str(), reason);
+      }
+      return reason.empty();
+    } catch (const c10::OutOfMemoryError&) {
+      return false;
+    }
   }
 
  private:
-  using Counters = std::array<std::atomic<std::uint64_t>, kFamilyNames.size()>;
-
   template <class Own>
   static std::size_t index_of() {
     return static_cast<std::size_t>(Own::kFamily);
@@ -148,15 +147,6 @@ class Switch {
     return origin_of(handle_of<typename Own::Op>(), key_).find(kOrigin) != std::string::npos;
   }
 
-  bool can_use(c10::Device device) {
-    const std::string_view reason = obstacle(device);
-    if (!reason.empty()) {
-      const std::scoped_lock lock(mutex_);
-      unusable_.try_emplace(device.str(), reason);
-    }
-    return reason.empty();
-  }
-
   void install(Families families);
 
   const char* name_;
@@ -164,8 +154,6 @@ class Switch {
   std::deque<torch::Library> libraries_;
   std::atomic<bool> enabled_{false};
   std::atomic<std::uint64_t> families_{0};
-  Counters served_{};
-  Counters passed_on_{};
   mutable std::mutex mutex_;
   std::map<std::string, std::string> unusable_;
 };
@@ -179,20 +167,33 @@ struct Kernel<Own, Result(Arguments...)> {
   Earlier<Result, Arguments...> earlier;
 
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
-    if (own.serves<Own>(arguments...)) {
-      try {
-        return Own::run(arguments...);
-      } catch (const Declined&) {
-        own.gave_up<Own>();
-      } catch (const c10::OutOfMemoryError&) {
-        // Stock may need less. Not so to sort slices, where it would also mistake those with a NaN.
-        if (Own::kFamily == Family::kUniqueDim) {
-          throw;
-        }
-        own.gave_up<Own>();
-      }
+    if (!own.is_on<Own>()) {
+      return earlier(keys, arguments...);
     }
-    return earlier(keys, arguments...);
+    if (std::optional<Result> result = try_to_serve(arguments...)) {
+      count_call(Own::kFamily, Verdict::kServed);
+      return std::move(*result);
+    }
+    count_call(Own::kFamily, Verdict::kPassedOn);
+    return Own::corrected(earlier(keys, arguments...), arguments...);
+  }
+
+  template <class... Rest>
+  std::optional<Result> try_to_serve(const at::Tensor& input, const Rest&... rest) {
+    if (!Own::serves(input, rest...) || !own.can_use(input.device())) {
+      return std::nullopt;
+    }
+    try {
+      return Own::run(input, rest...);
+    } catch (const Declined&) {
+      return std::nullopt;
+    } catch (const c10::OutOfMemoryError&) {
+      // Stock may need less. Not so to sort slices, where it would also mistake those with a NaN.
+      if (Own::kFamily == Family::kUniqueDim) {
+        throw;
+      }
+      return std::nullopt;
+    }
   }
 };
 

@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "aten/isin.h"
+#include "aten/memory.h"
 #include "aten/slices.h"
+#include "aten/stock_floats.h"
 
 namespace flaggems_cpp::aten {
 namespace {
@@ -90,6 +92,11 @@ Triple Unique::run(const at::Tensor& input, bool /*sorted*/, bool inverse, bool 
   return result;
 }
 
+Triple Unique::corrected(Triple stocks, const at::Tensor& input, bool /*sorted*/, bool /*inverse*/,
+                         bool /*counts*/) {
+  return with_our_float_order(std::move(stocks), input);
+}
+
 bool UniqueDimConsecutive::serves(const at::Tensor& input, i64 dim, bool /*inverse*/,
                                   bool /*counts*/) {
   return serves_slices(input, dim, true);
@@ -111,9 +118,9 @@ Triple UniqueConsecutive::run(const at::Tensor& input, bool inverse, bool counts
                                      : unique_elements(input, true, inverse, counts);
 }
 
-// Where stock sorts, it takes an element for found if a later one equals it after promotion. That
-// shows if assume_unique is untrue, or if integers round to the same float. Its promotion of a
-// 0-dim tensor depends on the device. All those calls keep stock's answer by staying with it.
+// Where stock sorts, an untrue assume_unique makes it find the elements that repeat, and its
+// promotion of a 0-dim tensor depends on the device. Those calls keep its answer by staying with
+// it.
 bool Isin::serves(const at::Tensor& elements, const at::Tensor& tests, bool assume_unique,
                   bool /*invert*/) {
   const auto takes = [](const at::Tensor& input) {
@@ -125,9 +132,7 @@ bool Isin::serves(const at::Tensor& elements, const at::Tensor& tests, bool assu
   if (elements.scalar_type() != tests.scalar_type() && (elements.dim() == 0 || tests.dim() == 0)) {
     return false;
   }
-  const bool may_collide =
-      assume_unique || (tests.is_floating_point() && !elements.is_floating_point());
-  return !may_collide ||
+  return !assume_unique ||
          tests.numel() <
              static_cast<i64>(10 * std::pow(static_cast<double>(elements.numel()), 0.145));
 }
@@ -138,7 +143,7 @@ at::Tensor Isin::run(const at::Tensor& elements, const at::Tensor& tests, bool /
     return find_elements(elements, tests, invert);
   }
   const at::ScalarType common = c10::promoteTypes(elements.scalar_type(), tests.scalar_type());
-  return find_elements(elements.to(common), tests.to(common), invert);
+  return find_elements(converted(elements, common), converted(tests, common), invert);
 }
 
 }  // namespace flaggems_cpp::aten

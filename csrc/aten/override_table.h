@@ -2,7 +2,8 @@
 //
 // A row names the operator, its switch in enable(), and stock's kernel on each device. serves()
 // refuses whatever we would raise an error for, so that the errors stay stock's, and whatever stock
-// does as fast. run() takes the same arguments.
+// does as fast. run() takes the same arguments. corrected() makes stock's result for a call that
+// was passed on the one that run() would have given.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -28,6 +29,11 @@ struct Row {
   using Op = Operator;
   using Stock = std::array<typename Op::schema*, 2>;  // For the CPU and for CUDA.
   static constexpr Family kFamily = kOwnFamily;
+
+  template <class Result>
+  static Result corrected(Result stocks, const auto&... /*arguments*/) {
+    return stocks;
+  }
 };
 
 struct UniqueDim : Row<at::_ops::unique_dim, Family::kUniqueDim> {
@@ -40,6 +46,8 @@ struct Unique : Row<at::_ops::_unique2, Family::kUnique> {
   static constexpr Stock kStock{at::cpu::_unique2, at::cuda::_unique2};
   static bool serves(const at::Tensor& input, bool sorted, bool inverse, bool counts);
   static Triple run(const at::Tensor& input, bool sorted, bool inverse, bool counts);
+  static Triple corrected(Triple stocks, const at::Tensor& input, bool sorted, bool inverse,
+                          bool counts);
 };
 
 struct UniqueDimConsecutive : Row<at::_ops::unique_dim_consecutive, Family::kUniqueConsecutive> {

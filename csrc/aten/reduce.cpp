@@ -83,18 +83,25 @@ c10::DimVector with_size(const at::Tensor& tensor, i64 dim, i64 size) {
 
 // The back ends have no arithmetic in 8-bit floats.
 at::Tensor widened(const at::Tensor& tensor) {
-  return c10::isFloat8Type(tensor.scalar_type()) ? tensor.to(at::kFloat) : tensor;
+  return c10::isFloat8Type(tensor.scalar_type()) ? converted(tensor, at::kFloat) : tensor;
 }
 
-at::Tensor narrowed(const at::Tensor& tensor, at::ScalarType dtype) {
-  return tensor.scalar_type() == dtype ? tensor : tensor.to(dtype);
+// The dtype in which the back ends leave a reduction of values of this one.
+at::ScalarType computed_dtype(Reduction reduction, at::ScalarType dtype) {
+  if (!c10::isIntegralType(dtype, true) || is_extreme(reduction) || picks_one(reduction)) {
+    return dtype;
+  }
+  if (reduction == Reduction::kMean) {
+    return at::kDouble;
+  }
+  return dtype == at::kUInt64 ? dtype : at::kLong;
 }
 
-void check_reducible(const at::Tensor& values, Reduction reduction, std::string_view name) {
+void check_reducible(const at::Tensor& values, Reduction reduction, std::string_view name,
+                     at::ScalarType dtype) {
   check_dtype(values, codec_of(values.scalar_type()).has_value(), "reduce");
-  TORCH_CHECK_TYPE(
-      reduction != Reduction::kMean || !c10::isIntegralType(values.scalar_type(), true),
-      "the mean needs floating-point or complex values, but got ", values.scalar_type());
+  TORCH_CHECK_TYPE(reduction != Reduction::kMean || !c10::isIntegralType(dtype, true),
+                   "the dtype of a mean must be floating-point or complex, but got ", dtype);
   TORCH_CHECK_TYPE(!is_extreme(reduction) || !values.is_complex(), "'", name,
                    "' needs values that have an order, but got ", values.scalar_type());
 }
@@ -119,9 +126,11 @@ Reduction reduction_named(std::string_view name) {
 std::tuple<at::Tensor, at::Tensor> reduce_kernel(const at::Tensor& values,
                                                  const at::Tensor& inverse, const at::Tensor& order,
                                                  const at::Tensor& offsets, std::string_view reduce,
-                                                 i64 dim, bool return_ties) {
+                                                 i64 dim, bool return_ties,
+                                                 std::optional<at::ScalarType> dtype) {
   const Reduction reduction = reduction_named(reduce);
-  check_reducible(values, reduction, reduce);
+  const at::ScalarType wanted = dtype.value_or(values.scalar_type());
+  check_reducible(values, reduction, reduce, wanted);
   const Grouping grouping(inverse, order, offsets, values.device());
   TORCH_CHECK_VALUE(values.size(dim) == grouping.slices(), "values must have an entry for each of ",
                     grouping.slices(), " slices along dim ", dim, ", but have shape ",
@@ -130,20 +139,21 @@ std::tuple<at::Tensor, at::Tensor> reduce_kernel(const at::Tensor& values,
   return on_device(values, nullptr, [&](const auto& device) {
     TensorContext context(values);
     at::Tensor read = picks_one(reduction) ? values : widened(values);
-    const at::Tensor result =
-        context.empty(with_size(values, dim, grouping.groups()), read.scalar_type());
+    const at::Tensor result = context.empty(with_size(values, dim, grouping.groups()),
+                                            computed_dtype(reduction, read.scalar_type()));
     const bool tied = return_ties && is_extreme(reduction) && values.is_floating_point();
     const at::Tensor ties =
         tied ? context.empty(result.sizes(), at::kInt) : context.empty({0}, at::kInt);
     if (values.numel() == 0) {
       result.zero_();
+      ties.zero_();
     } else if (result.numel() != 0) {
       reduce_groups(
           context, device,
           {reduction, grouping.members(), features_of(read, dim), result.mutable_data_ptr(),
            tied ? static_cast<u32*>(ties.mutable_data_ptr()) : nullptr});
     }
-    return std::tuple(narrowed(result, values.scalar_type()), ties);
+    return std::tuple(converted(result, wanted), ties);
   });
 }
 
@@ -153,7 +163,7 @@ at::Tensor spread_kernel(const at::Tensor& gradient, const at::Tensor& inverse,
                          const std::optional<at::Tensor>& result,
                          const std::optional<at::Tensor>& ties) {
   const Reduction reduction = reduction_named(reduce);
-  check_reducible(gradient, reduction, reduce);
+  check_reducible(gradient, reduction, reduce, gradient.scalar_type());
   const Grouping grouping(inverse, order, offsets, gradient.device());
   TORCH_CHECK_VALUE(
       gradient.size(dim) == grouping.groups() && !c10::isIntegralType(gradient.scalar_type(), true),
@@ -173,7 +183,7 @@ at::Tensor spread_kernel(const at::Tensor& gradient, const at::Tensor& inverse,
     const at::Tensor whole = contiguous_copy(widened(gradient));
     const at::Tensor shares = context.empty(shape, whole.scalar_type());
     if (shares.numel() == 0 || whole.numel() == 0) {
-      return narrowed(shares.zero_(), dtype);
+      return converted(shares.zero_(), dtype);
     }
     const bool extreme = is_extreme(reduction);
     at::Tensor read = extreme ? saved(values, shape, dtype) : shares;
@@ -185,7 +195,7 @@ at::Tensor spread_kernel(const at::Tensor& gradient, const at::Tensor& inverse,
                       static_cast<u32*>(tied.data_ptr())},
                      whole.const_data_ptr(),
                      shares.mutable_data_ptr()});
-    return narrowed(shares, dtype);
+    return converted(shares, dtype);
   });
 }
 

@@ -30,8 +30,8 @@ struct LinearMap {
 
   at::Tensor apply(const at::Tensor& change) const {
     const auto reduced = [&](const at::Tensor& values, std::string_view name) {
-      return std::get<0>(handle<reduce_kernel>(kReduce).call(values, tensors[0], tensors[1],
-                                                             tensors[2], name, dim, false));
+      return std::get<0>(handle<reduce_kernel>(kReduce).call(
+          values, tensors[0], tensors[1], tensors[2], name, dim, false, std::nullopt));
     };
     if (!is_extreme(reduction_named(reduce))) {
       return reduced(change, reduce);
@@ -94,11 +94,12 @@ void differentiate(const at::Tensor& output, const at::Tensor& input, const Line
 
 std::tuple<at::Tensor, at::Tensor> reduce_autograd(
     const at::Tensor& values, const at::Tensor& inverse, const at::Tensor& order,
-    const at::Tensor& offsets, std::string_view reduce, i64 dim, bool return_ties) {
+    const at::Tensor& offsets, std::string_view reduce, i64 dim, bool return_ties,
+    std::optional<at::ScalarType> dtype) {
   const bool differentiated = is_differentiated(values);
   const bool needs_ties = differentiated && is_extreme(reduction_named(reduce));
   auto [result, ties] = call_below<reduce_kernel>(kReduce, values, inverse, order, offsets, reduce,
-                                                  dim, return_ties || needs_ties);
+                                                  dim, return_ties || needs_ties, dtype);
   if (differentiated) {
     differentiate(result, values,
                   linear_map(reduce, dim, {inverse, order, offsets}, values, result, ties),

@@ -65,8 +65,9 @@ Quintuple unique_padded_autograd(const at::Tensor& input, c10::SymInt size, std:
     }
     at::Tensor picked;
     if (TORCH_GUARD_OR_FALSE(input.sym_numel().sym_eq(0))) {
-      picked =
-          input.sum();  // No slice can stand in for the padding, but this keeps the graph whole.
+      // No slice can stand in for the padding, but this keeps the graph whole. Naming the dtype
+      // keeps autocast from choosing another.
+      picked = input.sum(input.scalar_type());
     } else if (batch_dims == 0) {
       picked = pick(input, dim, indices.clamp_min(0));
     } else {
@@ -97,6 +98,7 @@ TORCH_LIBRARY_IMPL(flaggems_cpp, Autograd, library) {
   library.impl("_unique_padded", TORCH_FN(unique_padded_autograd));
   library.impl("_group_by", TORCH_FN(group_by_autograd));
   library.impl("_index_of", torch::CppFunction::makeFallthrough());
+  library.impl("_isin", torch::CppFunction::makeFallthrough());
   library.impl("_merge_groups", torch::CppFunction::makeFallthrough());
 }
 

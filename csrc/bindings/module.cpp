@@ -5,7 +5,7 @@
 
 #include "aten/introspection.h"
 
-PYBIND11_MODULE(_C, module) {
+PYBIND11_MODULE(_C, module, pybind11::mod_gil_not_used()) {
   namespace aten = flaggems_cpp::aten;
   using Names = std::vector<std::string>;
   module.def("operator_names", aten::operator_names);
@@ -23,9 +23,12 @@ PYBIND11_MODULE(_C, module) {
   module.def("override_states", [] {
     pybind11::dict states;
     for (const auto& [device, state] : aten::override_states()) {
-      states[device.c_str()] = std::tuple(state.enabled, state.live, state.calls, state.unusable);
+      states[device.c_str()] = std::tuple(state.enabled, state.live, state.unusable);
     }
     return states;
   });
+  module.def("call_counts", aten::call_counts);
+  module.def("count_calls_in", aten::count_calls_in);
+  module.def("host_memory", aten::host_memory, pybind11::arg("root") = "");
   module.def("exchange_tuning", aten::exchange_tuning);
 }

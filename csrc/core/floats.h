@@ -13,6 +13,11 @@ FGC_INLINE bool is_nan(T value) {
   return value != value;  // NOLINT(misc-redundant-expression)
 }
 
+template <class T>
+FGC_INLINE bool is_finite(T value) {
+  return !is_nan(value * 0);
+}
+
 enum class Half : u16 {};
 enum class BFloat : u16 {};
 

@@ -145,7 +145,8 @@ struct Features {
   }
 };
 
-// A reduction. Its arrays are contiguous, as (batches, groups, columns).
+// A reduction. Its arrays are contiguous, as (batches, groups, columns). The result has the values'
+// type, except that integers add up to 64-bit ones, and average to doubles.
 struct Reducing {
   Reduction reduction;
   Members members;
@@ -166,15 +167,14 @@ FGC_INLINE bool same_number(T a, T b) {
   return (a == b) | (is_nan(a) & is_nan(b));  // NOLINT(*-bitwise-instead-of-logical)
 }
 
-// The two ways to combine elements. Each turns an element into a total, joins totals, and turns the
-// last one back.
+// The ways to combine elements. Each turns an element into a total, joins totals, and turns the
+// last one into a result.
 template <class E>
 struct Adding {
   using Element = E;
   using Total = Wide<E>;
+  using Result = E;
   static constexpr bool kCountsTies = false;
-
-  bool mean;
 
   // Adding -0.0 changes nothing, not even the sign of a zero.
   static FGC_INLINE Total none() { return static_cast<Total>(kIsFloat<E> ? -0.0 : 0); }
@@ -182,8 +182,84 @@ struct Adding {
   static FGC_INLINE void join(Total& total, u32& /*ties*/, Total other, u32 /*other_ties*/) {
     total += other;
   }
+  FGC_INLINE E finish(Total total, u32 /*members*/) const { return narrow<E>(total); }
+};
+
+// Beside the sum it keeps one of the elements scaled down, which cannot overflow. That one loses
+// the smallest elements, so it stands in only where the other is not finite.
+template <class E>
+struct AveragingFloats {
+  using Element = E;
+  using Result = E;
+  using Float = Wide<E>;
+  static constexpr bool kCountsTies = false;
+  static constexpr Float kScale = 0x1p-32;
+
+  struct Total {
+    Float sum;
+    Float scaled;
+  };
+
+  static FGC_INLINE Total none() { return {-0.0, -0.0}; }
+  FGC_INLINE Total total(E element) const { return {widen(element), widen(element) * kScale}; }
+  static FGC_INLINE void join(Total& total, u32& /*ties*/, Total other, u32 /*other_ties*/) {
+    total = {total.sum + other.sum, total.scaled + other.scaled};
+  }
   FGC_INLINE E finish(Total total, u32 members) const {
-    return narrow<E>(kIsFloat<E> && mean ? total / static_cast<Total>(members) : total);
+    constexpr Float kLargest = std::numeric_limits<Float>::max();
+    const Float count = static_cast<Float>(members);
+    // Rounding may carry the mean of the largest numbers past them, but not that of infinite ones.
+    const Float limit = is_finite(total.scaled) ? kLargest : std::numeric_limits<Float>::infinity();
+    const Float mean = (is_finite(total.sum) ? total.sum : total.scaled) / count;
+    return narrow<E>(is_finite(total.sum) ? mean : clamp(mean * (1 / kScale), -limit, limit));
+  }
+};
+
+// The bits of an integer or a bool as its value modulo 2^64.
+template <class E>
+FGC_INLINE u64 extended(E element, Kind kind) {
+  if (sizeof(E) == 1 && kind == Kind::kBool) {
+    return element != 0 ? 1 : 0;
+  }
+  const u64 sign = kind == Kind::kSigned ? u64{1} << (8 * sizeof(E) - 1) : 0;
+  return (element ^ sign) - sign;
+}
+
+template <class E>
+struct AddingIntegers : Adding<u64> {
+  using Element = E;
+
+  Kind kind;
+
+  FGC_INLINE Total total(E element) const { return extended(element, kind); }
+};
+
+// Adds up the two halves of the elements apart. With fewer than 2^31 members neither sum wraps.
+template <class E>
+struct AveragingIntegers {
+  using Element = E;
+  using Result = double;
+  static constexpr bool kCountsTies = false;
+
+  struct Total {
+    i64 high;
+    i64 low;
+  };
+
+  Kind kind;
+
+  static FGC_INLINE Total none() { return {0, 0}; }
+  FGC_INLINE Total total(E element) const {
+    const u64 value = extended(element, kind);
+    return {kind == Kind::kSigned ? static_cast<i64>(value) >> 32 : static_cast<i64>(value >> 32),
+            static_cast<u32>(value)};
+  }
+  static FGC_INLINE void join(Total& total, u32& /*ties*/, Total other, u32 /*other_ties*/) {
+    total = {total.high + other.high, total.low + other.low};
+  }
+  FGC_INLINE double finish(Total total, u32 members) const {
+    const double high = static_cast<double>(total.high + (total.low >> 32));
+    return (high * 0x1p32 + static_cast<u32>(total.low)) / members;
   }
 };
 
@@ -191,6 +267,7 @@ template <class E>
 struct Maximising {
   using Element = E;
   using Total = Wide<E>;
+  using Result = E;
   static constexpr bool kCountsTies = kIsFloat<E>;
 
   // The bits to invert, so that the extreme becomes the greatest float or unsigned integer.
@@ -227,12 +304,16 @@ struct Maximising {
 // Calls f with the way to combine elements. Picking a member is adding up its bits alone.
 template <class F>
 void with_combiner(Reduction reduction, const Codec& codec, F f) {
-  const auto call = [&](auto zero) {
-    using Element = decltype(zero);
-    if (is_extreme(reduction) || (codec.kind == Kind::kBool && reduction == Reduction::kSum)) {
+  const auto call = [&]<class Element>(Element /*zero*/) {
+    const bool mean = reduction == Reduction::kMean;
+    if (is_extreme(reduction)) {
       f(Maximising<Element>::of(reduction, codec.kind));
+    } else if constexpr (kIsFloat<Element>) {
+      mean ? f(AveragingFloats<Element>{}) : f(Adding<Element>{});
+    } else if (picks_one(reduction)) {
+      f(Adding<Element>{});
     } else {
-      f(Adding<Element>{reduction == Reduction::kMean});
+      mean ? f(AveragingIntegers<Element>{codec.kind}) : f(AddingIntegers<Element>{{}, codec.kind});
     }
   };
   if (codec.kind == Kind::kFloat && !picks_one(reduction)) {

@@ -124,7 +124,7 @@ struct Combine : Reducing {
         continue;
       }
       for (i64 c = 0; c < width; ++c) {
-        static_cast<Element*>(result)[at + c] = combiner.finish(own[c], size);
+        static_cast<typename Combiner::Result*>(result)[at + c] = combiner.finish(own[c], size);
       }
     }
   }

@@ -7,7 +7,7 @@ namespace {
 
 // Neighbouring columns of a row, which one instruction loads or stores.
 template <class T, u32 kColumns>
-struct alignas(sizeof(T) * kColumns) Pack {
+struct alignas(min<u64>(sizeof(T) * kColumns, kChunkBytes)) Pack {
   T at[kColumns];
 
   static FGC_DEVICE Pack load(const T* from) { return *reinterpret_cast<const Pack*>(from); }
@@ -58,6 +58,7 @@ struct Combine : Reducing {
   static constexpr u32 kInFlight = 4;
   using Element = typename Combiner::Element;
   using Total = typename Combiner::Total;
+  using Result = typename Combiner::Result;
 
   struct Partial {
     Pack<Total, kColumns> total;
@@ -155,12 +156,12 @@ struct Combine : Reducing {
         own.total.store(&totals[at]);
         return;
       }
-      Pack<Element, kColumns> finished;
+      Pack<Result, kColumns> finished;
       FGC_UNROLL
       for (u32 c = 0; c < kColumns; ++c) {
         finished.at[c] = combiner.finish(own.total.at[c], size);
       }
-      finished.store(static_cast<Element*>(result) + at);
+      finished.store(static_cast<Result*>(result) + at);
     });
   }
 };

@@ -6,6 +6,11 @@
 import importlib
 from types import ModuleType
 
+from ._launcher import launch_if_asked as _launch_if_asked
+
+# Before anything imports torch: a program under the launcher must be the first to do that.
+_launch_if_asked()
+
 from . import _fake as _fake
 from . import _vmap as _vmap
 from . import distributed

@@ -65,15 +65,16 @@ def _failure(reason: str) -> ImportError:
 
 def _flags(with_cuda: bool) -> list[str]:
     """These follow cmake/Aten.cmake. The compiler reads the list of sources from its input."""
-    root = Path(torch.__file__).parent
-    headers = [root / "include", root / "include/torch/csrc/api/include"]
+    from torch.utils.cpp_extension import include_paths, library_paths  # Slow to import.
+
     return [
         *("-std=c++20", "-O3", "-DNDEBUG", "-shared", "-fPIC"),
         *("-fvisibility=hidden", "-fvisibility-inlines-hidden"),
         *(["-DFLAGGEMS_CPP_WITH_CUDA"] if with_cuda else []),
         *(f"-I{folder}" for folder in (_SOURCES, _SOURCES / "include")),
-        *(f"-isystem{folder}" for folder in (*headers, sysconfig.get_path("include"))),
-        *("-xc++", "-", f"-L{root / 'lib'}", f"-L{_PACKAGE}", "-Wl,--no-as-needed"),
+        *(f"-isystem{folder}" for folder in (*include_paths(), sysconfig.get_path("include"))),
+        *("-xc++", "-", "-Wl,--no-as-needed"),
+        *(f"-L{folder}" for folder in (*library_paths(), _PACKAGE)),
         *("-ltorch", "-ltorch_cpu", "-lc10", "-lflaggems_cpp_backends"),
         *("-Xlinker", f"-rpath={_PACKAGE}"),
     ]

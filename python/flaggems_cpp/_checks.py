@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._copies import flattened
+
 Number = bool | int | float | complex
 
 
@@ -67,10 +69,11 @@ def checked_sets(
     check_tensor(names[0], a)
     check_tensor(names[1], b)
     dim = checked_dim(dim)
+    along = "" if dim is None else f" (dim={dim})"
     if dim is None:
         check_slice_count(a.numel())  # Before they are copied.
         check_slice_count(b.numel())
-        a, b, dim = a.reshape(-1), b.reshape(-1), 0
+        a, b, dim = flattened(a), flattened(b), 0
     a.size(dim)  # Raises IndexError for a bad dim.
     at = dim % a.dim()
     same_shape = (
@@ -86,7 +89,7 @@ def checked_sets(
         if not same:
             raise ValueError(
                 f"{names[0]} and {names[1]} must have the same {what}, "
-                f"but got {own} and {other} (dim={dim})"
+                f"but got {own} and {other}{along}"
             )
     return a, b, dim
 

@@ -99,6 +99,11 @@ def _index_of(queries: Tensor, table: Tensor, dim: int, equal_nan: bool) -> Tens
     return _inverse(queries, dim)
 
 
+@register_fake(ops._isin.default)
+def _isin(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: bool) -> Tensor:
+    return elements.new_empty(elements.shape, dtype=torch.bool)
+
+
 @register_fake(ops._merge_groups.default)
 def _merge_groups(pairs: Tensor, num_items: int) -> Tensor:
     return _longs(pairs, num_items)
@@ -113,8 +118,9 @@ def _reduce(
     reduce: str,
     dim: int,
     return_ties: bool,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor]:
-    result = _values(values, dim, offsets.size(0) - 1)
+    result = _values(values, dim, offsets.size(0) - 1).to(dtype or values.dtype)
     tied = return_ties and reduce.endswith(("min", "max")) and values.is_floating_point()
     return result, values.new_empty(result.shape if tied else (0,), dtype=torch.int32)
 

@@ -1,11 +1,12 @@
 """The switch that routes PyTorch's own unique operators to this package."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import ContextDecorator
 from typing import TypedDict
 
 import torch
 
+from ._compiled_isin import keep_isin_whole
 from ._native import BUILD, TORCH_VERSION, library
 
 Devices = Iterable[str | torch.device] | str | torch.device | None
@@ -48,6 +49,8 @@ def enable(devices: Devices = None, *, operators: Operators = None) -> None:
         [str(device).partition(":")[0] for device in (_BACKENDS if devices is None else devices)],
         library.operator_names() if operators is None else list(map(str, operators)),
     )
+    if "isin" in library.selection()[1]:
+        keep_isin_whole()
 
 
 def disable() -> None:
@@ -69,20 +72,34 @@ def is_enabled() -> bool:
     return bool(library.selection()[0])
 
 
-@contextmanager
-def enabled(devices: Devices = None, *, operators: Operators = None) -> Iterator[None]:
+class _Enabled(ContextDecorator):
+    """A generator would have a gap after its `yield`, in which Ctrl-C leaves the override on."""
+
+    def __init__(self, devices: Devices, operators: Operators) -> None:
+        self._devices, self._operators = devices, operators
+        self._earlier: list[tuple[list[str], list[str]]] = []
+
+    def __enter__(self) -> None:
+        before = library.selection()
+        try:
+            enable(self._devices, operators=self._operators)
+            self._earlier.append(before)
+        except BaseException:
+            library.select(*before)
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        library.select(*self._earlier.pop())
+
+
+def enabled(devices: Devices = None, *, operators: Operators = None) -> _Enabled:
     """`enable()` for the length of a block. It nests, and restores the earlier state.
 
     >>> with enabled():
     ...     is_enabled()
     True
     """
-    before = library.selection()
-    enable(devices, operators=operators)
-    try:
-        yield
-    finally:
-        library.select(*before)
+    return _Enabled(devices, operators)
 
 
 def info() -> Info:
@@ -101,11 +118,10 @@ def info() -> Info:
     states = library.override_states()
     on = [device for device, (switched_on, *_) in states.items() if switched_on]
     shadowed = [device for device in on if not states[device][1]]
-    calls = {name: {"served": 0, "passed_on": 0} for name in library.operator_names()}
-    for _, _, counted, _ in states.values():
-        for name, (served, passed_on) in counted.items():
-            calls[name]["served"] += served
-            calls[name]["passed_on"] += passed_on
+    calls = {
+        name: {"served": served, "passed_on": passed_on}
+        for name, (served, passed_on) in library.call_counts()
+    }
     return Info(
         version=BUILD["version"],
         torch_version=TORCH_VERSION,

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
@@ -21,6 +22,10 @@ Result = TypeVar("Result", bound=type[tuple[Any, ...]])
 # For each annotation, its words and what it accepts.
 _TYPES: dict[object, tuple[str, Callable[[object], bool]]] = {
     Tensor: ("a Tensor", lambda value: isinstance(value, Tensor)),
+    torch.dtype | None: (
+        "a torch.dtype or None",
+        lambda value: value is None or isinstance(value, torch.dtype),
+    ),
     str: ("a str", lambda value: isinstance(value, str)),
     bool: ("a bool", is_flag),
     int: ("an int", is_integer),

@@ -1,9 +1,9 @@
 """Sets of slices: lookup, membership, set operations, and merging groups."""
 
-import torch
 from torch import Tensor
 
 from ._checks import check_slice_count, check_tensor, checked_count, checked_sets, is_flag
+from ._copies import concatenated
 from ._dtypes import take
 from ._native import ops
 from ._public import public
@@ -66,7 +66,7 @@ def union(
     """
     a, b, dim = checked_sets(("a", "b"), a, b, dim)
     check_slice_count(a.size(dim) + b.size(dim))  # Before they are copied.
-    values: Tensor = unique(torch.cat([a, b], dim), sorted, dim=dim, equal_nan=equal_nan)
+    values: Tensor = unique(concatenated([a, b], dim), sorted, dim=dim, equal_nan=equal_nan)
     return values
 
 
@@ -74,6 +74,7 @@ def _filter(
     a: Tensor, b: Tensor, dim: int | None, sorted: bool, equal_nan: bool, found: bool
 ) -> Tensor:
     a, b, dim = checked_sets(("a", "b"), a, b, dim)
+    check_slice_count(b.size(dim))  # Before any work on `a`.
     values = unique(a, sorted, dim=dim, equal_nan=equal_nan)
     positions = _index_of(values, b, dim, equal_nan)
     kept = positions >= 0 if found else positions < 0

@@ -13,6 +13,7 @@ from ._checks import (
     checked_dim,
     checked_fill_value,
 )
+from ._copies import converted, flattened
 from ._dtypes import kind_of, where
 from ._native import ops
 from ._public import public, result_tuple
@@ -40,6 +41,25 @@ class UniquePadded(NamedTuple):
     num_unique: Tensor
 
 
+def _with_result_dtype(
+    values: Tensor, reduce: str, dtype: torch.dtype | None
+) -> tuple[Tensor, torch.dtype | None]:
+    """The values to reduce, and the result's dtype if it is not theirs."""
+    whole = not (values.is_floating_point() or values.is_complex())
+    if dtype is None:
+        if whole and reduce == "mean":
+            return values, torch.get_default_dtype()
+        # int64 would not hold the upper half of uint64.
+        widens = whole and reduce == "sum" and values.dtype != torch.uint64
+        return values, torch.int64 if widens else None
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(f"dtype must be a torch.dtype, but got {type(dtype).__name__}")
+    # Integers are added exactly, so there is no need to convert each.
+    if whole and (reduce == "mean" or (reduce == "sum" and kind_of(dtype) == 1)):
+        return values, dtype
+    return converted(values, dtype), None
+
+
 @result_tuple
 class GroupBy(NamedTuple):
     values: Tensor
@@ -58,11 +78,14 @@ class GroupBy(NamedTuple):
         return self.reduce(torch.arange(self.order.size(0), device=self.order.device), "first")
 
     @public
-    def reduce(self, values: Tensor, reduce: str, dim: int = 0) -> Tensor:
+    def reduce(
+        self, values: Tensor, reduce: str, dim: int = 0, *, dtype: torch.dtype | None = None
+    ) -> Tensor:
         """Combine the entries of `values` along `dim`, one for each slice, into one for each group.
 
         `reduce` is "sum", "mean", "amin", "amax", "first" or "last". The result has the same bits
-        on every run, and is differentiable. It never waits for the GPU.
+        on every run, and is differentiable. It never waits for the GPU. Integers and bools add up
+        to int64, and average to the default float dtype. `dtype` acts as in `torch.sum`.
 
         >>> groups = group_by(torch.tensor([[1, 1], [0, 2], [1, 1]]))
         >>> groups.reduce(torch.tensor([1.0, 2.0, 4.0]), "mean").tolist()
@@ -71,9 +94,10 @@ class GroupBy(NamedTuple):
         check_tensor("values", values)
         if not isinstance(reduce, str):
             raise TypeError(f"reduce must be a str, but got {type(reduce).__name__}")
+        values, dtype = _with_result_dtype(values, reduce, dtype)
         inverse = self.inverse_indices.flatten()
         result: Tensor = _reduce(
-            values, inverse, self.order, self.offsets, reduce, checked_dim(dim), False
+            values, inverse, self.order, self.offsets, reduce, checked_dim(dim), False, dtype
         )[0]
         return result
 
@@ -194,5 +218,5 @@ def group_by(
     if dim is not None:
         return GroupBy(*_group_by(input, checked_dim(dim), sorted, equal_nan))
     check_slice_count(input.numel())  # Before it is copied.
-    values, inverse, order, offsets = _group_by(input.reshape(-1), 0, sorted, equal_nan)
+    values, inverse, order, offsets = _group_by(flattened(input), 0, sorted, equal_nan)
     return GroupBy(values, inverse.view(input.shape), order, offsets)

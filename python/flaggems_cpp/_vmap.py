@@ -84,10 +84,11 @@ def _index_find(
 
 @register_vmap(ops._reduce.default)
 def _reduce(info: Any, dims: Dims, values: Tensor, *rest: Any) -> tuple[tuple[Tensor, ...], Dims]:
-    *grouping, reduce, dim, return_ties = rest
+    inverse, order, offsets, reduce, dim, *options = rest
     _check_one_grouping(dims[1:4])
     values = _in_front(info, values, dims[0])
-    result, ties = ops._reduce(values, *grouping, reduce, _shifted(dim, values), return_ties)
+    dim = _shifted(dim, values)
+    result, ties = ops._reduce(values, inverse, order, offsets, reduce, dim, *options)
     return (result, ties), (0, 0 if ties.dim() == result.dim() else None)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from . import _unique
 from ._checks import check_tensor, checked_int
 from ._collectives import Peers
+from ._copies import concatenated
 from ._unique import UniqueAll
 
 __all__ = ["unique_all"]
@@ -96,7 +97,7 @@ def _route(peers: Peers, values: Tensor, unique_counts: tuple[int, ...]) -> list
         for offset, count in zip(offsets, unique_counts, strict=True)
     ]
     own = values[offsets[peers.rank] :: step]
-    samples = peers.exchange(torch.cat([own] * peers.size), [len(own)] * peers.size, offered)
+    samples = peers.exchange(concatenated([own] * peers.size), [len(own)] * peers.size, offered)
 
     # All NaNs count as one value here, which keeps tied slices on one rank.
     candidates = _unique.unique(samples, dim=0, equal_nan=True)
@@ -114,7 +115,7 @@ def _count_below(values: Tensor, low: int, splitter: Tensor) -> int:
     high = len(values)
     while low < high:
         step = -((low - high) // _SEARCH_WIDTH)
-        probes = torch.cat([splitter, values[low:high:step]])
+        probes = concatenated([splitter, values[low:high:step]])
         ranks = _unique.unique(probes, return_inverse=True, dim=0, equal_nan=True)[1]
         below = int((ranks[1:] < ranks[0]).sum())
         high = min(high, low + below * step)

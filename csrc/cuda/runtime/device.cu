@@ -86,12 +86,6 @@ Device describe(int index, Stream stream) {
   return device;
 }
 
-bool is_capturing(Stream stream) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream, &status), "asking whether a stream is being captured");
-  return status != cudaStreamCaptureStatusNone;
-}
-
 i64* threshold(std::string_view name) {
   return tuning.find(name);
 }
@@ -99,8 +93,12 @@ i64* threshold(std::string_view name) {
 void check(cudaError_t status, const char* doing) {
   if (status != cudaSuccess) {
     static_cast<void>(cudaGetLastError());  // Clears an error that is not sticky.
-    throw std::runtime_error(std::string("flaggems_cpp: CUDA error while ") + doing + ": " +
-                             cudaGetErrorString(status));
+    const std::string message =
+        std::string("flaggems_cpp: CUDA error while ") + doing + ": " + cudaGetErrorString(status);
+    if (status == cudaErrorMemoryAllocation) {
+      throw DriverOutOfMemory(message);
+    }
+    throw std::runtime_error(message);
   }
 }
 

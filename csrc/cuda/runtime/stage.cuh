@@ -211,23 +211,26 @@ FGC_DRIVER auto aside(Run& run, Drive drive) {
   }
 }
 
+template <class Stage, class... Arguments>
+FGC_DEVICE void run_and_reply(const Stage& stage, [[maybe_unused]] volatile u64* answer,
+                              Arguments&... arguments) {
+  if constexpr (HasAnswer<Stage>) {
+    stage.run(arguments..., Reply<typename Stage::Answer>(answer));
+  } else {
+    stage.run(arguments...);
+  }
+}
+
 // Calls run() with what the stage declares.
 template <class Stage>
 FGC_DEVICE void run_stage(const Stage& stage, u32 block, u32 blocks,
-                          [[maybe_unused]] u32 shared_offset,
-                          [[maybe_unused]] volatile u64* answer) {
+                          [[maybe_unused]] u32 shared_offset, volatile u64* answer) {
   const GridOf<Stage::kTraits.threads> grid{block, blocks};
-  const auto call = [&](auto&... shared) {
-    if constexpr (HasAnswer<Stage>) {
-      stage.run(grid, shared..., Reply<typename Stage::Answer>(answer));
-    } else {
-      stage.run(grid, shared...);
-    }
-  };
   if constexpr (HasShared<Stage>) {
-    call(*reinterpret_cast<typename Stage::Shared*>(shared_memory() + shared_offset));
+    run_and_reply(stage, answer, grid,
+                  *reinterpret_cast<typename Stage::Shared*>(shared_memory() + shared_offset));
   } else {
-    call();
+    run_and_reply(stage, answer, grid);
   }
 }
 

@@ -7,6 +7,7 @@
 enum cudaError_t : std::uint8_t {
   cudaSuccess,
   cudaErrorUnknown,
+  cudaErrorMemoryAllocation,
   cudaErrorNoKernelImageForDevice,
   cudaErrorInvalidDeviceFunction,
   cudaErrorUnsupportedPtxVersion,
@@ -20,6 +21,22 @@ enum cudaStreamCaptureStatus : std::uint8_t { cudaStreamCaptureStatusNone };
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
   *status = cudaStreamCaptureStatusNone;
   return cudaSuccess;
+}
+
+// No stream is ever being captured, so there are no graphs.
+using cudaGraph_t = struct CUgraph_st*;
+using cudaUserObject_t = struct CUuserObject_st*;
+inline constexpr int cudaUserObjectNoDestructorSync = 1;
+inline constexpr int cudaGraphUserObjectMove = 1;
+
+inline cudaError_t cudaStreamGetCaptureInfo(auto... /*arguments*/) {
+  return cudaErrorUnknown;
+}
+inline cudaError_t cudaUserObjectCreate(auto... /*arguments*/) {
+  return cudaErrorUnknown;
+}
+inline cudaError_t cudaGraphRetainUserObject(auto... /*arguments*/) {
+  return cudaErrorUnknown;
 }
 
 // Each has the value that the emulated GPU gives for it.

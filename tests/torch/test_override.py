@@ -1,11 +1,12 @@
 """The switch, and how the override compares and coexists with other kernels."""
 
 import itertools
+import sys
 from functools import partial
 
 import pytest
 import torch
-from support import DTYPES, OPERATOR_DTYPES, run_script
+from support import DTYPES, FLOATS, ISIN_DTYPES, OPERATOR_DTYPES, run_script
 
 import flaggems_cpp
 
@@ -152,9 +153,75 @@ def test_isin_matches_stock_across_dtypes(device, dtype):
             .view(test_shape)
             .to(other)
         )
-        assert_same_with_override(
-            partial(torch.isin, elements, tests, assume_unique=flags[0], invert=flags[1])
-        )
+        call = partial(torch.isin, test_elements=tests, assume_unique=flags[0], invert=flags[1])
+        promoted = elements
+        if dtype in ISIN_DTYPES[:5] and other in FLOATS and shape and test_shape and not flags[0]:
+            promoted = elements.to(other)  # Or stock finds the integers that round alike.
+        stock = outcome(partial(call, promoted))
+        with flaggems_cpp.enabled():
+            assert outcome(partial(call, elements)) == stock
+
+
+def test_integers_that_round_to_one_float_are_not_found_for_that(device):
+    elements = torch.tensor([2**24, 2**24 + 1, 7], device=device)
+    with flaggems_cpp.enabled():
+        assert torch.isin(elements, torch.arange(99.0, device=device)).tolist() == [0, 0, 1]
+
+
+def test_compiled_isin_is_served_whatever_was_compiled_before(device, tmp_path):
+    run_script(
+        f"""
+        import torch, flaggems_cpp
+        x = torch.tensor([1, torch.nan, 17, 99], device="{device}")
+        tests = torch.tensor([*range(30), *[torch.nan] * 40], device="{device}")
+        compiled = torch.compile(lambda x, tests: torch.isin(x, tests), fullgraph=True)
+        compiled(x, tests)
+        flaggems_cpp.enable()
+        assert compiled(x, tests).tolist() == [True, False, True, False]
+        assert flaggems_cpp.info()["calls"]["isin"]["served"] == 1
+        assert compiled(x, tests[28:32] - 11).tolist() == [False, False, True, False]
+
+        class Model(torch.nn.Module):
+            def forward(self, x, tests):
+                return torch.isin(x, tests)
+
+        exported = torch.export.export(Model(), (x, tests)).run_decompositions()
+        assert "flaggems" not in str(exported.graph)
+        """,
+        TORCHINDUCTOR_CACHE_DIR=str(tmp_path),
+    )
+
+
+def test_an_interrupt_while_entering_leaves_the_earlier_state():
+    def enter_but_interrupt_at(step):
+        steps = itertools.count()
+
+        def trace(frame, event, _):
+            ours = "/flaggems_cpp/" in frame.f_code.co_filename
+            if event == "line" and ours and next(steps) == step:
+                raise KeyboardInterrupt
+            return trace
+
+        sys.settrace(trace)
+        try:
+            with flaggems_cpp.enabled():
+                sys.settrace(None)
+        finally:
+            sys.settrace(None)
+
+    interrupted = 0
+    for step in range(60):
+        try:
+            enter_but_interrupt_at(step)
+        except KeyboardInterrupt:
+            interrupted += 1
+            assert not flaggems_cpp.is_enabled()
+    assert 5 < interrupted < 60
+
+
+def test_the_context_is_a_decorator_too():
+    assert flaggems_cpp.enabled()(flaggems_cpp.is_enabled)()
+    assert not flaggems_cpp.is_enabled()
 
 
 def test_isin_of_strided_input_and_in_its_other_forms(device):

@@ -115,7 +115,7 @@ def test_after_the_first_call_no_kernel_waits_to_be_loaded():
     run_script(
         f"""
         import sys
-        sys.path.insert(0, {str(ROOT / "tests")!r})
+        sys.path += ["{ROOT}/tests/gpu", "{ROOT}/tests/support"]
         import torch, flaggems_cpp
         from support import forced
         from test_sharing import compile_blocker, held

@@ -85,7 +85,7 @@ def test_any_rank_and_layout(device, layout, dim):
 
 @native
 @pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS], ids=str)
-def test_integers_wrap_and_keep_their_order(device, dtype):
+def test_integers_keep_their_order_and_wrap_in_their_own_dtype(device, dtype):
     groups = groups_of([100, 1, 7, 33], device)
     for width in (3, 4):
         values = inputs.tensor(np.random.default_rng(0), dtype, (141, width), 0, "random", 0.1)
@@ -93,9 +93,65 @@ def test_integers_wrap_and_keep_their_order(device, dtype):
         for name, ufunc in {"sum": np.add, "min": np.minimum, "max": np.maximum}.items():
             members, starts = array[groups.order.cpu()], groups.offsets[:-1].cpu()
             expected = torch.from_numpy(ufunc.reduceat(members, starts, dtype=array.dtype))
-            result = groups.reduce(values.to(device), name)
+            result = groups.reduce(values.to(device), name, dtype=dtype)
             assert result.dtype == dtype
             assert torch.equal(oracle.bits(result), oracle.bits(expected))
+
+
+@native
+@pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS], ids=str)
+def test_sums_and_means_of_integers_are_exact(device, dtype):
+    groups = groups_of([2200, 1, 7, 33], device)
+    for width in (1, 4):
+        values = inputs.tensor(np.random.default_rng(0), dtype, (2241, width), 0, "random", 0.1)
+        array = (oracle.bits(values) if dtype == torch.bool else values).numpy().astype(object)
+        sums = np.add.reduceat(array[groups.order.cpu()], groups.offsets[:-1].cpu())
+        values = values.to(device)
+        result = groups.reduce(values, "sum")
+        assert result.dtype == (dtype if dtype == torch.uint64 else torch.int64)
+        assert not np.any((np.array(result.tolist(), object) - sums) % 2**64)
+        means = torch.tensor(
+            (sums / np.array(groups.counts.tolist(), object)[:, None]).astype(float)
+        )
+        for wanted in (None, torch.float64):
+            result = groups.reduce(values, "mean", dtype=wanted).cpu()
+            expected = means.to(wanted or torch.float32)
+            torch.testing.assert_close(result, expected, rtol=torch.finfo(result.dtype).eps, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "name", "wanted", "expected"),
+    [
+        ([1, 1, 1], torch.bool, "sum", None, 3),
+        ([110, 110, 110], torch.uint8, "sum", None, 330),
+        ([110, 110, 110], torch.uint8, "sum", torch.int16, 330),
+        ([1, -1], torch.int8, "sum", torch.bool, True),
+        ([2**62, 2**62], torch.int64, "sum", torch.float64, 2.0**63),
+        ([6e4, 6e4], torch.float16, "sum", torch.float32, 12e4),
+        ([120, 125], torch.int8, "mean", None, 122.5),
+        ([2**63 - 1, -(2**63), 4], torch.int64, "mean", None, 1.0),
+    ],
+)
+def test_the_dtype_acts_as_in_torch_sum(device, values, dtype, name, wanted, expected):
+    values = torch.tensor(values, dtype=dtype, device=device)
+    result = groups_of([len(values)], device).reduce(values, name, dtype=wanted)
+    assert result.dtype == (wanted or torch.tensor(expected).dtype)
+    assert result.item() == expected
+
+
+@native
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_no_mean_overflows_or_loses_the_smallest_numbers(device, dtype):
+    groups, limits = groups_of([2, 3, 4096, 5000], device), torch.finfo(dtype)
+    row = [limits.max, -limits.max, limits.max / 3, limits.tiny, torch.inf, -torch.inf, NAN, -0.0]
+    row = torch.tensor(row, dtype=dtype, device=device)
+    means = groups.reduce(row.expand(len(groups.order), -1), "mean")
+    torch.testing.assert_close(
+        means, row.expand(4, -1), rtol=9 * limits.eps, atol=0, equal_nan=True
+    )
+    assert means[:, -1].signbit().all()
+    cancelling = row[[0, 0, 1, 1]]
+    assert groups_of([4], device).reduce(cancelling, "mean").tolist() == [0]
 
 
 @native
@@ -130,7 +186,7 @@ def test_half_types_round_as_torch_does(device, dtype):
     )
     groups = groups_of([2], device)
     for name, divisor in (("sum", 1), ("mean", 2)):
-        expected = (pairs.float().sum(0, True) / divisor).to(dtype)
+        expected = (pairs.double().sum(0, True) / divisor).float().to(dtype)
         result = groups.reduce(pairs.to(device), name).cpu()
         torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
@@ -230,12 +286,13 @@ def test_errors_name_their_cause(device):
         (ValueError, "but got 'median'", (values, "median")),
         (TypeError, "reduce must be a str", (values, sum)),
         (TypeError, "values must be a Tensor", ([1, 2, 3], "sum")),
-        (TypeError, "mean needs floating-point", (values.long(), "mean")),
         (TypeError, "'max' needs values that have an order", (values.cfloat(), "max")),
         (IndexError, "Dimension out of range", (values, "sum", 1)),
     ]:
         with pytest.raises(error, match=message):
             groups.reduce(*arguments)
+    with pytest.raises(TypeError, match="dtype of a mean must be floating-point"):
+        groups.reduce(values.long(), "mean", dtype=torch.int64)
     with pytest.raises(ValueError, match="order must be a vector with an entry for each"):
         groups._replace(order=groups.order[:2]).reduce(values, "sum")
     with pytest.raises(TypeError, match="offsets must hold int64"):

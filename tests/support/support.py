@@ -12,7 +12,7 @@ import torch
 import flaggems_cpp
 from flaggems_cpp._tuning import STRATEGIES, tuned
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 HAS_CUDA = "cuda" in flaggems_cpp.info()["backends"] and torch.cuda.is_available()
 
 INTEGERS = [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs random cases of every strategy and function under compute-sanitizer's four tools at once.
-# Usage: tests/sanitize.sh [cases per tool]
+# Usage: tests/gpu/sanitize.sh [cases per tool]
 set -euo pipefail
 # Without the caching allocator every buffer is an allocation of its own, so overruns show.
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1
@@ -16,7 +16,7 @@ for tool in memcheck racecheck initcheck synccheck; do
   # Likewise a window's marks are the one place in shared memory that is read while it is written.
   peek=$([ $tool = racecheck ] && echo 0 || echo 1)
   compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
-    python "$(dirname "$0")/differential.py" --devices cuda --slices 9000 --cases "$cases" \
+    python "$(dirname "$0")/../support/differential.py" --devices cuda --slices 9000 --cases "$cases" \
     --set clear_roll="$clear_roll" peek_at_marks="$peek" 2>&1 |
     sed -u "s/^/$tool: /" &
   jobs+=($!)

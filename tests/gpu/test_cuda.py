@@ -246,7 +246,7 @@ def test_ten_thousand_calls_leave_memory_flat():
 
 @pytest.mark.parametrize("setting", ["backend:cudaMallocAsync", "expandable_segments:True"])
 def test_other_allocators(setting):
-    script = ROOT / "tests" / "differential.py"
+    script = ROOT / "tests/support/differential.py"
     run_python(script, "--cases", 40, "--devices", "cuda", PYTORCH_CUDA_ALLOC_CONF=setting)
 
 

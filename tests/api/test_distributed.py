@@ -12,7 +12,9 @@ import flaggems_cpp
     [*[("cpu", ranks) for ranks in (1, 2, 3, 4)], pytest.param("cuda", 1, marks=pytest.mark.cuda)],
 )
 def test_ranks(device, ranks):
-    assert torchrun(ranks, ROOT / "tests" / "ranks.py", device).stdout.count("rank done") == ranks
+    assert (
+        torchrun(ranks, ROOT / "tests/support/ranks.py", device).stdout.count("rank done") == ranks
+    )
 
 
 def test_without_a_process_group_the_error_says_how_to_start_one():

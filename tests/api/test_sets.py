@@ -129,3 +129,8 @@ def test_merge_groups_refuses_an_item_out_of_range(device, item, dtype, items):
 def test_merge_groups_names_a_wrong_argument(pairs, items, error, text):
     with pytest.raises(error, match=text):
         merge_groups(pairs, items)
+
+
+def test_an_error_without_a_dim_names_none():
+    with pytest.raises(ValueError, match=r"same dtype, but got torch.float32 and torch.int64$"):
+        isin(torch.ones(2, 2), torch.arange(3), None)

@@ -29,7 +29,8 @@ def test_calls_that_worked_still_bind(api):
             assert (now[parameter].kind.name, repr(now[parameter].default)) == (kind, default), name
             assert kind == "KEYWORD_ONLY" or list(now)[position] == parameter, name
         for added in now.keys() - {parameter for parameter, _, _ in recorded}:
-            assert now[added].default is not inspect.Parameter.empty, name
+            variadic = now[added].kind.name.startswith("VAR_")
+            assert variadic or now[added].default is not inspect.Parameter.empty, name
     assert set(api["info"]) <= set(flaggems_cpp.info())
 
 
@@ -43,3 +44,20 @@ def test_an_exported_program_gives_the_same_outputs(release, api):
     program = torch.export.load(release / "program.pt2").module()
     outputs = tree_leaves(program(torch.tensor(api["input"])))
     assert [output.tolist() for output in outputs] == api["outputs"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/released/*/index-*.pt")), ids=lambda path: path.name
+)
+def test_a_saved_index_opens(path, device):
+    stored = torch.load(path, device, weights_only="state" in path.name)
+    index = flaggems_cpp.Index.from_state_dict(stored) if "state" in path.name else stored
+    queries = torch.tensor([[5, 1], [2, 9], [7, 7], [0, 3]], device=device)
+    assert index.find(queries).tolist() == [0, 1, -1, 2]
+
+
+def test_an_exported_sum_keeps_the_dtype_that_it_was_traced_with():
+    _, *grouping = flaggems_cpp.group_by(torch.zeros(3))
+    values = torch.full((3,), 110, dtype=torch.uint8)
+    result, _ = torch.ops.flaggems_cpp._reduce(values, *grouping, "sum", 0, False)
+    assert (result.dtype, result.item()) == (torch.uint8, 74)

@@ -34,27 +34,6 @@ def test_demo():
     assert output.count("x  same") == 4
 
 
-@pytest.mark.parametrize("how", [["program.py"], ["-m", "program"]])
-def test_an_unchanged_program_runs_with_the_override(how, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "sibling.py").write_text("STATUS = 3")
-    (tmp_path / "program.py").write_text(
-        "import sys, torch, sibling\n"
-        "print(__name__, sys.argv[1:], torch.unique(torch.tensor([2, 2])).tolist())\n"
-        "torch.unique(torch.ones(0))\n"
-        "sys.exit(sibling.STATUS)\n"
-    )
-    result = run_python("-m", "flaggems_cpp", *how, "-h", "a", check=False)
-    assert (result.returncode, result.stdout) == (3, "__main__ ['-h', 'a'] [2]\n")
-    assert ["unique", "1", "1"] in [line.split() for line in result.stderr.splitlines()]
-
-
-def test_a_missing_script_is_named():
-    result = run_python("-m", "flaggems_cpp", "absent.py", check=False)
-    assert result.returncode == 2
-    assert "found no script 'absent.py'" in result.stderr
-
-
 @pytest.mark.parametrize(
     "page",
     ["README.md", *(f"docs/{name}.md" for name in ("api", "override", "reducing", "lookups"))],
@@ -73,7 +52,7 @@ def test_the_links_of_the_manual_lead_somewhere():
         titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]:
         for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)

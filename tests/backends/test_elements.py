@@ -75,6 +75,30 @@ def test_very_many_bare_keys_are_left_to_stock_on_cuda(device, high, inverse):
     assert passed_on == ((EMULATED or device == "cuda") and high > 100 and not inverse)
 
 
+@pytest.mark.parametrize("counts", [False, True])
+@pytest.mark.parametrize(
+    "specials",
+    [[], [-1], [0x7FC00001], [0x7FC00002, -1, 0x7FC00001, -2], [-(2**31), 0], [0, -(2**31)]],
+)
+def test_floats_that_are_left_to_stock_come_back_in_our_order(device, specials, counts):
+    x = torch.randn(20_000, device=device)
+    x.view(torch.int32)[5 : 5 + len(specials)] = torch.tensor(specials, dtype=torch.int32)
+    with forced(device, "auto", 6), flaggems_cpp.enabled():
+        values, _, sizes = torch.ops.aten._unique2(x, True, False, counts)
+    expected = oracle.grouping(x, 0)
+    oracle.assert_picked(values, x, 0, expected.indices)
+    assert sizes.tolist() == (expected.counts if counts else [])
+
+
+@pytest.mark.parametrize("count", [1000, 300_000])
+@pytest.mark.parametrize("outputs", OUTPUTS)
+def test_the_first_zero_of_a_run_stands_for_it_at_any_size(device, count, outputs):
+    x = torch.tensor([-0.0, 0.0, 1.0, 0.0, -0.0, 1.0], device=device).repeat(count)
+    with flaggems_cpp.enabled():
+        values = torch.ops.aten.unique_consecutive(x, *outputs)[0]
+    assert torch.equal(values.signbit(), torch.arange(4 * count, device=device) % 4 == 0)
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 @pytest.mark.parametrize("distance", [2**17 - 1, 2**17 + 9, 2**18 - 1, 2**18, 2**32 - 1, 2**32])
 def test_a_value_that_the_sample_misses(device, dtype, distance):

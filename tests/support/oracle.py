@@ -89,8 +89,7 @@ def assert_well_formed(x, *outputs):
     for output in outputs:
         assert output.device == x.device
         assert output.is_contiguous()
-        spare = output.untyped_storage().nbytes() - output.nbytes
-        assert spare <= max(1 << 20, output.nbytes // 4)
+        assert output.untyped_storage().nbytes() == output.nbytes  # All of it would be saved.
         assert (
             output.numel() == 0
             or output.untyped_storage().data_ptr() != x.untyped_storage().data_ptr()

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import torch
-from support import run_python, run_script, unique_dim
+from support import ROOT, run_script, unique_dim
 
 import flaggems_cpp
 
@@ -36,7 +36,12 @@ def load(method):
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_data_loader_workers(method):
     """In a process of its own, since this one may hold a CUDA context, which no fork survives."""
-    run_python(__file__, method)
+    run_script(f"""
+        import sys
+        sys.path += ["{ROOT}/tests/torch", "{ROOT}/tests/support"]
+        import test_processes
+        test_processes.load({method!r})
+    """)
 
 
 @pytest.mark.parametrize("imported", ["before", "after"])
@@ -118,7 +123,3 @@ def test_the_gil_is_released():
     finally:
         sys.setswitchinterval(interval)
     assert overlapped
-
-
-if __name__ == "__main__":
-    load(sys.argv[1])

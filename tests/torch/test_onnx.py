@@ -26,13 +26,13 @@ def assert_exports(function, example, other):
     outputs = session.run(None, {session.get_inputs()[0].name: other.numpy()})
     # The runtime's uint64 is NumPy's `ulonglong`, which torch knows only by its other name.
     tensors = [torch.from_numpy(output.view(output.dtype.str)) for output in outputs]
-    torch.testing.assert_close(tensors, function(other), rtol=0, atol=0)
+    torch.testing.assert_close(tensors, function(other), rtol=0, atol=0, equal_nan=True)
 
 
 def every_mode(x):
     outputs = [*unique_dim(x, 0, False, True), *flaggems_cpp.unique(x, return_counts=True)]
-    for dim, order in itertools.product([None, 0, 1, -1], [True, False]):
-        outputs += flaggems_cpp.unique_all(x, dim, sorted=order)
+    for dim, order, equal in itertools.product([None, 0, 1, -1], *[[True, False]] * 2):
+        outputs += flaggems_cpp.unique_all(x, dim, sorted=order, equal_nan=equal)
     return outputs
 
 
@@ -49,6 +49,21 @@ def test_every_mode(dtype):
 def test_dtypes_that_the_runtime_lacks(dtype):
     example, other = (torch.randint(-2, 3, (size, 2)).to(dtype) for size in (4, 50))
     assert_exports(lambda x: list(flaggems_cpp.unique_all(x, 0)), example, other)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_nans_infinities_and_zeros(dtype):
+    pool = torch.tensor([torch.nan, -torch.nan, torch.inf, -torch.inf, 0.0, -0.0, 1], dtype=dtype)
+    other = pool[torch.randint(7, (150, 1, 2))].repeat(1, 3, 1)
+    assert_exports(every_mode, torch.zeros(4, 3, 2, dtype=dtype), other)
+
+
+@pytest.mark.parametrize("values", [[torch.nan, 1, 2, torch.nan, 3], [torch.nan], []])
+def test_a_vector(values):
+    def call(x):
+        return [*flaggems_cpp.unique_all(x), *flaggems_cpp.unique_all(x, 0, equal_nan=True)]
+
+    assert_exports(call, torch.zeros(4), torch.tensor(values))
 
 
 def test_it_is_imported_on_demand():

@@ -1,6 +1,6 @@
 """Compares every function on every back end with the oracle, on seeded random cases.
 
-python tests/differential.py --cases 20000 --workers 8
+python tests/support/differential.py --cases 20000 --workers 8
 """
 
 import argparse

@@ -5,6 +5,7 @@ import gc
 import io
 import math
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import inputs
@@ -246,6 +247,11 @@ def test_format_1_opens(device):
         ({"values": [1, 2, 3]}, "damaged: 'values' is of type list"),
         ({"values": torch.arange(2)}, "damaged: it should hold 3 slices"),
         ({"values": torch.tensor(3)}, "damaged: it should hold 3 slices"),
+        ({"values": torch.arange(3).to_sparse()}, "damaged: 'values' is not a dense"),
+        (
+            {"values": torch.nested.nested_tensor([torch.ones(1)] * 3, layout=torch.jagged)},
+            "damaged: 'values' is not a dense",
+        ),
         ({"values": torch.tensor([1, 2, 1])}, "damaged: only 2 of its 3 slices are distinct"),
         *(
             ({key: None}, f"damaged: it has no '{key}'")
@@ -255,8 +261,12 @@ def test_format_1_opens(device):
 )
 def test_bad_state_says_so(change, message):
     state = Index(torch.arange(3)).state_dict() | change
-    with pytest.raises(ValueError, match=message):
-        Index.from_state_dict({key: value for key, value in state.items() if value is not None})
+    state = {key: value for key, value in state.items() if value is not None}
+    index = Index(torch.tensor([7, 8]))
+    for load in (Index.from_state_dict, index.__setstate__):
+        with pytest.raises(ValueError, match=message):
+            load(state)
+    assert index.values.tolist() == [7, 8]
 
 
 def test_threads_find_while_others_add(device):
@@ -327,6 +337,29 @@ def test_find_never_waits_and_a_graph_outlives_growth():
     graph.replay()
     assert ids.tolist() == [*range(1001), *[-1] * (len(x) - 1001)]
     del litter
+
+
+@pytest.mark.cuda
+def test_a_graph_keeps_what_it_captured_for_as_long_as_it_lives():
+    x = pairs(0, 1_000_000, "cuda")
+    gc.collect()
+    before = torch.cuda.memory_allocated()
+    index, graph = Index(x), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ids = index.find(x)
+    del index
+    gc.collect()
+    litter = [torch.full((size,), 7, device="cuda") for size in (1_500_000, 2_000_000) * 9]
+    graph.replay()
+    assert torch.equal(ids, torch.arange(len(x), device="cuda"))
+    del litter, ids, graph
+    torch.cuda.synchronize()
+    for _ in range(500):  # CUDA reports the graph's end from a thread of its own.
+        Index(x[:0])
+        if torch.cuda.memory_allocated() - before < 1 << 20:
+            return
+        time.sleep(0.01)
+    pytest.fail("the index's memory was never freed")
 
 
 @pytest.mark.cuda
