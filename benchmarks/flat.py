@@ -25,6 +25,16 @@ ISIN = [
     (10**7, 10**7, 2**62),
 ]
 
+# Sizes between those where the host's time decides and those where the GPU's does.
+MIDDLE = [
+    Case(f"{count:,} {name}", "middle", count, 0, make)
+    for name, make in (
+        ("floats", lambda draw, n: draw.normal(n)),
+        ("ids", lambda draw, n: draw.skewed(10**7, n)),
+    )
+    for count in (8_000, 30_000, 120_000, 250_000, 1_000_000)
+]
+
 
 def compare(call: Call, peer: Call | None, device: str) -> Row:
     expected, stock = tree_leaves(call()), microseconds(call, device)
@@ -60,6 +70,7 @@ def main() -> None:
     sections = {
         "flat_values": (unique_row(case, device, False) for case in FLAT),
         "flat_inverse": (unique_row(case, device, True) for case in FLAT),
+        "flat_middle": (unique_row(case, device, True) for case in MIDDLE),
         "flat_isin": (isin_row(*sizes, device) for sizes in ISIN),
     }
     for section, coming in sections.items():

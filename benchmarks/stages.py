@@ -1,4 +1,4 @@
-"""Shows where the time of a CUDA call goes: in each kernel, and each stage of the resident one.
+"""Shows where the time of a CUDA call goes, kernel by kernel.
 
 python benchmarks/stages.py graph_edges masks --set bitmap_bits=0
 """
@@ -6,7 +6,6 @@ python benchmarks/stages.py graph_edges masks --set bitmap_bits=0
 from __future__ import annotations
 
 import argparse
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -20,7 +19,6 @@ from workloads import cases_named
 from flaggems_cpp._tuning import tuned
 
 SET_HELP = "name=value pairs from csrc/cuda/tuning.h; each --set adds a variant to compare"
-TIMELINE_ENTRIES = 1024
 
 
 def summary(spans: Iterable[tuple[str, float]]) -> str:
@@ -31,20 +29,6 @@ def summary(spans: Iterable[tuple[str, float]]) -> str:
     return " ".join(
         f"{name} {sum(times):.1f}" + (f"/{len(times)}" if len(times) > 1 else "")
         for name, times in by_name.items()
-    )
-
-
-def resident_stages(call: measure.Call) -> str:
-    """As the first block saw them."""
-    timeline = torch.zeros(TIMELINE_ENTRIES, 2, dtype=torch.int64, device="cuda")
-    with tuned("cuda", timeline=timeline.data_ptr()):
-        call()
-        timeline.zero_()
-        call()
-    entries = [entry for entry in timeline.tolist() if entry[1]]
-    return summary(
-        (name.to_bytes(8, "little").decode().strip("\0"), (end - start) / 1000)
-        for (name, start), (_, end) in itertools.pairwise(entries)
     )
 
 
@@ -93,7 +77,7 @@ def main() -> None:
     # Launches stay slower once the profiler has run, so all the totals come first.
     totals = {name: measure.microseconds(call, "cuda", 0.03) for name, call in variants(arguments)}
     for name, call in variants(arguments):
-        print(f"{name}: {totals[name]:.0f} [{kernels(call)}] {resident_stages(call)}", flush=True)
+        print(f"{name}: {totals[name]:.0f} [{kernels(call)}]", flush=True)
 
 
 if __name__ == "__main__":

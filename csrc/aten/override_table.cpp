@@ -6,7 +6,6 @@
 #include "aten/isin.h"
 #include "aten/memory.h"
 #include "aten/slices.h"
-#include "aten/stock_floats.h"
 
 namespace flaggems_cpp::aten {
 namespace {
@@ -29,9 +28,11 @@ bool stock_only_copies(const at::Tensor& input, i64 dim, bool consecutive) {
 }
 
 // Stock finds the runs of elements in one pass, which leaves only its overhead on a GPU to save.
-bool serves_runs_of_elements(const at::Tensor& input) {
+// When it counts there, it takes the last of a run of zeros and not the first.
+bool serves_runs_of_elements(const at::Tensor& input, bool counts) {
   constexpr i64 kFewElements = 1 << 18;
-  return input.is_cuda() && input.numel() <= kFewElements && takes_elements(input);
+  return input.is_cuda() && takes_elements(input) &&
+         (input.numel() <= kFewElements || (counts && input.is_floating_point()));
 }
 
 bool serves_slices(const at::Tensor& input, i64 dim, bool consecutive) {
@@ -94,7 +95,7 @@ Triple Unique::run(const at::Tensor& input, bool /*sorted*/, bool inverse, bool 
 
 Triple Unique::corrected(Triple stocks, const at::Tensor& input, bool /*sorted*/, bool /*inverse*/,
                          bool /*counts*/) {
-  return with_our_float_order(std::move(stocks), input);
+  return without_spare_storage(with_our_floats(std::move(stocks), input));
 }
 
 bool UniqueDimConsecutive::serves(const at::Tensor& input, i64 dim, bool /*inverse*/,
@@ -106,10 +107,10 @@ Triple UniqueDimConsecutive::run(const at::Tensor& input, i64 dim, bool inverse,
   return unique_slices(input, dim, true, inverse, counts);
 }
 
-bool UniqueConsecutive::serves(const at::Tensor& input, bool /*inverse*/, bool /*counts*/,
+bool UniqueConsecutive::serves(const at::Tensor& input, bool /*inverse*/, bool counts,
                                std::optional<i64> dim) {
   return dim && !is_flat(input, dim) ? serves_slices(input, *dim, true)
-                                     : serves_runs_of_elements(input);
+                                     : serves_runs_of_elements(input, counts);
 }
 
 Triple UniqueConsecutive::run(const at::Tensor& input, bool inverse, bool counts,

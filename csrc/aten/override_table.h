@@ -15,6 +15,7 @@
 
 #include <array>
 
+#include "aten/stock_results.h"
 #include "aten/torch_cuda.h"
 #include "aten/unique.h"
 
@@ -30,9 +31,9 @@ struct Row {
   using Stock = std::array<typename Op::schema*, 2>;  // For the CPU and for CUDA.
   static constexpr Family kFamily = kOwnFamily;
 
-  template <class Result>
-  static Result corrected(Result stocks, const auto&... /*arguments*/) {
-    return stocks;
+  static at::Tensor corrected(at::Tensor stocks, const auto&... /*arguments*/) { return stocks; }
+  static Triple corrected(Triple stocks, const auto&... /*arguments*/) {
+    return without_spare_storage(std::move(stocks));
   }
 };
 

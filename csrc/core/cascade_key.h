@@ -11,7 +11,7 @@ namespace flaggems_cpp {
 class CascadeKey {
  public:
   static FGC_INLINE int position_bits(const SliceView& view) {
-    return bit_length(16 * static_cast<u64>(view.slice_bytes()));
+    return bit_length(16 * static_cast<u64>(view.slice_bytes()) + 2);
   }
 
   // True if a key still has room for the position beside a slice number, and chunks can be numbered
@@ -22,10 +22,11 @@ class CascadeKey {
 
   // Keys take at most `budget` bits, which must exceed position_bits().
   FGC_INLINE CascadeKey(const SliceView& view, int budget)
-      : slice_bits_(8 * static_cast<u64>(view.slice_bytes())),
+      : middle_(8 * static_cast<u64>(view.slice_bytes()) + 1),
         next_bits_(budget - position_bits(view)) {}
 
-  FGC_INLINE u64 of_pivot() const { return slice_bits_ << next_bits_; }
+  // No slice that differs from the pivot has this key, or the one before it.
+  FGC_INLINE u64 of_pivot() const { return middle_ << next_bits_; }
 
   // For slices that first differ in `chunk`. If another thread has since made them agree there, the
   // key is arbitrary but still not the pivot's, so that the cascade ends.
@@ -58,7 +59,7 @@ class CascadeKey {
     u64 bits = code(own, e);
     int available = bit_length(bits ^ code(other, e)) - 1;
     const u64 position = static_cast<u64>(chunk * kElements + e + 1) * kWidth - 1 - available;
-    u64 key = bits < code(other, e) ? position : 2 * slice_bits_ - position;
+    u64 key = bits < code(other, e) ? position : 2 * middle_ - position;
     // The key is full before the next chunk ends. Past the slice's end all slices read the same.
     for (int wanted = next_bits_;;) {
       const int taken = min(wanted, available);
@@ -78,12 +79,12 @@ class CascadeKey {
   // The chunk in which slices with this key left their pivot. They agree on all earlier ones.
   FGC_INLINE i64 chunk_of(u64 key) const {
     const u64 code = key >> next_bits_;
-    const u64 position = code <= slice_bits_ ? code : 2 * slice_bits_ - code;
+    const u64 position = code <= middle_ ? code : 2 * middle_ - code;
     return static_cast<i64>(position / 8 / kChunkBytes);
   }
 
  private:
-  u64 slice_bits_;
+  u64 middle_;  // The pivot's position code.
   int next_bits_;
 };
 

@@ -22,9 +22,9 @@ FGC_INLINE u32 most_nans(const SliceView& view, i64 groups) {
 }
 
 // Gives the outputs room for more groups than a grouping asks for.
-class Roomier final : public Context {
+class WithSpareGroups final : public Context {
  public:
-  Roomier(Context& inner, i64 extra) : inner_(inner), extra_(extra) {}
+  WithSpareGroups(Context& inner, i64 extra) : inner_(inner), extra_(extra) {}
 
   void* allocate(std::size_t bytes) override { return inner_.allocate(bytes); }
   void release(void* memory) noexcept override { inner_.release(memory); }

@@ -16,9 +16,11 @@
 
 #ifdef __CUDA_ARCH__
 #define FGC_UNROLL _Pragma("unroll")
+#define FGC_UNROLL_BY_4 _Pragma("unroll 4")
 #define FGC_NO_UNROLL _Pragma("unroll 1")
 #else
 #define FGC_UNROLL
+#define FGC_UNROLL_BY_4
 #define FGC_NO_UNROLL
 #endif
 

@@ -17,13 +17,14 @@ enum class Strategy : u8 {
   kAdjacent,
   kLean,
   kAllPairs,
+  kSmallSort,
 };
 
 // The names of the profiler ranges. kAuto stands for a choice that only the device sees.
 inline constexpr const char* kStrategyNames[] = {
-    "flaggems_cpp::device_steered", "flaggems_cpp::bitmap",   "flaggems_cpp::packed",
-    "flaggems_cpp::cascade",        "flaggems_cpp::hash",     "flaggems_cpp::adjacent",
-    "flaggems_cpp::lean",           "flaggems_cpp::all_pairs"};
+    "flaggems_cpp::device_steered", "flaggems_cpp::bitmap",    "flaggems_cpp::packed",
+    "flaggems_cpp::cascade",        "flaggems_cpp::hash",      "flaggems_cpp::adjacent",
+    "flaggems_cpp::lean",           "flaggems_cpp::all_pairs", "flaggems_cpp::small_sort"};
 
 // The thresholds of the choice. Each back end's tuning.h gives their values and the reasons.
 struct StrategyRules {

@@ -157,9 +157,9 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     return unique_elements(machine, elements, request);
   }
   const Nans nans(machine, view);
-  Roomier roomier(context, added_groups(nans.count(), request.equal_nan));
-  return nans.write(request, roomier.outputs(),
-                    unique_elements({roomier, device}, elements, request));
+  WithSpareGroups spacious(context, added_groups(nans.count(), request.equal_nan));
+  return nans.write(request, spacious.outputs(),
+                    unique_elements({spacious, device}, elements, request));
 }
 
 }  // namespace flaggems_cpp::cpu

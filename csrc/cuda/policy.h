@@ -15,31 +15,25 @@ struct Policy {
   static constexpr u32 kPerMultiprocessor = 1024 / kThreads;
 };
 
-using CompactPolicy = Policy<256>;  // For 64 KiB: Turing, and the resident kernel.
+using CompactPolicy = Policy<256>;  // For 64 KiB: Turing.
 using MediumPolicy = Policy<512>;   // For 99 KiB or more: sm_80 to sm_89, and sm_120.
 using LargePolicy = Policy<1024>;   // For 227 KiB: sm_90 and sm_100.
 
 // The threads of the largest policy that fits, short of the large one unless that is `wanted`.
-FGC_INLINE u32 policy_threads(u32 shared_bytes, bool large_wanted) {
+inline u32 policy_threads(u32 shared_bytes, bool large_wanted) {
   if (large_wanted && shared_bytes >= 200 << 10) {
     return LargePolicy::kThreads;
   }
   return shared_bytes >= 96 << 10 ? MediumPolicy::kThreads : CompactPolicy::kThreads;
 }
 
-// Calls f with the policy of this many threads. With kCompactOnly no other is instantiated.
-FGC_ANY_CALLEE
-template <bool kCompactOnly, class F>
-FGC_INLINE auto with_policy([[maybe_unused]] u32 threads, F f) {
-  if constexpr (!kCompactOnly) {
-    if (threads == LargePolicy::kThreads) {
-      return f(LargePolicy{});
-    }
-    if (threads == MediumPolicy::kThreads) {
-      return f(MediumPolicy{});
-    }
+// Calls f with the policy of this many threads.
+template <class F>
+auto with_policy(u32 threads, F f) {
+  if (threads == LargePolicy::kThreads) {
+    return f(LargePolicy{});
   }
-  return f(CompactPolicy{});
+  return threads == MediumPolicy::kThreads ? f(MediumPolicy{}) : f(CompactPolicy{});
 }
 
 }  // namespace flaggems_cpp::cuda

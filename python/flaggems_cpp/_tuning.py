@@ -6,7 +6,17 @@ from contextlib import ExitStack, contextmanager
 from ._native import library
 
 # In the order of the native enum.
-STRATEGIES = ("auto", "bitmap", "packed", "cascade", "hash", "adjacent", "lean", "all_pairs")
+STRATEGIES = (
+    "auto",
+    "bitmap",
+    "packed",
+    "cascade",
+    "hash",
+    "adjacent",
+    "lean",
+    "all_pairs",
+    "small_sort",
+)
 
 
 @contextmanager

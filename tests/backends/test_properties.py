@@ -8,7 +8,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import EMULATED, OPERATOR_DTYPES, PATHS, SCALES, forced, strategies_used, unique_dim
+from support import (
+    EMULATED,
+    OPERATOR_DTYPES,
+    PATHS,
+    SCALES,
+    forced,
+    on_gpu,
+    past_the_small_sort,
+    strategies_used,
+    unique_dim,
+)
 
 import flaggems_cpp
 
@@ -108,7 +118,8 @@ def test_a_forced_strategy_is_the_one_that_runs(device, path, last, scale):
     results = []
     with forced(device, path, scale):
         used = strategies_used(lambda: results.extend(flaggems_cpp.unique_all(x, 0)))
-    assert used[-1] == last
+    small = on_gpu(device) and scale < 2 and last in ("packed", "cascade")
+    assert used[-1] == ("small_sort" if small else last)
     oracle.assert_groups(x, 0, oracle.grouping(x, 0), *results)
 
 
@@ -124,7 +135,8 @@ def test_a_forced_strategy_is_the_one_that_runs(device, path, last, scale):
 )
 def test_the_strategy_follows_the_data(device, make, strategy):
     x = make().to(device)
-    assert strategies_used(lambda: unique_dim(x, 0)) == [strategy]
+    with past_the_small_sort(device):
+        assert strategies_used(lambda: unique_dim(x, 0)) == [strategy]
 
 
 @pytest.mark.parametrize("scale", SCALES)

@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import EMULATED, forced, strategies_used, unique_dim
+from support import EMULATED, forced, past_the_small_sort, strategies_used, unique_dim
 
 import flaggems_cpp
 
@@ -68,7 +68,8 @@ def test_awkward_slices_match_the_oracle(device, kind, path, scale):
 @pytest.mark.parametrize("kind", ["hashed levels", "decimal levels", "float flags"])
 def test_few_levels_need_no_cascade(device, kind):
     x = KINDS[kind]().to(device)
-    assert strategies_used(lambda: unique_dim(x, 0)) in (["bitmap"], ["packed"])
+    with past_the_small_sort(device):
+        assert strategies_used(lambda: unique_dim(x, 0)) in (["bitmap"], ["packed"])
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16])

@@ -44,7 +44,6 @@ struct Block {
   unsigned number = 0;
   unsigned running = 0;  // Threads.
   Barrier barrier;
-  Barrier meeting;
   bool any[2] = {};
   std::vector<Warp> warps;
   std::vector<uint4> shared;
@@ -53,7 +52,6 @@ struct Block {
 struct Fiber {
   std::unique_ptr<char[]> stack;
   Place place;
-  Place exit;
   const Barrier* waits_at = nullptr;
   unsigned round = 0;
   bool done = false;
@@ -82,16 +80,10 @@ __attribute__((noinline)) void switch_to(Place from, Place to) {
   }
 }
 
-__attribute__((noinline)) void run_thread() {
-  if (__builtin_setjmp(state.fiber->exit) == 0) {
-    (*state.kernel)();
-  }
-}
-
 void fiber_main() {
   while (true) {
     switch_to(state.fiber->place, state.scheduler);
-    run_thread();
+    (*state.kernel)();
     state.fiber->done = true;
     --state.block->running;
   }
@@ -187,16 +179,8 @@ bool sync_block(bool condition) {
   Barrier& barrier = state.block->barrier;
   bool& any = state.block->any[barrier.round % 2];
   any = (barrier.arrived != 0 && any) || condition;
-  wait(barrier, blockDim.x / 64 * 64);
+  wait(barrier, blockDim.x);
   return any;
-}
-
-void meet(unsigned threads) {
-  wait(state.block->meeting, threads);
-}
-
-void exit_thread() {
-  jump_to(state.fiber->exit);
 }
 
 void sleep() {

@@ -11,13 +11,11 @@ for tool in memcheck racecheck initcheck synccheck; do
   if [ $tool = racecheck ]; then
     cases=$(((cases + 3) / 4)) # It is by far the slowest.
   fi
-  # The roll call is the one place that reads uninitialised memory on purpose.
-  clear_roll=$([ $tool = initcheck ] && echo 1 || echo 0)
-  # Likewise a window's marks are the one place in shared memory that is read while it is written.
+  # A window's marks are the one place in shared memory that is read while it is written.
   peek=$([ $tool = racecheck ] && echo 0 || echo 1)
   compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
     python "$(dirname "$0")/../support/differential.py" --devices cuda --slices 9000 --cases "$cases" \
-    --set clear_roll="$clear_roll" peek_at_marks="$peek" 2>&1 |
+    --set peek_at_marks="$peek" 2>&1 |
     sed -u "s/^/$tool: /" &
   jobs+=($!)
 done

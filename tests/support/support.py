@@ -43,20 +43,20 @@ _SHARED = {
     },
 }
 # Each is applied on top of a path, and takes small inputs down the routes of large ones.
-_CREW = {"one_block_slices": 0, "eager_outputs": 0, "guess_min_slices": 1, "guess_slices": 8}
-_LAUNCHED = {"resident_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
-_LAUNCHED |= {"window_block_slices": 0, "window_slots": 8, "few_tests": 2}
-_SMALL_BUCKETS = {"few_keys": 40, "bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
+_SMALL = {"one_block_slices": 0, "few_slices": 40, "spare_output_bytes": 0, "window_min_slices": 0}
+_LARGE = {"small_slices": 0, "few_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
+_LARGE |= {"window_min_slices": 0, "window_block_slices": 0, "window_slots": 8, "few_tests": 2}
+_SMALL_BUCKETS = {"bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
 _PART_STAGED = {"equal_columns_percent": 0, "staging_bytes": 160}
 _SCALES = {
     "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],
     "cuda": [
-        _CREW | {"few_keys": 0},
-        _CREW | _SMALL_BUCKETS | {"blocks": 5, "roll_patience": 1, "staging_bytes": 1024},
-        _LAUNCHED | {"guess_slices": 8, "equal_columns_percent": 0},
-        _LAUNCHED | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
-        _LAUNCHED | {"few_keys": 0, "large_tile_keys": 0, "large_bucket_keys": 0},
-        _LAUNCHED | _SMALL_BUCKETS | {"staged_buckets": 2} | _PART_STAGED,
+        _SMALL,
+        _SMALL | _SMALL_BUCKETS | {"small_slices": 1200, "blind_sample": 1, "staging_bytes": 1024},
+        _LARGE | {"small_slices": 40, "guess_slices": 8, "equal_columns_percent": 0},
+        _LARGE | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
+        _LARGE | {"large_tile_keys": 0, "large_bucket_keys": 0},
+        _LARGE | _SMALL_BUCKETS | {"staged_buckets": 2} | _PART_STAGED,
     ],
 }
 for _settings in _SCALES["cpu"][1::3]:
@@ -68,7 +68,7 @@ SCALES = range(7)  # The first changes nothing.
 def _emulated():
     """True if the CUDA kernels serve CPU tensors; see tests/emulator."""
     try:
-        with tuned("cpu", blocks=0):
+        with tuned("cpu", small_slices=0):
             return True
     except ValueError:
         return False
@@ -77,9 +77,18 @@ def _emulated():
 EMULATED = _emulated()
 
 
+def on_gpu(device):
+    """True if the CUDA kernels serve this device."""
+    return EMULATED or device == "cuda"
+
+
+def past_the_small_sort(device):
+    return tuned(device, **({"small_slices": 0} if on_gpu(device) else {}))
+
+
 @contextmanager
 def forced(device, path, scale=0):
-    settings = [{}, *_SCALES["cuda" if EMULATED else device]][scale]
+    settings = [{}, *_SCALES["cuda" if on_gpu(device) else device]][scale]
     with tuned(device, **_SHARED[path], **settings):
         yield
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/policy.h"
-#include "cuda/rank/bucket_rank.cuh"
+#include "cuda/sort/bucket_rank.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -40,7 +40,7 @@ void check_bucket(const std::vector<u64>& keys, int bits) {
   const RankGroups<Policy> stage{buckets,
                                  {.ranks = true, .sizes = true, .keys = true, .firsts = true}};
   emulator::run(1, Policy::kThreads, kReservedSharedBytes + shared_bytes_of(stage),
-                [&] { run_stage(stage, 0, 1, kReservedSharedBytes, nullptr); });
+                [&] { run_stage(stage, nullptr); });
 
   std::vector<u64> sorted = keys;
   std::ranges::sort(sorted);

@@ -15,7 +15,7 @@ struct Models {
 
 // A block owns models.
 struct MakeModels {
-  static constexpr Traits kTraits{"model"};
+  static constexpr Traits kTraits{};
 
   struct Shared {
     u64 code[ModelShape::kMostSamples];
@@ -42,7 +42,7 @@ struct MakeModels {
       if (threadIdx.x == 0) {
         shared.run_start[runs] = static_cast<u16>(shape.samples);
       }
-      sync_block();
+      __syncthreads();
       const u32 count = list(
           runs,
           [&](u32 r) { return shape.keeps(shared.run_start[r], shared.run_start[r + 1], runs); },
@@ -55,7 +55,7 @@ struct MakeModels {
       if (threadIdx.x == 0) {
         models.counts[model] = count;
       }
-      sync_block();
+      __syncthreads();
     }
   }
 
@@ -74,7 +74,7 @@ struct MakeModels {
 
   // A bitonic sort. Starts and ends with a barrier.
   FGC_DEVICE void sort(u64* code) const {
-    sync_block();
+    __syncthreads();
     for (u32 size = 2; size <= models.shape.samples; size *= 2) {
       for (u32 gap = size / 2; gap > 0; gap /= 2) {
         map_strided(
@@ -90,7 +90,7 @@ struct MakeModels {
                 code[i + gap] = two.low;
               }
             });
-        sync_block();
+        __syncthreads();
       }
     }
   }
@@ -98,7 +98,7 @@ struct MakeModels {
 
 // A thread owns slices, and reads each only until it runs out of keys.
 struct FitKeys {
-  static constexpr Traits kTraits{"fit", kThreads, 5};
+  static constexpr Traits kTraits{kThreads, 5};
 
   struct Shared {
     Level level[ModelShape::kMostLevels];
@@ -118,13 +118,13 @@ struct FitKeys {
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const ModelShape& shape = models.shape;
     block_for(shape.models, [&](u32 model) { shared.count[model] = models.counts[model]; });
-    sync_block();
+    __syncthreads();
     block_for(shape.models * shape.levels, [&](u32 at) {
       if (at % shape.levels < shared.count[at / shape.levels]) {
         shared.level[at] = models.levels[at];
       }
     });
-    sync_block();
+    __syncthreads();
     u32 most_bits = 0;
     bool nan_seen = false;
     FGC_NO_UNROLL

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/keys/pack.cuh"
+#include "cuda/keys/plan.cuh"
 #include "cuda/primitives/loops.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -33,22 +34,21 @@ struct PlainKeys {
   // Otherwise key i is label i above i, which puts the members of each group in input order.
   Span<u32> labels;
   int index_bits = 0;
-  int shift = 0;  // Low bits to drop from either.
 
   FGC_INLINE explicit operator bool() const { return stored || labels; }
   FGC_DEVICE u64 operator[](u32 i) const {
-    return (stored ? stored[i] : u64{labels[i]} << index_bits | i) >> shift;
+    return stored ? stored[i] : u64{labels[i]} << index_bits | i;
   }
 };
 
 struct KeySource {
   u32 count;
   int bits;  // Keys are below 2^bits.
+  // With a plan, the keys are packed from the slices by it, unless it says that they are fitted.
+  // They are then the leading bits of the plain ones.
   PlainKeys plain{};
-  // Without those, the slices' keys by a plan, or if that is null by raw_plan().
   SliceView view{};
-  const KeyPlan* plan = nullptr;
-  int columns = 0;
+  const StoredPlan* plan = nullptr;
   Flag nan{};
   Flag misfit{};  // Has a word only if the plan is a guess.
   Sampler sampler{};
@@ -63,13 +63,16 @@ struct KeySource {
 
   // The block must call this, and pass a barrier, before for_each().
   FGC_DEVICE void prepare(PackPlan& shared) const {
-    const int own = static_cast<int>(threadIdx.x);
-    if (own < columns) {
-      const int width = view.codec.width;
-      shared.column[own].set(plan != nullptr
-                                 ? plan->column[own]
-                                 : ColumnCode::whole(width).placed(bits - 8 * width * own),
-                             view.codec);
+    if (plan == nullptr || threadIdx.x >= kPlanColumns) {
+      return;
+    }
+    const int columns = plan->plan.columns;
+    if (static_cast<int>(threadIdx.x) < columns) {
+      shared.column[threadIdx.x].set(plan->column[threadIdx.x], view.codec);
+    }
+    if (threadIdx.x == 0) {
+      shared.columns = columns;
+      shared.fitted_bits = plan->plan.fitted != 0 ? plan->plan.bits : -1;
     }
   }
 
@@ -77,15 +80,15 @@ struct KeySource {
   // kBlockThreads-th key after it.
   template <u32 kBlockThreads, class F>
   FGC_DEVICE void for_each(const PackPlan& shared, u32 begin, u32 end, F f) const {
-    if (plain) {
-      for_each_plain<kBlockThreads>(begin, end, f);
+    if (plan == nullptr || shared.fitted_bits >= 0) {
+      for_each_plain<kBlockThreads>(begin, end, plan == nullptr ? 64 : shared.fitted_bits, f);
       return;
     }
     with_width(view.codec.width, [&](auto zero) {
       using Raw = decltype(zero);
       if (view.grain != kChunkBytes) {
         for_each_packed<kBlockThreads, Raw, 4, 0>(shared, begin, end, f);
-      } else if (columns * sizeof(Raw) <= kChunkBytes) {
+      } else if (shared.columns * sizeof(Raw) <= kChunkBytes) {
         for_each_packed<kBlockThreads, Raw, 4, 1>(shared, begin, end, f);
       } else {
         for_each_packed<kBlockThreads, Raw, 2, 2>(shared, begin, end, f);
@@ -95,7 +98,7 @@ struct KeySource {
 
  private:
   template <u32 kBlockThreads, class F>
-  FGC_DEVICE void for_each_plain(u32 begin, u32 end, F& f) const {
+  FGC_DEVICE void for_each_plain(u32 begin, u32 end, int leading_bits, F& f) const {
     constexpr u32 kRows = 4;
     FGC_NO_UNROLL
     for (u32 base = begin + threadIdx.x; base - lane() < end; base += kRows * kBlockThreads) {
@@ -106,7 +109,8 @@ struct KeySource {
       }
       FGC_UNROLL
       for (u32 k = 0; k < kRows; ++k) {
-        f(base + k * kBlockThreads, key[k], base + k * kBlockThreads < end);
+        f(base + k * kBlockThreads, leading_bits == 0 ? 0 : key[k] >> (64 - leading_bits),
+          base + k * kBlockThreads < end);
       }
     }
   }
@@ -129,7 +133,7 @@ struct KeySource {
           own = view.source(sampler.position(own));
         }
       }
-      Packer<Raw, kRows> packer{view, shared, columns};
+      Packer<Raw, kRows> packer{view, shared, shared.columns};
       FGC_UNROLL
       for (u32 k = 0; k < kRows; ++k) {
         packer.slice[k] = view.data + row[k] * view.slice_stride;
@@ -153,7 +157,7 @@ struct KeySource {
 
 // Writes out a source's keys. A block owns a range of them.
 struct StoreKeys {
-  static constexpr Traits kTraits{"pack"};
+  static constexpr Traits kTraits{};
   using Shared = PackPlan;
 
   KeySource source;
@@ -164,7 +168,7 @@ struct StoreKeys {
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const Share share = Share::of(grid, source.count);
     source.prepare(shared);
-    sync_block();
+    __syncthreads();
     source.for_each<kThreads>(shared, share.begin, share.end, [&](u32 i, u64 key, bool valid) {
       if (valid) {
         keys[i] = key;

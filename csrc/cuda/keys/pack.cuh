@@ -44,6 +44,8 @@ struct PackColumn {
 // A block's copy of the plan, in shared memory.
 struct PackPlan {
   PackColumn column[kPlanColumns];
+  int columns;
+  int fitted_bits;  // If the keys are fitted instead, how many of their bits count; otherwise -1.
 };
 
 // Builds the keys of kRows slices at once, so that each column's plan is read once for all. Keys

@@ -55,7 +55,7 @@ FGC_DEVICE void survey_block(Grid grid, SurveyMemory& memory, const SliceView& v
                                            grid.blocks * rows, slice_at);
     });
   }
-  sync_block();
+  __syncthreads();
   // With few rows a thread merges a column sooner than a warp gets through its columns.
   if (rows <= 16) {
     block_for(columns, [&](u32 c) {
@@ -77,7 +77,7 @@ FGC_DEVICE void survey_block(Grid grid, SurveyMemory& memory, const SliceView& v
       }
     }
   }
-  sync_block();
+  __syncthreads();
 }
 
 // The ranges that all blocks have found, in a form that starts from zeros.
@@ -98,19 +98,21 @@ struct SharedRanges {
 
 // Surveys all slices.
 struct Survey {
-  static constexpr Traits kTraits{"survey", kThreads, 5};
+  static constexpr Traits kTraits{kThreads, 5};
   using Shared = SurveyMemory;
 
   SliceView view;
-  u32 columns;
+  Count leading_columns;
   SharedRanges* ranges;
 
-  FGC_INLINE u32 blocks(u32 full) const {
-    return blocks_for(view.count, kSurveyBatch * (kThreads / columns), full);
+  FGC_INLINE u32 blocks_for_columns(u32 columns, u32 most) const {
+    return blocks_for(view.count, kSurveyBatch * (kThreads / columns), most);
   }
+  u32 blocks(u32 full) const { return blocks_for_columns(leading_columns.most, full); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    grid.blocks = blocks(grid.blocks);
+    const u32 columns = leading_columns.get();
+    grid.blocks = blocks_for_columns(columns, grid.blocks);
     if (grid.block >= grid.blocks) {
       return;
     }

@@ -46,16 +46,15 @@ template <class Raw>
 __global__ void __launch_bounds__(kColumnThreads)
     column_kernel(const __grid_constant__ ColumnTask task) {
   constexpr u32 kPicks = 8;
-  await_previous_kernel();
-  const GroupTable groups = table_of(task.emit);
-  if (groups.count < task.emit.fewest_groups) {
+  const u32 count = start_emitting(task.emit);
+  if (count == 0) {
     return;
   }
-  write_indices(task.emit, groups, blockIdx.x, gridDim.x);
+  write_indices(task.emit, count, blockIdx.x, gridDim.x);
   const SliceView& view = task.emit.view;
-  const u64 extent = extent_of(task.emit, groups);
+  const u64 extent = extent_of(task.emit, count);
   // Picking less than one element per sector is cheaper straight from global memory.
-  const u32 staged = u64{groups.count} * 32 < view.count * sizeof(Raw) ? 0 : task.staged;
+  const u32 staged = u64{count} * 32 < view.count * sizeof(Raw) ? 0 : task.staged;
   const Raw* const copy = reinterpret_cast<const Raw*>(shared_memory());
   const Raw fill = padding<Raw>(task.emit.request.fill, 0);
   for (i64 top = i64{blockIdx.x} * task.band; top < view.length;
@@ -74,7 +73,7 @@ __global__ void __launch_bounds__(kColumnThreads)
       FGC_UNROLL
       for (u32 k = 0; k < kPicks; ++k) {
         const u64 group = base + u64{k} * kColumnThreads;
-        column[k] = group < groups.count ? groups.first[group] : kNone;
+        column[k] = group < count ? task.emit.table.first[group] : kNone;
       }
       for (u32 row = 0; row < rows; ++row) {
         Raw picked[kPicks];
@@ -109,14 +108,13 @@ template <class Raw>
 __global__ void __launch_bounds__(kThreads)
     transpose_kernel(const __grid_constant__ EmitTask task) {
   constexpr u32 kLines = kThreads / kSide;
-  await_previous_kernel();
-  const GroupTable groups = table_of(task);
-  if (groups.count < task.fewest_groups) {
+  const u32 count = start_emitting(task);
+  if (count == 0) {
     return;
   }
-  write_indices(task, groups, blockIdx.x, gridDim.x);
+  write_indices(task, count, blockIdx.x, gridDim.x);
   const SliceView& view = task.view;
-  const u64 extent = extent_of(task, groups);
+  const u64 extent = extent_of(task, count);
   const u64 across = ceil_div<u64>(view.length, kSide);
   const u32 own = threadIdx.x % kSide;
   Raw* const tile = reinterpret_cast<Raw*>(shared_memory());
@@ -127,7 +125,7 @@ __global__ void __launch_bounds__(kThreads)
     map_strided<8>(
         threadIdx.x / kSide, kLines, kSide,
         [&](u32 g) {
-          const u32 slice = groups.first[min<u64>(first_group + g, groups.count - 1)];
+          const u32 slice = task.table.first[min<u64>(first_group + g, count - 1)];
           return load<Raw>(from + slice * view.slice_stride);
         },
         [&](u32 g, Raw raw) { tile[g * kPitch<Raw> + own] = raw; });
@@ -138,7 +136,7 @@ __global__ void __launch_bounds__(kThreads)
     for (u32 e = threadIdx.x / kSide; e < elements; e += kLines) {
       store_output(
           reinterpret_cast<Raw*>(task.out.values) + (first_element + e) * extent + group,
-          group < groups.count ? tile[own * kPitch<Raw> + e] : padding<Raw>(task.request.fill, 0));
+          group < count ? tile[own * kPitch<Raw> + e] : padding<Raw>(task.request.fill, 0));
     }
     __syncthreads();
   }

@@ -6,7 +6,7 @@ namespace flaggems_cpp::cuda {
 namespace {
 
 constexpr u32 kGatherThreads = 256;
-constexpr u32 kDecodeBlocks = resident_blocks({"", kGatherThreads, 6});
+constexpr u32 kDecodeBlocks = resident_blocks({kGatherThreads, 6});
 constexpr u32 kBatch = 4;
 constexpr u32 kTile = kBatch * kGatherThreads;
 
@@ -45,11 +45,11 @@ class Digit {
 // Copies the representatives into values of shape (outer, groups, inner), in Units. A block owns
 // tiles of consecutive output units.
 template <class Unit>
-FGC_DEVICE void copy_values(const EmitTask& task, const GroupTable& groups, u32 block, u32 blocks) {
+FGC_DEVICE void copy_values(const EmitTask& task, u32 count, u32 block, u32 blocks) {
   const SliceView& view = task.view;
   const i64 stride = view.dense() ? static_cast<i64>(sizeof(Unit)) : view.element_stride;
   const u64 inner = task.request.inner * view.codec.width / sizeof(Unit);
-  const u64 extent = extent_of(task, groups);
+  const u64 extent = extent_of(task, count);
   const u64 total = extent * (view.slice_bytes() / sizeof(Unit));
   Unit* const values = reinterpret_cast<Unit*>(task.out.values);
   Digit unit_digit(inner);
@@ -65,10 +65,10 @@ FGC_DEVICE void copy_values(const EmitTask& task, const GroupTable& groups, u32 
       u32 step = min(threadIdx.x + k * kGatherThreads, size - 1);
       const u64 unit = unit_digit.add(step);
       const u64 group = group_digit.add(step);
-      const u32 slice = groups.first[min<u64>(group, groups.count - 1)];
+      const u32 slice = task.table.first[min<u64>(group, count - 1)];
       const Unit found = load<Unit>(view.data + slice * view.slice_stride +
                                     ((plane + step) * inner + unit) * stride);
-      units[k] = group < groups.count ? found : padding<Unit>(task.request.fill, unit);
+      units[k] = group < count ? found : padding<Unit>(task.request.fill, unit);
     }
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
@@ -88,25 +88,25 @@ FGC_DEVICE bool has_long_rows(const EmitTask& task) {
 
 // A warp copies a part of a row at a time: in chunks where the output is aligned, and its two ends
 // in bytes.
-FGC_DEVICE void copy_long_rows(const EmitTask& task, const GroupTable& groups, u32 block,
-                               u32 blocks) {
+FGC_DEVICE void copy_long_rows(const EmitTask& task, u32 count, u32 block, u32 blocks) {
   constexpr u32 kWarps = kGatherThreads / 32;
   constexpr u64 kPartBytes = 4 << 10;
   const u64 row_bytes = task.view.slice_bytes();
   const u64 parts = ceil_div(row_bytes, kPartBytes);
-  const u64 total = extent_of(task, groups) * parts;
+  const u64 total = extent_of(task, count) * parts;
   for (u64 item = block * kWarps + warp(); item < total; item += u64{blocks} * kWarps) {
     const u64 group = parts == 1 ? item : item / parts;
     const u64 start = (item - group * parts) * kPartBytes;
     const u32 bytes = static_cast<u32>(min(row_bytes - start, kPartBytes));
     char* const to = task.out.values + group * row_bytes + start;
-    if (group >= groups.count) {
+    if (group >= count) {
       for (u32 byte = lane(); byte < bytes; byte += 32) {
         to[byte] = padding<char>(task.request.fill, byte);
       }
       continue;
     }
-    const char* const from = task.view.data + groups.first[group] * task.view.slice_stride + start;
+    const char* const from =
+        task.view.data + task.table.first[group] * task.view.slice_stride + start;
     // The ends include what load_unaligned() reads around a chunk.
     const u32 head = min(3 + (13U - static_cast<u32>(group * row_bytes)) % kChunkBytes, bytes);
     const u32 chunks = (max(bytes - head, 4U) - 4) / kChunkBytes;
@@ -127,8 +127,7 @@ FGC_DEVICE void copy_long_rows(const EmitTask& task, const GroupTable& groups, u
 
 // Decodes the values from the groups' keys. A thread owns one column of every so many groups.
 template <class Raw>
-FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u32 block,
-                              u32 blocks) {
+FGC_DEVICE void decode_values(const EmitTask& task, u32 count, u32 block, u32 blocks) {
   const u32 inner = static_cast<u32>(task.request.inner);
   const u32 rows = kGatherThreads / static_cast<u32>(task.view.length);
   const u32 plane = threadIdx.x / (rows * inner);
@@ -136,9 +135,9 @@ FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u3
   if (column >= task.view.length) {
     return;
   }
-  const ColumnCode code = groups.plan->column[column];
-  const u64 extent = extent_of(task, groups);
-  const u32 real = static_cast<u32>(min<u64>(extent, groups.count));
+  const ColumnCode code = task.table.plan->column[column];
+  const u64 extent = extent_of(task, count);
+  const u32 real = static_cast<u32>(min<u64>(extent, count));
   const u32 row = threadIdx.x / inner % rows;
   const u32 first = block * rows + row;
   Raw* const values =
@@ -148,15 +147,16 @@ FGC_DEVICE void decode_values(const EmitTask& task, const GroupTable& groups, u3
   const auto write = [&](u32 group, u64 key) {
     store_output(values + u64{group} * inner, static_cast<Raw>(codec.decode(code.unpack(key))));
   };
-  if (groups.in_buckets()) {
-    for_bucket_parts(block, blocks, groups.buckets.count, [&](u32 b, u32 part, u32 parts) {
-      const BucketGroups own(groups.buckets, b);
+  if (task.table.in_buckets()) {
+    for_bucket_parts(block, blocks, task.table.buckets.count, [&](u32 b, u32 part, u32 parts) {
+      const BucketGroups own(task.table.buckets, b);
       map_strided(
           part * rows + row, parts * rows, count_before(own, real),
           [&](u32 k) { return own.key(k); }, [&](u32 k, u64 key) { write(own.before + k, key); });
     });
   } else {
-    map_strided(first, blocks * rows, real, [&](u32 group) { return groups.keys[group]; }, write);
+    map_strided(
+        first, blocks * rows, real, [&](u32 group) { return task.table.keys[group]; }, write);
   }
   for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
     values[group * inner] = padding<Raw>(task.request.fill, 0);
@@ -171,33 +171,31 @@ struct GatherTask {
 template <class Unit>
 __global__ void __launch_bounds__(kGatherThreads)
     gather_kernel(const __grid_constant__ GatherTask task) {
-  await_previous_kernel();
-  const GroupTable groups = table_of(task.emit);
-  if (groups.count < task.emit.fewest_groups) {
+  const u32 count = start_emitting(task.emit);
+  if (count == 0) {
     return;
   }
   const u32 block = blockIdx.x - task.index_blocks;
   const u32 blocks = gridDim.x - task.index_blocks;
   if (blockIdx.x < task.index_blocks) {
-    write_indices(task.emit, groups, blockIdx.x, task.index_blocks);
-  } else if (groups.plan == nullptr && sizeof(Unit) < 4 && has_long_rows(task.emit)) {
-    copy_long_rows(task.emit, groups, block, blocks);
-  } else if (groups.plan == nullptr) {
-    copy_values<Unit>(task.emit, groups, block, blocks);
+    write_indices(task.emit, count, blockIdx.x, task.index_blocks);
+  } else if (sizeof(Unit) < 4 && has_long_rows(task.emit)) {
+    copy_long_rows(task.emit, count, block, blocks);
   } else {
-    with_width(task.emit.view.codec.width,
-               [&](auto zero) { decode_values<decltype(zero)>(task.emit, groups, block, blocks); });
+    copy_values<Unit>(task.emit, count, block, blocks);
   }
 }
 
-// For groups that are known to decode. It needs half the registers of the gather.
 template <class Raw>
 __global__ void __launch_bounds__(kGatherThreads, kDecodeBlocks)
     decode_kernel(const __grid_constant__ EmitTask task) {
-  await_previous_kernel();
-  decode_values<Raw>(task, task.table, blockIdx.x, gridDim.x);
+  const u32 count = start_emitting(task);
+  if (count == 0) {
+    return;
+  }
+  decode_values<Raw>(task, count, blockIdx.x, gridDim.x);
   if (has_indices(task.out)) {
-    write_indices(task, task.table, blockIdx.x, gridDim.x);
+    write_indices(task, count, blockIdx.x, gridDim.x);
   }
 }
 
@@ -208,9 +206,6 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
     return;
   }
   const int grain = min(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
-  // Short slices may be decoded, an element to a thread.
-  const i64 units =
-      task.view.length <= kFewColumns ? task.view.length : task.view.slice_bytes() / grain;
   const auto blocks_of = [&](i64 items, i64 per_multiprocessor) {
     const i64 blocks = max(ceil_div<i64>(items, kTile),
                            min<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
@@ -219,14 +214,15 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
   if (task.table.plan != nullptr) {
     // Whole blocks for each bucket let the GPU even out their sizes.
     const u32 buckets = task.table.in_buckets() ? task.table.buckets.count : 1;
-    const u32 blocks = ceil_div(blocks_of(capacity * units / 2, 12), buckets) * buckets;
+    const u32 blocks = ceil_div(blocks_of(capacity * task.view.length / 2, 12), buckets) * buckets;
     with_width(task.view.codec.width, [&](auto zero) {
       launch<decode_kernel<decltype(zero)>>(device, {blocks, kGatherThreads, 0, true}, task);
     });
     return;
   }
   const GatherTask gather{task, has_indices(task.out) ? blocks_of(capacity, 4) : 0};
-  const u32 blocks = gather.index_blocks + blocks_of(capacity * units, 24);
+  const u32 blocks =
+      gather.index_blocks + blocks_of(capacity * (task.view.slice_bytes() / grain), 24);
   with_grain(grain, [&](auto unit) {
     launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, true}, gather);
   });

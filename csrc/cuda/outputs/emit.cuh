@@ -4,6 +4,7 @@
 #include "core/backend.h"
 #include "cuda/device.h"
 #include "cuda/outputs/groups.cuh"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -11,10 +12,19 @@ struct EmitTask {
   SliceView view;
   Request request;
   GroupTable table;
-  const GroupTable* published;  // If set, the kernel before leaves the table here instead.
   GroupOutputs out;
-  u32 fewest_groups;  // With fewer the outputs are too roomy to keep, so nothing is written.
+  // Outputs may be allocated before the groups are counted. With fewer groups than this they are
+  // too roomy to keep, so nothing is written.
+  u32 fewest_groups = 0;
+  Flag condition{};  // As for a stage.
 };
+
+// The fewest groups for which outputs with room for all the slices are worth keeping.
+inline u32 fewest_groups_to_keep(const SliceView& view) {
+  const i64 spare =
+      max<i64>(tuning.spare_output_bytes / max<i64>(view.slice_bytes(), 8), view.count / 5);
+  return static_cast<u32>(max<i64>(view.count - spare, 0));
+}
 
 // `capacity` is the number of groups that the outputs have room for. The stream's last kernel must
 // be one of the same call.

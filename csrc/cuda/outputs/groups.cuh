@@ -1,9 +1,9 @@
 // Where a grouping lies in the scratch, and where the group of each slice goes.
 #pragma once
 
-#include "core/key_plan.h"
+#include "cuda/keys/plan.cuh"
 #include "cuda/primitives/cache.cuh"
-#include "cuda/rank/buckets.cuh"
+#include "cuda/sort/buckets.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -33,7 +33,7 @@ class BucketGroups {
         before(buckets.table.groups_before(b)),
         slots_(buckets.slots),
         first_slot_(buckets.first_slot(b)),
-        heads_(buckets.table.heads(b)),
+        copies_(buckets.table.copies(b)),
         splitter_(buckets.table.splitter(b)),
         wide_(buckets.wide(b)) {}
 
@@ -44,7 +44,7 @@ class BucketGroups {
   FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }
   FGC_DEVICE u32 size(u32 k) const {
     const u32 stored = slots_.size[first_slot_ + k];
-    return stored != 0 ? stored : heads_;
+    return stored != 0 ? stored : copies_;
   }
   // In place of the size if the members were listed: the slices in the bucket's earlier groups.
   FGC_DEVICE u32 start(u32 k) const { return slots_.size[first_slot_ + k]; }
@@ -55,7 +55,7 @@ class BucketGroups {
  private:
   Slots slots_;
   u32 first_slot_;
-  u32 heads_;
+  u32 copies_;
   u64 splitter_;
   bool wide_;
 };
@@ -73,13 +73,13 @@ FGC_DEVICE void for_bucket_parts(u32 block, u32 blocks, u32 buckets, F f) {
 
 // A grouping, less the group of each slice. An array holds something only if the request needs it.
 struct GroupTable {
-  u32 count;
+  Count count;
   Span<u32> first;
   Span<u32> size;     // If this is not there, the offsets serve.
   Span<u32> offsets;  // One more than there are groups.
   // With a plan, the values are decoded from the keys, or if those are not there the whole grouping
   // is still in the buckets.
-  const KeyPlan* plan;
+  const StoredPlan* plan;
   Span<u32> keys;
   Buckets buckets;
 

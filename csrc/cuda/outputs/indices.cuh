@@ -2,16 +2,24 @@
 #pragma once
 
 #include "cuda/outputs/emit.cuh"
+#include "cuda/runtime/launch.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// The number of groups in the outputs, padding included.
-FGC_DEVICE u64 extent_of(const EmitTask& task, const GroupTable& groups) {
-  return task.request.padded() ? task.request.size : groups.count;
+// Every kernel that emits starts with this. Returns the number of groups, or 0 if nothing is to be
+// written.
+FGC_DEVICE u32 start_emitting(const EmitTask& task) {
+  await_previous_kernel();
+  const u32 count = task.condition.allows() ? task.table.count.get() : 0;
+  if (count != 0 && task.request.padded() && blockIdx.x == 0 && threadIdx.x == 0) {
+    *task.request.num_unique = count;
+  }
+  return count >= task.fewest_groups ? count : 0;
 }
 
-FGC_DEVICE GroupTable table_of(const EmitTask& task) {
-  return task.published != nullptr ? *task.published : task.table;
+// The number of groups in the outputs, padding included.
+FGC_DEVICE u64 extent_of(const EmitTask& task, u32 count) {
+  return task.request.padded() ? task.request.size : count;
 }
 
 FGC_INLINE bool has_indices(const GroupOutputs& out) {
@@ -23,30 +31,40 @@ FGC_DEVICE u32 count_before(const BucketGroups& groups, u32 end) {
   return min(groups.count, end - min(groups.before, end));
 }
 
+FGC_DEVICE void write_index_outputs(const GroupOutputs& out, u32 group, u32 first, u32 size,
+                                    u32 offset) {
+  if (out.indices != nullptr) {
+    store_output(out.indices + group, first);
+  }
+  if (out.counts != nullptr) {
+    store_output(out.counts + group, size);
+  }
+  if (out.offsets != nullptr) {
+    store_output(out.offsets + group, offset);
+  }
+}
+
+FGC_DEVICE void pad_index_outputs(const GroupOutputs& out, u64 group) {
+  if (out.indices != nullptr) {
+    out.indices[group] = -1;
+  }
+  if (out.counts != nullptr) {
+    out.counts[group] = 0;
+  }
+}
+
 // Shares the groups out among `blocks` blocks.
-FGC_DEVICE void write_indices(const EmitTask& task, const GroupTable& groups, u32 block,
-                              u32 blocks) {
+FGC_DEVICE void write_indices(const EmitTask& task, u32 count, u32 block, u32 blocks) {
   const GroupOutputs& out = task.out;
-  const u64 extent = extent_of(task, groups);
-  const u32 real = static_cast<u32>(min<u64>(extent, groups.count));
+  const u64 extent = extent_of(task, count);
+  const u32 real = static_cast<u32>(min<u64>(extent, count));
   const u32 first = block * blockDim.x + threadIdx.x;
   const u32 step = blocks * blockDim.x;
-  const auto write = [&](u32 group, u32 slice, u32 size, u32 offset) {
-    if (out.indices != nullptr) {
-      store_output(out.indices + group, slice);
-    }
-    if (out.counts != nullptr) {
-      store_output(out.counts + group, size);
-    }
-    if (out.offsets != nullptr) {
-      store_output(out.offsets + group, offset);
-    }
-  };
-  if (groups.in_buckets()) {
+  if (task.table.in_buckets()) {
     FGC_ASSERT(out.counts == nullptr || out.offsets == nullptr);
-    for_bucket_parts(block, blocks, groups.buckets.count, [&](u32 b, u32 part, u32 parts) {
-      const BucketGroups own(groups.buckets, b);
-      const u32 keys_before = out.offsets != nullptr ? groups.buckets.table.keys_before(b) : 0;
+    for_bucket_parts(block, blocks, task.table.buckets.count, [&](u32 b, u32 part, u32 parts) {
+      const BucketGroups own(task.table.buckets, b);
+      const u32 keys_before = out.offsets != nullptr ? task.table.buckets.table.keys_before(b) : 0;
       map_strided(
           part * blockDim.x + threadIdx.x, parts * blockDim.x, count_before(own, real),
           [&](u32 k) {
@@ -55,26 +73,26 @@ FGC_DEVICE void write_indices(const EmitTask& task, const GroupTable& groups, u3
                          out.counts != nullptr ? own.size(k) : start};
           },
           [&](u32 k, uint2 entry) {
-            write(own.before + k, entry.x, entry.y, keys_before + entry.y);
+            write_index_outputs(out, own.before + k, entry.x, entry.y, keys_before + entry.y);
           });
     });
   } else {
     map_strided(
         first, step, real,
         [&](u32 group) {
-          return uint4{out.indices != nullptr ? groups.first[group] : 0,
-                       out.counts != nullptr ? groups.size_of(group) : 0,
-                       out.offsets != nullptr ? groups.offsets[group] : 0, 0};
+          return uint4{out.indices != nullptr ? task.table.first[group] : 0,
+                       out.counts != nullptr ? task.table.size_of(group) : 0,
+                       out.offsets != nullptr ? task.table.offsets[group] : 0, 0};
         },
-        [&](u32 group, uint4 entry) { write(group, entry.x, entry.y, entry.z); });
+        [&](u32 group, uint4 entry) {
+          write_index_outputs(out, group, entry.x, entry.y, entry.z);
+        });
   }
   if (first == 0 && out.offsets != nullptr) {
     out.offsets[real] = task.view.count;
   }
-  FGC_ASSERT(extent == real || (out.indices != nullptr && out.counts != nullptr));
   for (u64 group = u64{real} + first; group < extent; group += step) {
-    out.indices[group] = -1;
-    out.counts[group] = 0;
+    pad_index_outputs(out, group);
   }
 }
 

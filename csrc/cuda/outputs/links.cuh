@@ -3,14 +3,14 @@
 
 #include "cuda/outputs/groups.cuh"
 #include "cuda/primitives/bitmap.cuh"
-#include "cuda/rank/bucket_rank.cuh"
+#include "cuda/sort/bucket_rank.cuh"
 
 namespace flaggems_cpp::cuda {
 
 // Replaces each slice's place by its link, and marks the first slices. A warp owns a word of marks.
-template <u32 kBlockThreads>
 struct GatherLinks {
-  static constexpr Traits kTraits{"gather", kBlockThreads, 2048 / kBlockThreads};
+  static constexpr u32 kBlockThreads = kMostThreads;
+  static constexpr Traits kTraits{kBlockThreads, 2048 / kBlockThreads};
   static constexpr u32 kBatch = 4;
 
   Buckets buckets;
@@ -29,7 +29,7 @@ struct GatherLinks {
       u32 link[kBatch];
       FGC_UNROLL
       for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
-        place[k] = i < count ? places[i] : buckets.place(0, buckets.head_offset());
+        place[k] = i < count ? places[i] : buckets.place(0, buckets.copies_offset());
       }
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
@@ -39,7 +39,7 @@ struct GatherLinks {
       for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
         const u32 marks = warp_ballot(i < count && (link[k] == i || (link[k] & kFirstLink) != 0));
         if (i < count) {
-          places[i] = link[k] == i ? kFirstLink | buckets.table.heads(buckets.bucket_of(place[k]))
+          places[i] = link[k] == i ? kFirstLink | buckets.table.copies(buckets.bucket_of(place[k]))
                                    : link[k];
           if (lane() == 0) {
             firsts.words[i / 32].x = marks;
@@ -52,7 +52,7 @@ struct GatherLinks {
 
 // After a scan has numbered the marks. A thread owns slices.
 struct FollowLinks {
-  static constexpr Traits kTraits{"follow", kThreads, 8};
+  static constexpr Traits kTraits{kThreads, 8};
 
   Span<u32> links;  // These may be the sink's labels.
   u32 count;

@@ -11,7 +11,7 @@ namespace flaggems_cpp::cuda {
 // meets first, which include the frequent ones, in shared memory.
 template <class Groups, u32 kBlockThreads>
 struct Tally {
-  static constexpr Traits kTraits{"tally", kBlockThreads, 2048 / kBlockThreads};
+  static constexpr Traits kTraits{kBlockThreads, 2048 / kBlockThreads};
   static constexpr u32 kSlots = 4 * kBlockThreads;
   static constexpr u32 kBatch = 4;
   static constexpr u32 kLongestStretch = 32 * kBlockThreads;
@@ -28,13 +28,13 @@ struct Tally {
   LabelSink sink;
   Span<u32> size;   // If wanted; it must be zero.
   Span<u32> first;  // If wanted with the sizes; it must be kNone.
-  Flag failed{};    // If this is there and raised, there is nothing to do.
+  Flag failed{};    // If this is raised, there is nothing to do.
 
   u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
   bool needs_cache() const { return count >= kManyReads; }
 
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
-    if (failed.word != nullptr && failed.raised()) {
+    if (failed.raised()) {
       return;
     }
     const u32 rounds = ceil_div(count, kLongestStretch * grid.blocks);
@@ -48,7 +48,7 @@ struct Tally {
         shared.size[slot] = 0;
         shared.first[slot] = kNone;
       });
-      sync_block();
+      __syncthreads();
       FGC_NO_UNROLL
       for (u32 base = begin + threadIdx.x; base - lane() < end; base += kBatch * kBlockThreads) {
         u32 group[kBatch];
@@ -70,7 +70,7 @@ struct Tally {
           }
         }
       }
-      sync_block();
+      __syncthreads();
       block_for<kBlockThreads>(slots, [&](u32 slot) {
         if (shared.group[slot] != kNone) {
           add(shared.group[slot], shared.size[slot], shared.first[slot]);
@@ -102,6 +102,13 @@ struct Tally {
       atomicMin(&first[group], slice);
     }
   }
+};
+
+// For codes that are positions in an array of groups.
+struct GroupsByTable {
+  Span<u32> table;
+
+  FGC_DEVICE u32 of(u32 code) const { return table[code]; }
 };
 
 }  // namespace flaggems_cpp::cuda

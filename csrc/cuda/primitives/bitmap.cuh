@@ -1,21 +1,32 @@
 // A set of 32-bit keys in global memory that gives each its rank.
 #pragma once
 
-#include "cuda/primitives/loops.cuh"
+#include "cuda/primitives/fill.cuh"
 #include "cuda/primitives/outcome.h"
 
 namespace flaggems_cpp::cuda {
+
+struct ClearBitmap {
+  static constexpr Traits kTraits{};
+
+  Span<uint2> words;
+  Count count;
+
+  u32 blocks(u32 full) const { return blocks_for(count.most, 4 * kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const { Fill{words.as<u32>(), 2 * count.get(), 0}.run(grid); }
+};
 
 // Each word of 32 marks lies beside the number of marks before it, so that a rank takes one load.
 // It is cleared, marked, numbered by a scan, and then asked for ranks, each in a stage of its own.
 struct Bitmap {
   Span<uint2> words;
-  u32 count;  // Of words.
+  Count count;  // Of words.
 
   static FGC_INLINE u32 words_for(u64 keys) { return static_cast<u32>(ceil_div<u64>(keys, 32)); }
-  static FGC_INLINE Bitmap of(Span<uint2> words, u64 keys) { return {words, words_for(keys)}; }
+  static Bitmap of(Span<uint2> words, u64 keys) { return {words, words_for(keys)}; }
 
-  FGC_INLINE Fill clear() const { return {words.as<u32>(), 2 * count, 0}; }
+  ClearBitmap clear() const { return {words, count}; }
 
   FGC_DEVICE void mark(u32 key) const { atomicOr(&words[key / 32].x, 1U << (key % 32)); }
 
@@ -30,9 +41,9 @@ struct Marks {
   using Answer = Outcome;
 
   Span<uint2> words;
-  u32 count;
-  Flag failed;
-  Flag nan;
+  Count count;
+  Flag failed{};
+  Flag nan{};
   // Each only if wanted.
   Span<u32> list{};   // Gets the marked keys in order.
   Span<u32> size{};   // Is filled with initial_size,
@@ -42,7 +53,7 @@ struct Marks {
   FGC_DEVICE u32 value(u32 word) const { return words[word].x; }
   static FGC_DEVICE u32 weight(u32 marks) { return __popc(marks); }
   FGC_DEVICE Outcome answer(u32 total) const {
-    return {total, failed.word != nullptr && failed.raised(), nan.raised(), false};
+    return {total, failed.raised(), nan.raised(), false};
   }
 
   FGC_DEVICE void put(u32 word, u32 before, u32 marks) const {

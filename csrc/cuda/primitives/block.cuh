@@ -17,9 +17,9 @@ FGC_DEVICE u32 gather_warps(u32 value) {
   if (lane() == 0) {
     values[warp()] = value;
   }
-  sync_block();
+  __syncthreads();
   value = lane() < kBlockThreads / 32 ? values[lane()] : 0;
-  sync_block();
+  __syncthreads();
   return value;
 }
 
@@ -65,7 +65,7 @@ FGC_DEVICE u32 scan_array(u32 count, Value value, Put put) {
     put(i, scan.before);
     scan.before += own;
   }
-  sync_block();
+  __syncthreads();
   return scan.total;
 }
 

@@ -1,8 +1,7 @@
-// Loops that share items out among the threads of a block or a grid, and stages that are no more.
+// Loops that share items out among the threads of a block or a grid.
 #pragma once
 
 #include "cuda/primitives/warp.cuh"
-#include "cuda/runtime/arena.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -67,53 +66,6 @@ struct Share {
   static FGC_DEVICE Share of(GridOf<kBlockThreads> grid, u32 count) {
     const u32 size = ceil_div(count, 32 * grid.blocks) * 32;
     return {min(grid.block * size, count), min((grid.block + 1) * size, count)};
-  }
-};
-
-// Sets `count` words, which start at a multiple of 16 bytes.
-struct Fill {
-  static constexpr Traits kTraits{"fill"};
-
-  Span<u32> words;
-  u32 count;
-  u32 value;
-
-  u32 blocks(u32 full) const { return blocks_for(count, 8 * kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid) const {
-    const Span<uint4> quads = words.as<uint4>();
-    const uint4 four{value, value, value, value};
-    grid_for(grid, count / 4, [&](u32 i) { quads[i] = four; });
-    grid_for(grid, count % 4, [&](u32 i) { words[count - 1 - i] = value; });
-  }
-};
-
-// For the checked build: moves a call to another phase, and poisons the buffers that come to life.
-struct EnterPhase {
-  static constexpr Traits kTraits{"phase"};
-
-  Ledger ledger;
-  Phases phase;  // A call starts by entering none.
-
-  static u32 blocks(u32 /*full*/) { return 1; }
-
-  FGC_DEVICE void run(Grid grid) const {
-    constexpr u32 kPoison = 0xdeadbeef;
-    if (grid.block != 0) {
-      return;
-    }
-    for (u32 k = 0; k < ledger.size; ++k) {
-      const Ledger::Entry& entry = ledger.entry[k];
-      if ((entry.lifetime & phase) != 0 && (entry.lifetime & *ledger.now) == 0) {
-        for (u64 i = threadIdx.x; i < entry.count; i += kThreads) {
-          entry.words[i] = kPoison;
-        }
-      }
-    }
-    sync_block();
-    if (threadIdx.x == 0) {
-      *ledger.now = phase;
-    }
   }
 };
 

@@ -1,4 +1,4 @@
-// The answer of the stages that count groups.
+// The answers of the stages that count groups.
 #pragma once
 
 #include "core/portable.h"
@@ -7,9 +7,15 @@ namespace flaggems_cpp::cuda {
 
 struct Outcome {
   u32 groups;
-  bool failed;  // The strategy has to start again, or give way to another.
-  bool nan;     // Some slice holds one.
-  bool heavy;   // See rank/buckets.cuh.
+  bool failed;         // The strategy has to start again, or give way to another.
+  bool nan;            // Some slice holds one.
+  bool counts_copies;  // See sort/buckets.cuh.
+};
+
+// The answer of the stages whose count the host may leave on the device for a while.
+struct Recount {
+  u32 groups;
+  u32 regrouped;  // They are not those of the stage before, and are in sorted order.
 };
 
 }  // namespace flaggems_cpp::cuda

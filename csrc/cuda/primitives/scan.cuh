@@ -1,8 +1,9 @@
 // A prefix sum over the whole grid, as two stages: one adds up each block's items, the next gives
 // every item the sum of those before it.
 //
-// CUB's device-wide scan cannot run inside the resident kernel, and tells the total only at its
-// end; here the driver learns it while the second stage is still writing.
+// CUB's device-wide scan tells the total only at its end, and needs its count on the host. Here the
+// host learns the total while the second stage is still writing, and the count may be on the
+// device.
 //
 // `Items` has `count` and value(i), and weight(value) if that is what an item adds to the sum. For
 // the second stage it has put(i, sum before, value), which whole warps call; lanes past the end
@@ -12,6 +13,7 @@
 
 #include "cuda/primitives/block.cuh"
 #include "cuda/primitives/loops.cuh"
+#include "cuda/runtime/launcher.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -71,16 +73,16 @@ inline u32 scan_blocks(u32 count) {
 
 template <class Items>
 struct AddUp {
-  static constexpr Traits kTraits{"add up", kThreads, 8};
+  static constexpr Traits kTraits{kThreads, 8};
 
   Items items;
   Span<u32> sums;
 
-  u32 blocks(u32 /*full*/) const { return scan_blocks(items.count); }
+  u32 blocks(u32 /*full*/) const { return scan_blocks(Count(items.count).most); }
 
   FGC_DEVICE void run(Grid grid) const {
     u32 sum = 0;
-    WarpItems(grid, items.count)
+    WarpItems(grid, Count(items.count).get())
         .each([&](u32 i) { return items.value(i); },
               [&](u32 /*i*/, u32 value) { sum += weight_of<Items>(value); });
     const Scan warps = scan_warps(warp_sum(sum));
@@ -103,12 +105,12 @@ struct AnswerOf<Items> {
 
 template <class Items>
 struct Number : AnswerOf<Items> {
-  static constexpr Traits kTraits{"number", kThreads, 8};
+  static constexpr Traits kTraits{kThreads, 8};
 
   Items items;
   Span<u32> sums;
 
-  u32 blocks(u32 /*full*/) const { return scan_blocks(items.count); }
+  u32 blocks(u32 /*full*/) const { return scan_blocks(Count(items.count).most); }
 
   template <class... Replies>
   FGC_DEVICE void run(Grid grid, Replies... reply) const {
@@ -120,13 +122,13 @@ struct Number : AnswerOf<Items> {
           own = {own.before + (block < grid.block ? sum : 0), own.total + sum};
         });
     before += block_sum(own.before);
-    if constexpr (HasAnswer<Items>) {
+    if constexpr (sizeof...(reply) != 0) {
       const u32 total = block_sum(own.total);
-      if (threadIdx.x == 0) {
+      if (grid.thread() == 0) {
         (reply.send(items.answer(total)), ...);
       }
     }
-    WarpItems(grid, items.count)
+    WarpItems(grid, Count(items.count).get())
         .each([&](u32 i) { return items.value(i); },
               [&](u32 i, u32 value) {
                 items.put(i, before + warp_exclusive_sum(weight_of<Items>(value)), value);
@@ -137,14 +139,11 @@ struct Number : AnswerOf<Items> {
 
 // Items that turn sizes into starts. The last of the `count` starts is the sum of all sizes.
 struct Starts {
-  using Answer = u32;
-
   Span<u32> size;
   Span<u32> start;
   u32 count;
 
   FGC_DEVICE u32 value(u32 i) const { return i + 1 < count ? size[i] : 0; }
-  static FGC_DEVICE u32 answer(u32 total) { return total; }
   FGC_DEVICE void put(u32 i, u32 before, u32 /*value*/) const {
     if (i < count) {
       start[i] = before;
@@ -152,17 +151,17 @@ struct Starts {
   }
 };
 
-// Runs both stages. The driver must then read any answer, before the next stage that has one.
-template <class Run, class Items>
-FGC_DRIVER void start_scan(Run& run, const Items& items, Span<u32> sums) {
+template <class Items>
+void scan(Launcher& run, const Items& items, Span<u32> sums) {
   run(AddUp<Items>{items, sums});
   run(Number<Items>{{}, items, sums});
 }
 
-template <class Run, class Items>
-FGC_DRIVER auto scan(Run& run, const Items& items, Span<u32> sums) {
-  start_scan(run, items, sums);
-  return run.template answer<typename Items::Answer>();
+// The same, after which the launcher has the items' answer to read.
+template <class Items>
+void scan_asking(Launcher& run, const Items& items, Span<u32> sums) {
+  run(AddUp<Items>{items, sums});
+  run.start_asking(Number<Items>{{}, items, sums});
 }
 
 }  // namespace flaggems_cpp::cuda

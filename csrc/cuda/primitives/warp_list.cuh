@@ -6,25 +6,18 @@
 
 namespace flaggems_cpp::cuda {
 
-struct ListEntry {
-  u32 a;
-  u32 b;
-  u32 c;
-};
-
 struct WarpQueues {
   static constexpr u32 kEntries = 256;
-  ListEntry entry[Grid::kWarps][kEntries];
+  u32 entry[Grid::kWarps][kEntries];
 };
 
-// put(slot, entry) stores an entry. Whole warps call push() and, at the end, flush().
-template <class Put>
+// Whole warps call push() and, at the end, flush().
 class WarpList {
  public:
-  FGC_DEVICE WarpList(WarpQueues& queues, u32* length, Put put)
-      : queue_(queues.entry[warp()]), length_(length), put_(put) {}
+  FGC_DEVICE WarpList(WarpQueues& queues, u32* length, Span<u32> list)
+      : queue_(queues.entry[warp()]), length_(length), list_(list) {}
 
-  FGC_DEVICE void push(bool wanted, const ListEntry& entry) {
+  FGC_DEVICE void push(bool wanted, u32 entry) {
     const u32 lanes = warp_ballot(wanted);
     if (wanted) {
       queue_[queued_ + count_below(lanes, lane())] = entry;
@@ -41,16 +34,16 @@ class WarpList {
     __syncwarp();
     FGC_NO_UNROLL
     for (u32 i = lane(); i < queued_; i += 32) {
-      put_(base + i, queue_[i]);
+      list_[base + i] = queue_[i];
     }
     __syncwarp();
     queued_ = 0;
   }
 
  private:
-  ListEntry* queue_;
+  u32* queue_;
   u32* length_;
-  Put put_;
+  Span<u32> list_;
   u32 queued_ = 0;
 };
 

@@ -82,7 +82,6 @@ Device describe(int index, Stream stream) {
   Device device = prepared(index).device;
   device.stream = stream;
   device.shared_bytes = static_cast<u32>(min<i64>(device.shared_bytes, tuning.shared_bytes));
-  device.overlaps_launches = device.overlaps_launches && tuning.overlap_launches != 0;
   return device;
 }
 

@@ -26,13 +26,13 @@ FGC_DEVICE void await_previous_kernel() {
 // For __launch_bounds__: as many of the wanted blocks as a multiprocessor has threads for.
 constexpr u32 resident_blocks(const Traits& traits) {
 #if __CUDA_ARCH__ == 750
-  constexpr u32 kMostThreads = 1024;
+  constexpr u32 kHeldThreads = 1024;
 #elif __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-  constexpr u32 kMostThreads = 2048;
+  constexpr u32 kHeldThreads = 2048;
 #else
-  constexpr u32 kMostThreads = 1536;
+  constexpr u32 kHeldThreads = 1536;
 #endif
-  return min(traits.per_multiprocessor, kMostThreads / traits.threads);
+  return min(traits.per_multiprocessor, kHeldThreads / traits.threads);
 }
 
 template <auto kKernel>

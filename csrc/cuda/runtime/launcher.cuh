@@ -1,4 +1,4 @@
-// The runner for large inputs: the driver runs on the host, and each stage is a kernel of its own.
+// Launches a call's stages in order on its stream, and brings their answers to the host.
 #pragma once
 
 #include <utility>
@@ -8,16 +8,10 @@
 
 namespace flaggems_cpp::cuda {
 
-// Words that a runner zeroes before the first stage.
+// Words that must be zero before a call's stages use them.
 struct Cleared {
   u32* words = nullptr;
   u32 count = 0;
-
-  FGC_DEVICE void clear(u32 threads) const {
-    for (u32 i = threadIdx.x; i < count; i += threads) {
-      words[i] = 0;
-    }
-  }
 };
 
 template <class Stage>
@@ -25,88 +19,92 @@ inline constexpr u32 kResidentBlocks = resident_blocks(Stage::kTraits);
 
 template <class Stage>
 __global__ void __launch_bounds__(Stage::kTraits.threads, kResidentBlocks<Stage>)
-    stage_kernel(const __grid_constant__ Stage stage, u64* answer, Cleared cleared) {
+    stage_kernel(const __grid_constant__ Stage stage, Flag condition, u64* answer,
+                 Cleared cleared) {
   await_previous_kernel();
   if constexpr (Stage::kTraits.scope != Scope::kGrid) {
-    cleared.clear(blockDim.x);
-    sync_block();
+    for (u32 i = threadIdx.x; blockIdx.x == 0 && i < cleared.count; i += blockDim.x) {
+      cleared.words[i] = 0;
+    }
   }
-  run_stage(stage, blockIdx.x, gridDim.x, kReservedSharedBytes, blockIdx.x == 0 ? answer : nullptr);
+  if constexpr (Stage::kTraits.scope == Scope::kOneBlock) {
+    __syncthreads();
+  }
+  if (condition.allows()) {
+    run_stage(stage, answer);
+  }
 }
 
-// A stage that does nothing. In the resident kernel it is a barrier, and as the first launch it
-// clears the words on its way, as any stage of one block would.
+// Clears the words where the call's first stage cannot.
 struct Idle {
-  static constexpr Traits kTraits{"idle", kThreads, 1, Scope::kEachBlock};
+  static constexpr Traits kTraits{kThreads, 1, Scope::kOneBlock};
 
   FGC_DEVICE void run(Grid /*grid*/) const {}
 };
 
+// Answers with a word that earlier stages have written.
+struct ReadWord {
+  static constexpr Traits kTraits{32, 1, Scope::kOneBlock};
+  using Answer = u32;
+
+  const u32* word;
+
+  FGC_DEVICE void run(GridOf<32> /*grid*/, Reply<Answer> reply) const { reply.send(*word); }
+};
+
 // A kernel that overlaps the one before inherits its split between shared memory and L1.
 template <class Stage>
-bool needs_cache([[maybe_unused]] const Stage& stage) {
-  if constexpr (requires { stage.needs_cache(); }) {
-    return stage.needs_cache();
-  } else {
-    return false;
-  }
-}
+concept MayNeedCache = requires(const Stage& stage) { stage.needs_cache(); };
 
 class Launcher {
  public:
-  static constexpr bool kResident = false;
-  // For a stage that is quickest with the most threads that a block can have.
-  static constexpr u32 kWidestBlock = 1024;
-
   explicit Launcher(const Device& device, Cleared cleared = {})
       : device_(device), mailbox_(device.stream), cleared_(cleared) {}
 
-  // Runs a stage after all earlier ones.
+  // From now on the host never waits. Answers go to these words on the device instead.
+  void keep_answers_in(u64* words) { kept_answers_ = words; }
+  bool waits() const { return kept_answers_ == nullptr; }
+
+  // Runs a stage after all earlier ones, and drops any answer.
   template <class Stage>
   void operator()(const Stage& stage) {
-    constexpr Traits kTraits = Stage::kTraits;
-    u32 blocks = 1;
-    if constexpr (kTraits.scope == Scope::kGrid) {
-      if (cleared_.count != 0) {
-        (*this)(Idle{});
-      }
-      blocks = stage.blocks(min(kTraits.per_multiprocessor * device_.multiprocessors, kMaxBlocks));
-    }
-    u64* answer = nullptr;
-    if constexpr (HasAnswer<Stage>) {
-      answer = mailbox_.open(Reply<typename Stage::Answer>::kWords);
-    }
-    const u32 shared = kReservedSharedBytes + shared_bytes_of(stage);
-    const bool follows = std::exchange(overlaps_, true) && !needs_cache(stage);
-    ++steps_;
-    launch<stage_kernel<Stage>>(device_, {blocks, kTraits.threads, shared, follows}, stage, answer,
-                                std::exchange(cleared_, {}));
+    start(stage, nullptr);
   }
 
-  // Runs a stage that is independent of the one before.
+  // Runs a stage for its answer, which must be read before the next stage is asked.
   template <class Stage>
-  void beside(const Stage& stage) {
-    (*this)(stage);
+  void start_asking(const Stage& stage) {
+    start(stage, waits() ? mailbox_.open(Reply<typename Stage::Answer>::kWords) : kept_answers_);
   }
 
-  // The next stage does not start before the earlier ones have ended.
-  void wait_for_all() { overlaps_ = false; }
-
-  // Waits for the answer of the last stage that has one. Later stages keep the GPU busy meanwhile.
+  // Waits for that answer. Stages that were launched meanwhile keep the GPU busy.
   template <class Answer>
   Answer answer() {
+    FGC_ASSERT(waits());
     return Reply<Answer>(mailbox_.wait()).read();
   }
 
   template <class Stage>
   auto ask(const Stage& stage) {
-    (*this)(stage);
+    start_asking(stage);
     return answer<typename Stage::Answer>();
   }
 
-  // For a Flag: a stamp that no earlier stage has had.
-  u32 stamp() const { return steps_ + 1; }
+  // The stages that launch() runs return at once unless the flag is raised when they start.
+  template <class Launch>
+  void only_if(Flag condition, Launch launch) {
+    const Flag outer = std::exchange(condition_, condition);
+    launch();
+    condition_ = outer;
+  }
 
+  // The next stage does not start before the earlier ones have ended.
+  void wait_for_all() { overlaps_ = false; }
+
+  // For a Flag: a stamp that no earlier stage has had.
+  u32 stamp() const { return launches_ + 1; }
+
+  const Device& device() const { return device_; }
   // Blocks of the usual size that run at once.
   u32 blocks() const { return 4 * device_.multiprocessors; }
   u32 multiprocessors() const { return device_.multiprocessors; }
@@ -114,10 +112,31 @@ class Launcher {
   u32 shared_bytes() const { return device_.shared_bytes - kReservedSharedBytes; }
 
  private:
+  template <class Stage>
+  void start(const Stage& stage, u64* answer) {
+    constexpr Traits kTraits = Stage::kTraits;
+    if (kTraits.scope == Scope::kGrid && cleared_.count != 0) {
+      (*this)(Idle{});
+    }
+    LaunchShape shape{1, kTraits.threads, kReservedSharedBytes + shared_bytes_of(stage),
+                      std::exchange(overlaps_, true)};
+    if constexpr (kTraits.scope != Scope::kOneBlock) {
+      shape.blocks = stage.blocks(min(kTraits.per_multiprocessor * multiprocessors(), kMaxBlocks));
+    }
+    if constexpr (MayNeedCache<Stage>) {
+      shape.follows = shape.follows && !stage.needs_cache();
+    }
+    ++launches_;
+    launch<stage_kernel<Stage>>(device_, shape, stage, condition_, answer,
+                                std::exchange(cleared_, {}));
+  }
+
   Device device_;
   Mailbox mailbox_;
   Cleared cleared_;
-  u32 steps_ = 0;
+  Flag condition_;
+  u64* kept_answers_ = nullptr;
+  u32 launches_ = 0;
   bool overlaps_ = false;
 };
 

@@ -41,7 +41,7 @@ struct Census {
 
 // A team owns a slice of the sample.
 struct HashSample {
-  static constexpr Traits kTraits{"census"};
+  static constexpr Traits kTraits{};
 
   SliceView view;
   Census census;
@@ -71,7 +71,7 @@ struct HashSample {
 };
 
 struct ReadCensus {
-  static constexpr Traits kTraits{"repeats", kThreads, 1, Scope::kEachBlock};
+  static constexpr Traits kTraits{kThreads, 1, Scope::kOneBlock};
   using Answer = SampleCensus;
 
   Census census;
@@ -81,13 +81,5 @@ struct ReadCensus {
     reply.send({census.drawn, seen[0], seen[0] - seen[1], seen[1] - seen[2]});
   }
 };
-
-template <class Run>
-FGC_DRIVER SampleCensus take_census(Run& run, const SliceView& view, u32 seed, Span<u32> words) {
-  const Census census{words, census_slices(view.count, kCensusSlices)};
-  run(Fill{words, Census::words_for(view.count), 0});
-  run(HashSample{view, census, seed});
-  return run.ask(ReadCensus{census});
-}
 
 }  // namespace flaggems_cpp::cuda

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cuda/primitives/loops.cuh"
+#include "cuda/runtime/launcher.cuh"
 #include "cuda/slices/team.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -22,15 +23,14 @@ struct Comparison {
   SliceView view;
   SliceView others;  // Where each pair's other slice is. It has the same grain.
   u32 count;
-  bool nan_differs;       // A NaN counts as a difference, at no particular chunk.
-  Flag nan;               // Raised if equal slices may hold one.
-  bool is_reset = false;  // Every pair has been already.
+  bool nan_differs;  // A NaN counts as a difference, at no particular chunk.
+  Flag nan;          // Raised if equal slices may hold one.
 };
 
 // For slices of one chunk. A thread owns pairs, and has two in flight.
 template <class Pairs>
 struct CompareShort {
-  static constexpr Traits kTraits{"compare"};
+  static constexpr Traits kTraits{};
   static constexpr u32 kBatch = 2;
 
   Comparison task;
@@ -122,19 +122,30 @@ FGC_INLINE i64 segment_chunks(const SliceView& view) {
   return 4 * kTeamDepth << team_shift(view);
 }
 
+// Across a matrix, fewer threads keep fewer of its rows in L2 at once.
+inline u32 comparing_blocks(const SliceView& view, u32 full) {
+  return view.column_major() ? max(full / 2, 1U) : full;
+}
+
+// Into how many parts to cut the slices of `pairs` pairs, to keep the teams of these blocks busy.
+FGC_INLINE u32 comparing_parts(const SliceView& view, u32 pairs, u32 blocks) {
+  const u32 teams = blocks * kThreads >> team_shift(view);
+  return static_cast<u32>(
+      clamp<i64>(2 * teams / pairs, 1, ceil_div(view.chunks(), segment_chunks(view))));
+}
+
 // For longer slices. Few long ones are cut into interleaved parts, and their pairs must have been
 // reset already. A lane owns one part of one pair, and the warp's teams do the reading.
 template <class Pairs>
 struct CompareLong {
-  static constexpr Traits kTraits{"compare"};
+  static constexpr Traits kTraits{};
   using Shared = SegmentQueues;
 
   Comparison task;
   Pairs pairs;
   u32 parts;
-  u32 most_blocks;
 
-  u32 blocks(u32 full) const { return min(most_blocks, full); }
+  u32 blocks(u32 full) const { return comparing_blocks(task.view, full); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const i64 chunks = task.view.chunks();
@@ -143,7 +154,7 @@ struct CompareLong {
       shared.others = task.others;
       shared.segment_chunks = parts > 1 ? segment_chunks(task.view) : chunks;
     }
-    sync_block();
+    __syncthreads();
     const u32 total = parts * task.count;
     const u32 batch = clamp(total / (4 * grid.warps()), 32U >> team_shift(task.view), 32U);
     for (u32 base = grid.spread_warp() * batch; base < total; base += grid.warps() * batch) {
@@ -189,7 +200,7 @@ struct CompareLong {
 
 template <class Pairs>
 struct ResetPairs {
-  static constexpr Traits kTraits{"reset"};
+  static constexpr Traits kTraits{};
 
   Pairs pairs;
   u32 count;
@@ -201,23 +212,18 @@ struct ResetPairs {
   }
 };
 
-// Cuts the slices into as many parts as it takes to keep all teams busy.
-template <class Run, class Pairs>
-FGC_DRIVER void compare_pairs(Run& run, const Comparison& task, const Pairs& pairs) {
+template <class Pairs>
+void compare_pairs(Launcher& run, const Comparison& task, const Pairs& pairs) {
   if (task.view.chunks() == 1) {
     run(CompareShort<Pairs>{task, pairs});
     return;
   }
-  // Across a matrix, fewer threads keep fewer of its rows in L2 at once.
-  const u32 blocks =
-      task.view.column_major() ? min(run.blocks(), 2 * run.multiprocessors()) : run.blocks();
-  const u32 teams = blocks * kThreads >> team_shift(task.view);
-  const u32 parts = static_cast<u32>(clamp<i64>(
-      2 * teams / task.count, 1, ceil_div(task.view.chunks(), segment_chunks(task.view))));
-  if (parts > 1 && !task.is_reset) {
+  const u32 parts =
+      comparing_parts(task.view, task.count, comparing_blocks(task.view, run.blocks()));
+  if (parts > 1) {
     run(ResetPairs<Pairs>{pairs, task.count});
   }
-  run(CompareLong<Pairs>{task, pairs, parts, blocks});
+  run(CompareLong<Pairs>{task, pairs, parts});
 }
 
 // The part of `Pairs` that only records whether each pair differs.

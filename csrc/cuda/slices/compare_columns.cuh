@@ -17,7 +17,7 @@ inline constexpr u32 kSampledPairs = 128;
 // Resets the pairs, lists each slice's other, and counts the pairs of a sample that seem equal.
 template <class Pairs>
 struct ListOthers {
-  static constexpr Traits kTraits{"others"};
+  static constexpr Traits kTraits{};
   static constexpr u32 kLook = 4;  // Elements for each thread.
 
   SliceView view;
@@ -62,7 +62,7 @@ struct ListOthers {
 template <class Pairs, class Raw>
 struct CompareColumns {
   static constexpr u32 kBlockThreads = 1024;
-  static constexpr Traits kTraits{"columns", kBlockThreads, 1};
+  static constexpr Traits kTraits{kBlockThreads, 1};
   static constexpr u32 kBatch = sizeof(Raw) == 8 ? 4 : 8;
   static constexpr u32 kTile = kBatch * kBlockThreads;
 
@@ -101,7 +101,7 @@ struct CompareColumns {
               copy[i] = static_cast<Raw>(tile.element[k]);
             }
           }
-          sync_block();
+          __syncthreads();
         }
         Word<Raw> theirs[kBatch];
         FGC_UNROLL
@@ -125,7 +125,7 @@ struct CompareColumns {
           report(unequal, begin + threadIdx.x, static_cast<u32>(row * sizeof(Raw) / kChunkBytes));
         }
       }
-      sync_block();
+      __syncthreads();
     }
     nan.raise_if(nan_seen && view.codec.kind == Kind::kFloat);
   }

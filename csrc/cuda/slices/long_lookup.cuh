@@ -9,7 +9,7 @@ namespace flaggems_cpp::cuda {
 // A warp owns parts of slices, and adds to their sums, which must be zero.
 template <class Unit>
 struct HashParts {
-  static constexpr Traits kTraits{"hash parts"};
+  static constexpr Traits kTraits{};
   static constexpr u32 kPartChunks = 512;
 
   SliceView view;
@@ -64,7 +64,7 @@ struct Matches : DifferenceFlags {
 // slices of the table.
 template <class Unit>
 struct SettleMatches {
-  static constexpr Traits kTraits{"settle"};
+  static constexpr Traits kTraits{};
 
   SliceView queries;
   SliceView table;

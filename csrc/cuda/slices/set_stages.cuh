@@ -9,9 +9,9 @@ namespace flaggems_cpp::cuda {
 
 template <class Own>
 struct Enter {
-  static constexpr Traits kTraits{"enter", kThreads, Own::kPerMultiprocessor};
+  static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
-  Owned owned;
+  OwnedSlices owned;
   SetTable set;
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
@@ -21,9 +21,9 @@ struct Enter {
 
 template <class Own>
 struct Find {
-  static constexpr Traits kTraits{"find", kThreads, Own::kPerMultiprocessor};
+  static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
-  Owned owned;
+  OwnedSlices owned;
   SetTable set;
   Span<i64> positions;
 
@@ -58,9 +58,9 @@ struct Sifted {
 
 template <class Own>
 struct Sift {
-  static constexpr Traits kTraits{"sift", kThreads, 4};
+  static constexpr Traits kTraits{kThreads, 4};
 
-  Owned owned;
+  OwnedSlices owned;
   SetTable set;
   Sifted batch;
 
@@ -98,9 +98,9 @@ struct Newcomers : Sifted {
 // positions. It reads none of the set's slices.
 template <class Own>
 struct Append {
-  static constexpr Traits kTraits{"append", kThreads, Own::kPerMultiprocessor};
+  static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
-  Owned owned;
+  OwnedSlices owned;
   SetTable set;
   Span<typename Own::Grain> rows;
   Sifted batch;
@@ -122,9 +122,9 @@ struct Append {
 // Copies the slices of a set that moves, and enters them anew.
 template <class Own>
 struct Move {
-  static constexpr Traits kTraits{"move", kThreads, Own::kPerMultiprocessor};
+  static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
-  Owned owned;
+  OwnedSlices owned;
   SetTable set;
   Span<typename Own::Grain> rows;
 

@@ -9,7 +9,7 @@ namespace flaggems_cpp::cuda {
 
 // The slices of a view, each of which has an owner of its own: a thread if they
 // are one chunk long, and otherwise a team.
-struct Owned {
+struct OwnedSlices {
   SliceView view;
 
   u32 blocks() const { return blocks_for(u64{view.count} << team_shift(view), kThreads, kMaxU32); }
@@ -24,7 +24,7 @@ class Owner {
   // Probes are bound by latency, and a short one needs few registers.
   static constexpr u32 kPerMultiprocessor = kShort ? 8 : 4;
 
-  FGC_DEVICE Owner(Grid grid, const Owned& owned) : view_(owned.view), team_(view_) {
+  FGC_DEVICE Owner(Grid grid, const OwnedSlices& owned) : view_(owned.view), team_(view_) {
     const u64 own =
         kShort ? grid.thread()
                : (u64{grid.block} * Grid::kWarps + warp()) * team_.per_warp() + team_.index();

@@ -43,11 +43,8 @@ using Lanes = std::array<std::uint64_t, 32>;
 
 // Waits for the warp, and returns the value that each lane passed.
 const Lanes& exchange(std::uint64_t value);
-// Waits for the block, less an odd warp at its end, and returns whether any thread passed true.
+// Waits for the block, and returns whether any thread passed true.
 bool sync_block(bool condition);
-// A second barrier, for this many threads.
-void meet(unsigned threads);
-void exit_thread();
 // Lets all other threads run.
 void sleep();
 void run(unsigned blocks, unsigned threads, std::size_t shared_bytes,
@@ -99,7 +96,7 @@ inline int __any_sync(unsigned mask, int condition) {
   return __ballot_sync(mask, condition) != 0 ? 1 : 0;
 }
 
-inline unsigned __match_any_sync(unsigned /*mask*/, unsigned value) {
+inline unsigned __match_any_sync(unsigned /*mask*/, std::uint64_t value) {
   const emulator::Lanes& lanes = emulator::exchange(value);
   unsigned peers = 0;
   for (unsigned lane = 0; lane < lanes.size(); ++lane) {

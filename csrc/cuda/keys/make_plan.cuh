@@ -1,0 +1,135 @@
+// Makes the key plan from the columns' ranges.
+#pragma once
+
+#include "core/key_model.h"
+#include "cuda/keys/plan.cuh"
+#include "cuda/keys/survey.cuh"
+#include "cuda/primitives/block.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Plans with one block, from a sample, from a Survey, or from all slices if they are few. Thread c
+// owns column c.
+struct MakePlan {
+  static constexpr Traits kTraits{kThreads, 1, Scope::kOneBlock};
+  using Answer = Plan;
+
+  struct Shared {
+    SurveyMemory survey;
+    int bits[kPlanColumns];
+    TieProbe probe[TieProbe::kSlices];
+  };
+
+  SliceView view;
+  Count leading_columns;
+  PlanRules rules;
+  StoredPlan* stored;
+  Flag nan;
+  bool follows_sketch = false;             // That is in `stored`.
+  const SharedRanges* surveyed = nullptr;  // If set, no slice is read.
+  u32 sample = 0;                          // Slices to draw for a sketch, or 0 for all.
+  u32 seed = 0;
+  // Widen a sample's ranges to a guess, unless that makes the key too long for a word, or for a
+  // bitmap that it would have fitted.
+  bool guess = false;
+
+  FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
+    const u32 own = threadIdx.x;
+    const u32 columns = leading_columns.get();
+    const PlanShape sketch = follows_sketch ? stored->plan : PlanShape{};
+    if (surveyed == nullptr) {
+      survey_block(
+          grid, shared.survey, view, columns, sample != 0 ? sample : view.count,
+          [&](u32 k) { return view.source(sample != 0 ? sampled_slice(k, view.count, seed) : k); });
+    }
+    ColumnRange range{};
+    ColumnCode code{};
+    if (own < columns) {
+      range = surveyed != nullptr ? surveyed->of(own) : shared.survey.column[own];
+      code = ColumnCode::of(range);
+    }
+    const bool guessed = guess && warp() == 0 && try_guess(code, range, columns);
+    if (own < columns) {
+      shared.bits[own] = code.bits();
+    }
+    const bool holds_nan =
+        block_any(view.codec.kind == Kind::kFloat && range.high == low_mask(8 * view.codec.width));
+    const bool probe = sample != 0 && rules.may_fit;
+    // Whole warps only: ptxas has a warp wait for all its lanes on any way to a barrier.
+    if (32 * warp() >= columns && !probe) {
+      return;
+    }
+    int before = 0;
+    PlanShape shape = PlanShape::of(
+        static_cast<int>(columns), view.length, 64, [&](int c) { return shared.bits[c]; },
+        [&](int c, int earlier) { before = c == static_cast<int>(own) ? earlier : before; });
+    const bool clash = probe && !shape.complete && keys_clash(shared, shape);
+    // Packing has to look at every column to check a guess.
+    shape.guessed = guessed;
+    shape.columns = guessed ? static_cast<int>(columns) : shape.columns;
+    Plan plan = sample != 0 ? rules.after_sketch(shape, clash, view)
+                            : rules.after_survey(shape, sketch, view);
+    plan.nan = holds_nan;
+    if (plan.raw) {
+      code = ColumnCode::whole(view.codec.width);
+      before = 8 * view.codec.width * static_cast<int>(own);
+    }
+    if (own < columns) {
+      stored->column[own] = code.placed(plan.bits - before);
+    }
+    if (own == 0) {
+      stored->plan = plan;
+    }
+    nan.raise_if(holds_nan && sample == 0);
+    reply.send(plan);
+  }
+
+  FGC_DEVICE bool keys_clash(Shared& shared, const PlanShape& shape) const {
+    static_assert(TieProbe::kSlices == kThreads);
+    const TieProbe own =
+        TieProbe::of(view, view.slice(sampled_slice(threadIdx.x, view.count, seed)), shape.exact);
+    shared.probe[threadIdx.x] = own;
+    __syncthreads();
+    // Half a turn meets every pair once.
+    bool clash = false;
+    for (u32 k = 1; k <= kThreads / 2; ++k) {
+      clash |= own.clashes(shared.probe[(threadIdx.x + k) % kThreads]);
+    }
+    return block_sum(clash ? 1 : 0) >= kFewestClashes;
+  }
+
+  // The first warp calls this. Returns whether it widened the codes.
+  FGC_DEVICE bool try_guess(ColumnCode& code, const ColumnRange& range, u32 columns) const {
+    FGC_ASSERT(columns <= 32);
+    const ColumnCode widened = lane() < columns ? code.widened(range, view.codec) : code;
+    const int tight = static_cast<int>(warp_sum(code.bits()));
+    const int wide = static_cast<int>(warp_sum(widened.bits()));
+    // Up to eight bits per slice, the bitmap's size hardly matters.
+    const int roomy = max(tight, bit_length(8 * u64{view.count}));
+    const bool worth = wide <= (tight <= rules.bitmap_bits ? min(roomy, rules.bitmap_bits) : 64);
+    code = worth ? widened : code;
+    return worth;
+  }
+};
+
+// Makes the plan that of fitted keys.
+struct AdoptFit {
+  static constexpr Traits kTraits{32, 1, Scope::kOneBlock};
+  using Answer = Plan;
+
+  SliceView view;
+  PlanRules rules;
+  const u32* bits;
+  StoredPlan* stored;
+
+  FGC_DEVICE void run(GridOf<32> /*grid*/, Reply<Answer> reply) const {
+    const Plan plan = rules.after_fit(static_cast<int>(*bits), view);
+    __syncwarp();  // The plan may be this stage's condition.
+    if (threadIdx.x == 0) {
+      stored->plan = plan;
+    }
+    reply.send(plan);
+  }
+};
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,103 @@
+// The unique family: fits the thresholds to the GPU, and hands the call to its route.
+#include <atomic>
+#include <random>
+
+#include "cuda/backend.h"
+#include "cuda/sort/sample_sort.cuh"
+#include "cuda/unique/elements.h"
+#include "cuda/unique/slices.cuh"
+#include "cuda/unique/small.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+u32 random_seed() {
+  static std::atomic<u32> state = std::random_device()();
+  return scramble(state.fetch_add(1, std::memory_order_relaxed));
+}
+
+Tuning limits_for(const Device& device, const SliceView& view) {
+  Tuning limits = tuning;
+  limits.small_slices = most_small_slices(device, view);
+  limits.bitmap_bits = min<i64>(limits.bitmap_bits, bit_length(4 * u64{device.l2_bytes}) - 1);
+  limits.hash_table_slots = min<i64>(limits.hash_table_slots, device.l2_bytes / sizeof(u32));
+  if (limits.forced() == Strategy::kAuto && view.count <= limits.small_slices) {
+    limits.bitmap_bits = -1;
+    limits.hash_slice_bytes = view.count <= limits.few_slices ? 0 : limits.hash_slice_bytes;
+  }
+  return limits;
+}
+
+// Many floats are sorted as bare keys, with all NaNs as one group that is then replaced.
+i64 unique_floats(Context& context, const Device& device, const SlicesCall& call) {
+  const Request& request = call.request;
+  const Inspection found = inspect_floats(context, device, call.view);
+  SliceView view = call.view;
+  view.codec = found.codec;
+  Nans nans = found.nans;
+  WithSpareGroups spacious(context, added_groups(nans.count, request.equal_nan));
+  const i64 groups = unique_slices(
+      spacious, device, {view, request, call.limits, call.route, call.seed, found.survey.get()});
+  nans.count = min(nans.count, most_nans(view, groups));
+  if (nans.count != 0) {
+    write_nans(context, device, view, request, nans, spacious.outputs(),
+               static_cast<u32>(groups - 1));
+  }
+  return groups + added_groups(nans.count, request.equal_nan);
+}
+
+// A radix sort of bare 32-bit keys keeps its pace where the partition's runs get short.
+bool radix_sort_is_faster(const Device& device, const SliceView& view, const Request& request) {
+  return view.codec.width == 4 && request.inverse == nullptr &&
+         view.count > most_quick_keys(tuning, device.shared_bytes - kReservedSharedBytes);
+}
+
+// The shortcuts for single elements whose first positions are not asked for.
+std::optional<i64> unique_elements(Context& context, const Device& device, const SlicesCall& call) {
+  const SliceView& view = call.view;
+  const Request& request = call.request;
+  if (view.codec.kind == Kind::kBool) {
+    context.announce(Strategy::kBitmap);
+    return unique_bools(context, device, view, request);
+  }
+  if (view.count > call.limits.window_min_slices) {
+    if (const auto groups = unique_in_window(context, device, view, request, call.seed)) {
+      context.announce(Strategy::kBitmap);
+      return *groups;
+    }
+  }
+  if (call.route != Route::kPlanned) {
+    return std::nullopt;
+  }
+  if (request.may_decline && radix_sort_is_faster(device, view, request)) {
+    throw Declined();
+  }
+  return view.codec.kind == Kind::kFloat ? std::optional(unique_floats(context, device, call))
+                                         : std::nullopt;
+}
+
+}  // namespace
+
+i64 unique(Context& context, const Device& device, const SliceView& view, const Request& request,
+           bool memory_short) {
+  if (view.length == 1 && request.consecutive) {
+    context.announce(Strategy::kAdjacent);
+    return runs_of_elements(context, device, view, request);
+  }
+  const Tuning limits = limits_for(device, view);
+  const SlicesCall call{view, request, limits, choose_route(limits, view, request, memory_short),
+                        random_seed()};
+  if (view.length == 1 && request.by_value() && !memory_short &&
+      limits.forced() == Strategy::kAuto) {
+    if (const std::optional<i64> groups = unique_elements(context, device, call)) {
+      return *groups;
+    }
+  }
+  if (call.route == Route::kSmallWhole && writes_directly(view, request)) {
+    Launcher run(device);
+    return unique_small(context, run, view, request, call.seed);
+  }
+  return unique_slices(context, device, call);
+}
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,65 @@
+// Runs a loop of dependent steps inside one kernel, for work whose length depends on the data.
+//
+// Every step is cut into as many tasks as the grid has blocks, and blocks take tasks by ticket. A
+// block waits only for tasks with earlier tickets, which running blocks hold. So unlike a barrier
+// over the grid, this ends however few blocks the GPU has room for, and a block that starts late
+// joins in wherever the others are.
+#pragma once
+
+#include <cuda/atomic>
+
+#include "cuda/runtime/stage.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// In global memory, starting from zeros. A State says what a step does, and has ended().
+template <class State>
+struct StepQueue {
+  alignas(128) u32 tickets;
+  u32 tasks_done;
+  alignas(128) u32 step;  // The one whose tasks may run, or kNone after the last.
+  State state;            // That step's.
+};
+
+// In shared memory.
+template <class State>
+struct HeldTask {
+  State state;
+  u32 ticket;  // kNone if there are no more steps.
+};
+
+// Calls work(state, grid) with the whole block for each task that it takes. Once a step is done,
+// one thread calls advance(state) for the state of the next, and sees all that the step wrote.
+template <class State, class Work, class Advance>
+FGC_DEVICE void run_steps(StepQueue<State>& queue, HeldTask<State>& held, const State& first,
+                          Work work, Advance advance) {
+  using Word = ::cuda::atomic_ref<u32, ::cuda::thread_scope_device>;
+  const u32 tasks = gridDim.x;
+  FGC_NO_UNROLL
+  for (;;) {
+    if (threadIdx.x == 0) {
+      const u32 ticket = atomicAdd(&queue.tickets, 1U);
+      u32 step = 0;
+      while (ticket >= tasks &&
+             (step = Word(queue.step).load(::cuda::memory_order_acquire)) < ticket / tasks) {
+        __nanosleep(20);
+      }
+      held = {step == 0 ? first : queue.state, step == kNone ? kNone : ticket};
+    }
+    __syncthreads();
+    if (held.ticket == kNone) {
+      break;
+    }
+    work(held.state, Grid{held.ticket % tasks, tasks});
+    __syncthreads();
+    if (threadIdx.x == 0 &&
+        (Word(queue.tasks_done).fetch_add(1, ::cuda::memory_order_acq_rel) + 1) % tasks == 0) {
+      const State next = advance(held.state);
+      queue.state = next;
+      Word(queue.step)
+          .store(next.ended() ? kNone : held.ticket / tasks + 1, ::cuda::memory_order_release);
+    }
+  }
+}
+
+}  // namespace flaggems_cpp::cuda

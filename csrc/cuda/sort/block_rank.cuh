@@ -1,0 +1,153 @@
+// One bucket in the hands of one block: what the stages that rank buckets have in common.
+#pragma once
+
+#include "cuda/primitives/cache.cuh"
+#include "cuda/sort/buckets.cuh"
+#include "cuda/sort/trie.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// The part of each slice that its key leaves out.
+struct Tails {
+  SliceView view;
+  Flag nan;
+};
+
+// Sorts the bucket's keys into the trie's cells. Registers hold 32 bits of each key at a time, so a
+// wide bucket is read twice.
+template <class Policy>
+class BucketRanker : public Trie<Policy> {
+ public:
+  using Base = Trie<Policy>;
+  using Base::kThreads;
+
+  // Small enough to fetch for the next bucket while this one is ranked.
+  struct Facts {
+    u32 fill;
+    u32 copies;
+    int bits;
+
+    static FGC_DEVICE Facts of(const Buckets& buckets, u32 b) {
+      return {buckets.table.fill(b), buckets.table.copies(b), bit_length(buckets.reach(b))};
+    }
+  };
+
+  FGC_DEVICE BucketRanker(typename Base::Memory& memory, const Buckets& buckets, u32 b,
+                          const Facts& own)
+      : Base(memory, own.fill), facts(own), first_slot(buckets.first_slot(b)) {
+    FGC_ASSERT(own.fill < buckets.capacity);
+    const Slots& slots = buckets.slots;
+    this->split_numbers(
+        words, facts.bits, [&](u32 k) { return slots.low[slot(k)]; },
+        [&](u32 k) { return slots.high[slot(k)]; });
+  }
+
+  FGC_DEVICE u32 slot(u32 k) const { return first_slot + ThreadItems<Policy>::item(k); }
+  FGC_DEVICE bool wide() const { return facts.bits > 32; }
+  FGC_DEVICE u32 has_copies() const { return min(facts.copies, 1U); }
+
+  FGC_DEVICE void load(Span<u32> array) {
+    this->owned().fill(words, [&](u32 k) { return array[slot(k)]; });
+  }
+
+  // Tells apart the slices that share a key by the rest of them, four bytes at a time. Only tied
+  // slices are read; they are listed first, so that whole warps do that.
+  FGC_DEVICE void split_by_tails(const Tails& tails, int first_byte, Span<u32> tags) {
+    if (this->all_alone()) {
+      return;
+    }
+    this->count_members();
+    u32 tied = 0;
+    this->owned().each([&](u32 k) { tied |= (this->size_of(this->cell(k)) > 1 ? 1U : 0U) << k; });
+    const Scan listed = block_scan<kThreads>(__popc(tied));
+    u32* const list = this->memory().cells.value;
+    // Calls f(k, its entry in the list) for the tied keys.
+    const auto each_tied = [&](auto f) {
+      u32* entry = list + listed.before;
+      FGC_UNROLL
+      for (u32 k = 0; k < Policy::kItems; ++k) {
+        if ((tied >> k & 1) != 0) {
+          f(k, *entry++);
+        }
+      }
+    };
+    FGC_NO_UNROLL
+    for (int byte = first_byte; byte < tails.view.slice_bytes() && !this->all_alone(); byte += 4) {
+      __syncthreads();
+      each_tied([&](u32 k, u32& entry) { entry = slot(k); });
+      __syncthreads();
+      with_width(tails.view.codec.width, [&](auto zero) {
+        read_tails<decltype(zero)>(tails, tags, list, listed.total, byte);
+      });
+      __syncthreads();
+      FGC_UNROLL
+      for (u32& word : words) {
+        word = 0;
+      }
+      each_tied([&](u32 k, u32 entry) { words[k] = entry; });
+      this->split(words, 32, true);
+    }
+  }
+
+  Facts facts;
+  u32 first_slot;
+  typename Base::Words words;  // At first the offsets, unless the bucket is wide.
+
+ private:
+  // Replaces each slot in the list by four bytes of its slice's codes, from `byte` on.
+  template <class Raw>
+  static FGC_DEVICE void read_tails(const Tails& tails, Span<u32> tags, u32* list, u32 count,
+                                    int byte) {
+    constexpr int kWidth = sizeof(Raw);
+    constexpr int kCodes = kWidth < 4 ? 4 / kWidth : 1;
+    const SliceView& view = tails.view;
+    const int last = static_cast<int>(view.length) - 1;
+    bool nan = false;
+    const auto tail_at = [&](u32 i) {
+      const char* slice = view.slice(tags[list[i]]);
+      u64 codes = 0;
+      FGC_UNROLL
+      for (int c = 0; c < kCodes; ++c) {
+        const u64 code = view.code<Raw>(slice, min(byte / kWidth + c, last));
+        nan |= code == static_cast<Raw>(kMaxKey);
+        codes = codes << (8 * kWidth % 64) | code;
+      }
+      return static_cast<u32>(kWidth == 8 && byte % 8 == 0 ? codes >> 32 : codes);
+    };
+    FGC_NO_UNROLL
+    for (u32 i = threadIdx.x; i < count; i += 2 * kThreads) {
+      const u32 other = i + kThreads < count ? i + kThreads : i;
+      const uint2 found{tail_at(i), tail_at(other)};
+      list[i] = found.x;
+      list[other] = found.y;
+    }
+    tails.nan.raise_if(nan && view.codec.kind == Kind::kFloat);
+  }
+};
+
+// Calls f(b, its ranker) for the block's buckets, unless the sort has failed. No stage that ranks
+// raises that flag, so all threads agree on it.
+template <class Policy, class F>
+FGC_DEVICE void for_each_bucket(GridOf<Policy::kThreads> grid, TrieMemory<Policy>& memory,
+                                const Buckets& buckets, F f) {
+  using Ranker = BucketRanker<Policy>;
+  if (grid.block >= buckets.count || buckets.failed.raised()) {
+    return;
+  }
+  auto next = Ranker::Facts::of(buckets, grid.block);
+  FGC_NO_UNROLL
+  for (u32 b = grid.block; b < buckets.count; b += grid.blocks) {
+    const auto facts = next;
+    if (const u32 ahead = b + grid.blocks; ahead < buckets.count) {
+      next = Ranker::Facts::of(buckets, ahead);
+      // Buckets are rarely less than half full.
+      if (const u32 slot = 16 * threadIdx.x; slot < buckets.capacity / 2) {
+        prefetch(buckets.slots.low.data() + buckets.first_slot(ahead) + slot);
+      }
+    }
+    Ranker ranker(memory, buckets, b, facts);
+    f(b, ranker);
+  }
+}
+
+}  // namespace flaggems_cpp::cuda

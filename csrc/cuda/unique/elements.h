@@ -1,0 +1,44 @@
+// Shortcuts for slices of one element. All wait for the GPU.
+#pragma once
+
+#include <optional>
+
+#include "core/nans.h"
+#include "cuda/device.h"
+
+namespace flaggems_cpp::cuda {
+
+struct SharedRanges;
+
+// Writes the sorted values, the inverse and the counts of bools, and returns the number of groups.
+u32 unique_bools(Context& context, const Device& device, const SliceView& view,
+                 const Request& request);
+
+// If all codes lie close together, does likewise.
+std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
+                                    const Request& request, u32 seed);
+
+// Likewise for the runs of equal elements.
+u32 runs_of_elements(Context& context, const Device& device, const SliceView& view,
+                     const Request& request);
+
+struct Nans {
+  u64 bits;  // Those of each, if they are alike.
+  u32 alike;
+  u32 count;
+};
+
+// What a pass over floats has found.
+struct Inspection {
+  Codec codec;  // It decodes every element but the NaNs.
+  Nans nans;
+  Buffer<SharedRanges> survey;
+};
+
+Inspection inspect_floats(Context& context, const Device& device, const SliceView& view);
+
+// Replaces group `first`, which holds all the NaNs. The outputs must have room.
+void write_nans(Context& context, const Device& device, const SliceView& view,
+                const Request& request, const Nans& nans, const GroupOutputs& out, u32 first);
+
+}  // namespace flaggems_cpp::cuda

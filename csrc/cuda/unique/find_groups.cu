@@ -1,0 +1,73 @@
+// Runs the strategy that a job's route, and then its data, call for.
+#include "cuda/unique/strategies.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+SampleCensus take_census(Launcher& run, const SliceView& view, u32 seed, Span<u32> words) {
+  const Census census{words, census_slices(view.count, kCensusSlices)};
+  run(Fill{words, Census::words_for(view.count), 0});
+  run(HashSample{view, census, seed});
+  return run.ask(ReadCensus{census});
+}
+
+std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& planner) {
+  const Job& job = work.job;
+  if (!job.hash.table || work.nested) {
+    return std::nullopt;
+  }
+  planner.sketch();
+  const u32 slots =
+      hash_slots(job.limits, job.view, job.request.sorted, planner.plan().value_or(Plan{}),
+                 [&] { return take_census(run, job.view, job.seed, job.common.census); });
+  return slots != 0 ? group_by_hash(run, work, slots) : std::nullopt;
+}
+
+std::optional<Groups> group_by_keys(Launcher& run, const Work& work,
+                                    const std::optional<Plan>& plan) {
+  if (plan && plan->next == NextStep::kBitmap) {
+    work.announce(Strategy::kBitmap);
+    return group_by_bitmap(run, work, *plan);
+  }
+  if (plan && !work.small()) {
+    work.announce(plan->complete ? Strategy::kPacked : Strategy::kCascade);
+    return group_by_rank(run, work, *plan);
+  }
+  work.announce(Strategy::kSmallSort);
+  return plan && plan->raw ? group_small_by_prefix(run, work) : group_small_by_plan(run, work);
+}
+
+Groups group_by_plan(Launcher& run, const Work& work) {
+  Planner planner(run, work);
+  if (const std::optional<Groups> groups = hash_first(run, work, planner)) {
+    return *groups;
+  }
+  planner.finish();
+  if (const std::optional<Groups> groups = group_by_keys(run, work, planner.plan())) {
+    return *groups;
+  }
+  planner.start_again();
+  // NOLINTNEXTLINE(*-unchecked-optional-access): only a guess fails.
+  return group_by_keys(run, work, planner.plan()).value();
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(misc-no-recursion): hashing first calls this once more, for nested work.
+Groups find_groups(Launcher& run, const Work& work) {
+  const Job& job = work.job;
+  const Route route = work.nested ? choose_route(job.limits, work.view(), {}, false) : job.route;
+  Groups groups;
+  if (job.adjacent()) {
+    work.announce(route == Route::kLean ? Strategy::kLean : Strategy::kAdjacent);
+    groups = group_adjacent(run, work);
+  } else if (route == Route::kPlanned) {
+    groups = group_by_plan(run, work);
+  } else {
+    work.announce(Strategy::kSmallSort);
+    groups = group_small_by_prefix(run, work);
+  }
+  return work.needs_cascade(groups) ? cascade(run, work, groups) : groups;
+}
+
+}  // namespace flaggems_cpp::cuda

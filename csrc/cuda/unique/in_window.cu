@@ -1,0 +1,209 @@
+// The bitmap strategy for single elements in a window. It needs no plan and no scratch per element,
+// and for values alone reads the input once.
+#include "core/row_hash.h"
+#include "cuda/primitives/fill.cuh"
+#include "cuda/runtime/launcher.cuh"
+#include "cuda/tuning.h"
+#include "cuda/unique/elements.h"
+#include "cuda/unique/window.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+// Outputs are allocated before the groups are counted, and may have 1 MiB to spare.
+constexpr u32 kEagerGroups = (1 << 20) / sizeof(i64);
+
+// What the blocks of a grid have found. Starts from zeros.
+struct Marked {
+  u32 words[kWindowCodes / 32];
+  Findings findings;
+  Window window;
+};
+
+template <class Raw>
+struct WindowInOneBlock {
+  static constexpr Traits kTraits{kWindowThreads, 1, Scope::kOneBlock};
+  using Shared = WindowMemory;
+  using Answer = WindowGroups;
+
+  SliceView view;
+  WindowOutputs<Raw> out;
+  bool peek = tuning.peek_at_marks != 0;
+
+  FGC_INLINE u32 shared_bytes() const { return out.shared_bytes(); }
+
+  FGC_DEVICE void run(WindowGrid grid, Shared& shared, Reply<Answer> reply) const {
+    const Window window = window_of(shared, [&](auto use) { for_each_code<Raw>(grid, view, use); });
+    if (window.codes == 0) {
+      reply.send({});
+      return;
+    }
+    mark_codes<Raw>(grid, shared, view, window, peek, shared.findings);
+    const WindowGroups groups = out.groups_of(shared.findings, number_marks(shared, window));
+    reply.send(groups);
+    if (groups.count != 0) {
+      grid_for(grid, out.counts ? groups.marks : 0, [&](u32 group) { out.counts[group] = 0; });
+      out.write(grid, shared, view, shared.findings.specials.codec_for<Raw>(view), window,
+                groups.marks);
+    }
+  }
+};
+
+template <class Raw>
+struct SampleWindow {
+  static constexpr Traits kTraits{kWindowThreads, 1, Scope::kOneBlock};
+  using Shared = WindowMemory;
+  using Answer = Window;
+
+  SliceView view;
+  u32 sample;
+  u32 seed;
+  Marked* marked;
+
+  FGC_DEVICE void run(WindowGrid /*grid*/, Shared& shared, Reply<Answer> reply) const {
+    const Window window = window_of(shared, [&](auto use) {
+      block_for<kWindowThreads>(sample, [&](u32 k) {
+        use(k, view.code<Raw>(view.slice(sampled_slice(k, view.count, seed)), 0));
+      });
+    });
+    reply.send(window.widened(sizeof(Raw)));
+    if (threadIdx.x == 0) {
+      marked->window = window.widened(sizeof(Raw));
+    }
+  }
+};
+
+u32 window_blocks(const SliceView& view, u32 full) {
+  return blocks_for(view.count, 8 * kWindowThreads, full);
+}
+
+// The window for all codes of a narrow type.
+template <class Raw>
+inline constexpr Window kWholeWindow{0, sizeof(Raw) <= 2 ? 1U << 8 * sizeof(Raw) % 32 : 0};
+
+// It starts before the host knows whether the sample fits a window.
+template <class Raw>
+struct MarkWindow {
+  static constexpr Traits kTraits{kWindowThreads, 1};
+  using Shared = WindowMemory;
+
+  SliceView view;
+  Marked* marked;
+  WindowOutputs<Raw> out;
+  bool peek = tuning.peek_at_marks != 0;
+
+  u32 blocks(u32 full) const { return window_blocks(view, full); }
+
+  FGC_DEVICE void run(WindowGrid grid, Shared& shared) const {
+    constexpr Window kWhole = kWholeWindow<Raw>;
+    const Window window = kWhole.codes != 0 ? kWhole : marked->window;
+    if (window.codes == 0) {
+      return;
+    }
+    out.clear_counts(grid);
+    mark_codes<Raw>(grid, shared, view, window, peek, marked->findings);
+    block_for<kWindowThreads>(2 * window.pairs(), [&](u32 word) {
+      if (const u32 marks = shared.words()[word]; marks != 0) {
+        atomicOr(&marked->words[word], marks);
+      }
+    });
+  }
+};
+
+// Every block numbers all the marks for itself. With too many groups, nothing is written.
+template <class Raw>
+struct WriteWindow {
+  static constexpr Traits kTraits{kWindowThreads, 1};
+  using Shared = WindowMemory;
+  using Answer = WindowGroups;
+
+  SliceView view;
+  Window window;
+  const Marked* marked;
+  WindowOutputs<Raw> out;
+
+  u32 blocks(u32 full) const { return window_blocks(view, full); }
+  FGC_INLINE u32 shared_bytes() const { return out.shared_bytes(); }
+
+  FGC_DEVICE void run(WindowGrid grid, Shared& shared, Reply<Answer> reply) const {
+    const Findings findings = marked->findings;
+    map_strided<8>(
+        threadIdx.x, kWindowThreads, 2 * window.pairs(),
+        [&](u32 word) { return marked->words[word]; },
+        [&](u32 word, u32 marks) { shared.words()[word] = marks; });
+    __syncthreads();
+    const WindowGroups groups = out.groups_of(findings, number_marks(shared, window));
+    reply.send(groups);
+    if (groups.count != 0 && groups.count <= out.capacity) {
+      out.write(grid, shared, view, findings.specials.codec_for<Raw>(view), window, groups.marks);
+    }
+  }
+};
+
+// Leaves the outputs in `out`, with all NaNs in one group.
+template <class Raw>
+WindowGroups find_in_window(Context& context, const Device& device, const SliceView& view,
+                            const Request& request, u32 seed, GroupOutputs& out) {
+  const auto allocate = [&](const Launcher& run, u32 capacity) {
+    out = context.allocate_outputs(capacity);
+    const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
+    const u32 slots = std::bit_floor(min(room, static_cast<u32>(tuning.window_slots)));
+    return WindowOutputs<Raw>{{reinterpret_cast<Raw*>(out.values), capacity},
+                              {request.inverse, view.count},
+                              {reinterpret_cast<u64*>(out.counts), capacity},
+                              capacity,
+                              min(slots, std::bit_ceil(capacity)),
+                              request.equal_nan};
+  };
+  constexpr bool kSampled = kWholeWindow<Raw>.codes == 0;
+  const bool few_codes = !kSampled && view.codec.kind != Kind::kFloat;
+  const u32 capacity = min(view.count, few_codes ? kWholeWindow<Raw>.codes : kEagerGroups);
+  if (view.count <= min<i64>(tuning.window_block_slices, kEagerGroups)) {
+    Launcher run(device);
+    return run.ask(WindowInOneBlock<Raw>{view, allocate(run, capacity)});
+  }
+  const Buffer<Marked> marked(context, 1);
+  Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
+  if (kSampled) {
+    run.start_asking(
+        SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed, marked.get()});
+  }
+  WindowOutputs<Raw> outputs = allocate(run, capacity);
+  run(MarkWindow<Raw>{view, marked.get(), outputs});
+  const Window window = kSampled ? run.answer<Window>() : kWholeWindow<Raw>;
+  if (window.codes == 0) {
+    return {};
+  }
+  const WindowGroups groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
+  if (groups.count <= capacity) {
+    return groups;
+  }
+  outputs = allocate(run, groups.count);
+  if (request.counts) {
+    run(Fill{outputs.counts.template as<u32>(), 2 * groups.marks, 0});
+  }
+  return run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
+}
+
+}  // namespace
+
+std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
+                                    const Request& request, u32 seed) {
+  // The codes of wider floats are never close.
+  if (view.codec.kind == Kind::kFloat && view.codec.width > 2) {
+    return std::nullopt;
+  }
+  GroupOutputs out{};
+  const WindowGroups groups = with_width(view.codec.width, [&](auto zero) {
+    return find_in_window<decltype(zero)>(context, device, view, request, seed, out);
+  });
+  if (groups.count == 0) {
+    return std::nullopt;
+  }
+  if (groups.nans.count != 0) {
+    write_nans(context, device, view, request, groups.nans, out, groups.marks - 1);
+  }
+  return groups.count;
+}
+
+}  // namespace flaggems_cpp::cuda

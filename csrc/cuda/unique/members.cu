@@ -1,0 +1,98 @@
+// Lists each group's members in input order, where the strategy did not do so on its way. The
+// groups must be listed and labelled.
+#include "cuda/sort/bucket_rank.cuh"
+#include "cuda/unique/small.cuh"
+#include "cuda/unique/strategies.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+// For groups of one.
+struct FirstsAsMembers {
+  static constexpr Traits kTraits{kThreads, 8};
+
+  u32 count;
+  Span<u32> first;
+  Span<i64> order;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_map(
+        grid, count, [&](u32 group) { return first[group]; },
+        [&](u32 group, u32 slice) { store_output(&order[group], slice); });
+  }
+};
+
+// For a view in which each group is a run, in two passes: the first notes where the runs start, and
+// the second moves them to their offsets.
+struct MoveRuns {
+  static constexpr Traits kTraits{kThreads, 8};
+
+  SliceView view;
+  Span<u32> label;
+  Span<u32> first;
+  Span<u32> start;
+  Span<u32> offsets;
+  Span<i64> order;  // Not wanted in the first pass.
+
+  u32 blocks(u32 full) const { return blocks_for(view.count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, view.count, [&](u32 i) {
+      const u32 slice = view.source(i);
+      const u32 group = label[slice];
+      if (order) {
+        order[offsets[group] + i - start[group]] = slice;
+      } else if (first[group] == slice) {
+        start[group] = i;
+      }
+    });
+  }
+};
+
+// Sorts the slices by their labels, and within a group by their numbers.
+void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
+  const Job& job = work.job;
+  const int index_bits = bit_length(work.count - 1);
+  const PlainKeys keys{.labels = job.scratch.label, .index_bits = index_bits};
+  if (work.small()) {
+    SmallSort(run, job.context, {.view = job.view, .columns = 0, .plain = keys}, false, job.seed)
+        .write({.order = order}, false);
+    return;
+  }
+  const KeySource source{work.count, bit_length(groups - 1) + index_bits, keys};
+  for (u32 attempt = 0;; ++attempt) {
+    const Sort sort =
+        partition_keys(run, job.limits, job.scratch.sort, {source, {}, false, job.seed, attempt});
+    const Buckets buckets = sort.buckets(job.scratch.sort);
+    run.start_asking(ReadWord{buckets.failed.word});
+    run(SumKeys{buckets});
+    with_policy(sort.rank_threads,
+                [&](auto policy) { run(RankOrder<decltype(policy)>{buckets, index_bits, order}); });
+    if (run.answer<u32>() != buckets.failed.stamp) {
+      return;
+    }
+  }
+}
+
+}  // namespace
+
+void list_members(Launcher& run, const Work& work, const Groups& groups) {
+  const Job& job = work.job;
+  const Scratch& scratch = job.scratch;
+  const Span<i64> order(job.request.order, work.count);
+  const u32 count = groups.count.most;
+  enter(run, work, phase::kMembers);
+  scan(run, Starts{work.table(groups).size, scratch.offsets, count + 1}, job.common.sums);
+  if (count == work.count) {
+    run(FirstsAsMembers{work.count, scratch.first, order});
+  } else if (job.adjacent()) {
+    run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, {}, {}});
+    run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, scratch.offsets, order});
+  } else {
+    sort_members(run, work, count, order);
+  }
+}
+
+}  // namespace flaggems_cpp::cuda

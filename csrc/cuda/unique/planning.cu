@@ -1,0 +1,152 @@
+// The driver of planning. The decisions between its steps are the device's; see keys/plan.cuh.
+#include "cuda/keys/fit.cuh"
+#include "cuda/keys/make_plan.cuh"
+#include "cuda/unique/planning.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+// One block reads this many elements sooner than a grid can share them out.
+constexpr u32 kFewElements = 8192;
+
+u32 planned_columns(const SliceView& view) {
+  return static_cast<u32>(min<i64>(view.length, kPlanColumns));
+}
+
+PlanRules rules_for(const Launcher& run, const Work& work) {
+  const Tuning& limits = work.job.limits;
+  const SliceView& view = work.job.view;
+  // The nested scratch has no room for a bitmap, and distinct slices would rarely suit one. Nor
+  // would long ones, for which a call that never waits would have to launch its stages all the
+  // same.
+  const bool no_bitmap =
+      work.nested || (!run.waits() && (work.small() || view.length > kPlanColumns));
+  return {.bitmap_bits = no_bitmap ? -1 : widest_bitmap(limits, work.count),
+          .may_fit = may_fit(limits, view, work.count),
+          .may_decode = !work.nested && !work.wants_appearance(),
+          .must_fit = limits.fit_min_slices == 0,
+          .must_cascade = limits.forced() == Strategy::kCascade};
+}
+
+}  // namespace
+
+Planner::Planner(Launcher& run, const Work& work)
+    : run_(run), work_(work), rules_(rules_for(run, work)) {}
+
+// A guess spares a pass over the slices, but takes a second try if it is wrong.
+bool Planner::may_guess() const {
+  const SliceView& view = work_.job.view;
+  return work_.count >= work_.job.limits.guess_min_slices && view.length <= kFewColumns &&
+         view.codec.kind != Kind::kFloat && !work_.nested && !work_.small() && run_.waits();
+}
+
+// A survey of a subset reads at random, which makes even a short one worth avoiding. Floats seldom
+// pack, which a sketch shows sooner.
+bool Planner::wants_sketch() const {
+  const SliceView& view = work_.job.view;
+  const bool floats = view.codec.kind == Kind::kFloat && view.slice_bytes() > 8;
+  return rules_.must_cascade || may_guess() ||
+         (work_.count > work_.job.limits.few_slices &&
+          (view.length > kFewColumns || work_.nested || floats));
+}
+
+// The host waits for a decision only if it has a choice to make by it.
+template <class Stage>
+void Planner::decide_by(const Stage& stage) {
+  const bool foregone = work_.small() && !sketched_ && !rules_.may_fit && rules_.bitmap_bits < 0;
+  if (run_.waits() && !foregone) {
+    plan_ = run_.ask(stage);
+  } else {
+    run_(stage);
+  }
+}
+
+template <class Launch>
+void Planner::if_next(NextStep step, Launch launch) {
+  if (!plan_) {
+    run_.only_if(work_.job.common.plan.data()->is_next(step), launch);
+  } else if (plan_->next == step) {
+    launch();
+  }
+}
+
+void Planner::sketch() {
+  const Job& job = work_.job;
+  const bool guess = may_guess();
+  sketched_ = true;
+  decide_by(MakePlan{.view = work_.view(),
+                     .leading_columns = planned_columns(job.view),
+                     .rules = rules_,
+                     .stored = job.common.plan.data(),
+                     .nan = job.nan(),
+                     .sample = guess ? static_cast<u32>(job.limits.guess_slices) : kSketchSlices,
+                     .seed = job.seed,
+                     .guess = guess});
+}
+
+void Planner::survey(Count columns) {
+  const Job& job = work_.job;
+  const SharedRanges* ranges = job.surveyed;
+  if (ranges == nullptr && u64{work_.count} * columns.most > kFewElements) {
+    ranges = &job.signals()->ranges;
+    run_(Survey{work_.view(), columns, &job.signals()->ranges});
+  }
+  decide_by(MakePlan{.view = work_.view(),
+                     .leading_columns = columns,
+                     .rules = rules_,
+                     .stored = job.common.plan.data(),
+                     .nan = job.nan(),
+                     .follows_sketch = sketched_,
+                     .surveyed = ranges});
+}
+
+// Leaves fitted keys in the scratch, their upper halves in the labels, and flags the exact slices.
+void Planner::fit() {
+  // A thread takes a slice's columns one by one, which only many slices make up for.
+  constexpr u32 kSlicesPerColumn = 64;
+  const Job& job = work_.job;
+  const Scratch& scratch = work_.scratch();
+  const i64 columns = min<i64>(job.limits.fit_columns, max(work_.count / kSlicesPerColumn, 128U));
+  const Models models{ModelShape::of(static_cast<u32>(min(job.view.length, columns)),
+                                     static_cast<u32>(job.limits.fit_samples)),
+                      job.common.levels, job.common.level_counts};
+  u32* const bits = &job.signals()->fitted_bits;
+  enter(run_, work_, phase::kSort);
+  run_(MakeModels{work_.view(), models, job.seed});
+  run_(FitKeys{work_.view(), models, scratch.keys, scratch.label, scratch.flag, bits, job.nan()});
+  decide_by(AdoptFit{work_.view(), rules_, bits, job.common.plan.data()});
+}
+
+void Planner::finish() {
+  const u32 columns = planned_columns(work_.job.view);
+  if (!sketched_ && wants_sketch()) {
+    sketch();
+  }
+  if (sketched_) {
+    if_next(NextStep::kSurvey, [&] {
+      survey(plan_ ? Count(plan_->survey_columns)
+                   : Count(columns, &work_.job.common.plan.data()->plan.survey_columns));
+    });
+  } else {
+    survey(columns);
+  }
+  if (rules_.may_fit) {
+    if_next(NextStep::kFit, [&] { fit(); });
+  }
+}
+
+void Planner::start_again() {
+  survey(planned_columns(work_.job.view));
+  if_next(NextStep::kFit, [&] { fit(); });
+}
+
+KeySource planned_keys(const Work& work, int bits) {
+  return {.count = work.count,
+          .bits = bits,
+          .plain = {work.scratch().keys},
+          .view = work.view(),
+          .plan = work.job.common.plan.data(),
+          .nan = work.job.nan()};
+}
+
+}  // namespace flaggems_cpp::cuda

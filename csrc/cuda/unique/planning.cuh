@@ -1,0 +1,46 @@
+// Decides how much of the slices to look at for their key plan, and leaves that in the scratch.
+#pragma once
+
+#include <optional>
+
+#include "cuda/unique/job.cuh"
+
+namespace flaggems_cpp::cuda {
+
+class Planner {
+ public:
+  Planner(Launcher& run, const Work& work);
+
+  // Plans from a sample. Unless that gives a guess, the true plan needs at least these bits and at
+  // most these columns.
+  void sketch();
+  // Takes the steps that remain until the keys are ready.
+  void finish();
+  // The same after a guess that turned out wrong.
+  void start_again();
+
+  // Empty where the host has not waited for it.
+  const std::optional<Plan>& plan() const { return plan_; }
+  const PlanRules& rules() const { return rules_; }
+
+ private:
+  bool may_guess() const;
+  bool wants_sketch() const;
+  void survey(Count columns);
+  void fit();
+  template <class Stage>
+  void decide_by(const Stage& stage);
+  template <class Launch>
+  void if_next(NextStep step, Launch launch);
+
+  Launcher& run_;
+  const Work& work_;
+  PlanRules rules_;
+  bool sketched_ = false;
+  std::optional<Plan> plan_;
+};
+
+// The keys by the plan in the scratch, which have at most this many bits.
+KeySource planned_keys(const Work& work, int bits);
+
+}  // namespace flaggems_cpp::cuda

@@ -1,0 +1,133 @@
+// Lays out a job's scratch, and has it grouped and emitted.
+#include "cuda/outputs/emit.cuh"
+#include "cuda/unique/lean.h"
+#include "cuda/unique/slices.cuh"
+#include "cuda/unique/steered.cuh"
+#include "cuda/unique/strategies.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+void lay_out_hashing(JobArena& arena, Job& job) {
+  constexpr Phases kHashing = phase::kHash | phase::kNested;
+  HashScratch& hash = job.hash;
+  const u32 slots = most_hash_slots(job.limits, job.view.count, job.request.sorted);
+  arena.place(hash.table, "hash table", slots, kHashing);
+  if (job.request.sorted) {
+    arena.place(hash.representatives, "representatives", slots, kHashing);
+    arena.place(hash.slot_of, "slot_of", slots, kHashing);
+    hash.nested.sort = job.scratch.sort;
+    hash.nested.lay_out(arena, {slots, job.limits.small_slices, -1, phase::kCount, phase::kHash},
+                        [] {});
+  }
+}
+
+void lay_out_sorting(JobArena& arena, Job& job) {
+  const Tuning& limits = job.limits;
+  const u32 slices = job.view.count;
+  SortScratch& sort = job.scratch.sort;
+  sort.signals = job.common.signals ? &job.signals()->sort : nullptr;
+  if (slices > limits.small_slices) {
+    const u32 capacity =
+        static_cast<u32>(min<i64>(CompactPolicy::kCapacity, limits.bucket_capacity));
+    sort.table_stride =
+        (BucketShape::most_buckets(slices, capacity, kBucketPercent, kMaxBlocks) + 1) / 2 * 2;
+    sort.sample_count = BucketShape::most_samples(slices, capacity);
+    arena.place(sort.tables, "tables", 2 * u64{BucketTable::kWords} * sort.table_stride, kAlways);
+    arena.place(sort.sample, "sample", sort.sample_count, kAlways);
+  }
+  const ScratchShape shape{slices, limits.small_slices, widest_bitmap(limits, slices), 0,
+                           phase::kNested};
+  job.scratch.lay_out(arena, shape, [&] {
+    if (job.route == Route::kPlanned && !job.request.padded() &&
+        may_hash(limits, job.view, job.request.sorted)) {
+      lay_out_hashing(arena, job);
+    }
+  });
+}
+
+Buffer<char> allocate_job_scratch(Job& job) {
+  return allocate_scratch<2 * phase::kCount>(job.context, job.ledger, [&](JobArena& arena) {
+    job.common.lay_out(arena, job.view.count);
+    if (job.adjacent()) {
+      job.scratch.lay_out_adjacent(arena, job.view.count, job.request);
+    } else {
+      lay_out_sorting(arena, job);
+    }
+  });
+}
+
+Launcher launcher_for(const Device& device, const Job& job) {
+  // Runs use no signal that they do not write first.
+  const u32 words = job.route == Route::kAdjacent ? 0 : sizeof(Signals) / sizeof(u32);
+  return Launcher(device, {reinterpret_cast<u32*>(job.signals()), words});
+}
+
+Groups completed(Launcher& run, const Work& work, Groups groups) {
+  if (groups.order != work.wanted_order()) {
+    groups = order_by_appearance(run, work, groups);
+  }
+  if (work.wants_members() && !groups.members) {
+    list_members(run, work, groups);
+  }
+  return groups;
+}
+
+// Emits before the count is known, into outputs for the worst case, and then waits for the count.
+// Returns whether those outputs are the call's.
+bool emit_eagerly(Launcher& run, const Work& work, const SliceView& view, Groups& groups) {
+  const Job& job = work.job;
+  const u32 fewest = fewest_groups_to_keep(view);
+  // If the cascade changes the groups, later steps may have work to do.
+  const Flag condition = work.needs_more(groups.regrouped()) ? groups.stand : Flag{};
+  emit(run.device(),
+       {view, job.request, work.table(groups), job.context.allocate_outputs(view.count), fewest,
+        condition},
+       view.count);
+  groups = awaited(run, groups);
+  return groups.count.most >= fewest && !work.needs_more(groups);
+}
+
+}  // namespace
+
+i64 unique_slices(Context& context, const Device& device, const SlicesCall& call) {
+  const SliceView& view = call.view;
+  const Request& request = call.request;
+  Job job{view, request, call.route, call.limits, call.seed, context, call.surveyed};
+  // The order and the flags are free again before the outputs are allocated.
+  Buffer<u32> order;
+  if (job.route == Route::kLean) {
+    order = merge_sort_slices(context, device, view);
+    job.view = view.select(order.get(), view.count);
+  }
+  Buffer<u8> flags(context, job.adjacent() ? view.count : 0);
+  job.scratch.flag = {flags.get(), view.count};
+  const Buffer<char> scratch = allocate_job_scratch(job);
+
+  const Work work{job, view.count};
+  Launcher run = launcher_for(device, job);
+  if (request.padded()) {
+    run.keep_answers_in(job.common.answers.data());
+  }
+  enter(run, work, 0);
+  if (request.padded() && job.route == Route::kPlanned && !work.small()) {
+    unique_steered(run, work);
+    return request.size;
+  }
+  Groups groups = find_groups(run, work);
+  if (run.waits()) {
+    const bool eager = !groups.count.known() && job.emits_eagerly() && !work.needs_more(groups);
+    if (eager && emit_eagerly(run, work, view, groups)) {
+      return groups.count.most;
+    }
+    groups = awaited(run, groups);
+  }
+  groups = completed(run, work, groups);
+  order = {};
+  flags = {};
+  const i64 capacity = request.padded() ? request.size : groups.count.most;
+  emit(device, {view, request, work.table(groups), context.allocate_outputs(capacity)}, capacity);
+  return capacity;
+}
+
+}  // namespace flaggems_cpp::cuda
