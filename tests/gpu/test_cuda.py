@@ -43,13 +43,21 @@ def memory_limit(spare_bytes):
     [
         (torch.int32, (2, 2_500_000), 1),
         (torch.float32, (700_000, 4), 0),
+        (torch.int64, (250_000, 1), 0),
+        (torch.float64, (130_000, 3), 0),
         (torch.int16, (9000, 520), 0),
     ],
 )
-def test_large_inputs_agree_with_the_cpu(pattern, dtype, shape, dim):
-    x = inputs.tensor(np.random.default_rng(0), dtype, shape, dim, pattern, 1e-5)
-    for function, sort in ((flaggems_cpp.unique_all, False), (flaggems_cpp.group_by, True)):
-        assert_same(function(x.cuda(), dim, sorted=sort), function(x, dim, sorted=sort))
+def test_large_inputs_match_the_oracle(pattern, dtype, shape, dim):
+    x = inputs.tensor(np.random.default_rng(0), dtype, shape, dim, pattern, 1e-5).cuda()
+    for sort in (False, True):
+        indices, inverse, counts, order = oracle.sorted_grouping(x, dim, sort)
+        expected = (x.index_select(dim, indices), indices, inverse, counts)
+        assert_same(flaggems_cpp.unique_all(x, dim, sorted=sort), expected)
+        assert_same(flaggems_cpp.unique_padded(x, len(counts), dim, sorted=sort)[:4], expected)
+        offsets = torch.cat([counts[:1] * 0, counts.cumsum(0)])
+        groups = flaggems_cpp.group_by(x, dim, sorted=sort)
+        assert_same(groups, (expected[0], inverse, order, offsets))
 
 
 @pytest.mark.parametrize("shape", [(100, 2), (50_000, 3), (300_000, 5), (3000, 700), (8, 100_000)])
@@ -352,7 +360,8 @@ def test_columns_are_compared_by_rows_only_if_many_repeat(dtype, count, repeats)
         result = flaggems_cpp.unique_all(x, 1)
         torch.cuda.synchronize()
     assert any("::CompareColumns<" in event.name for event in profile.events()) == repeats
-    assert_same(result, flaggems_cpp.unique_all(x.cpu(), 1))
+    indices, inverse, counts, _ = oracle.sorted_grouping(x, 1)
+    assert_same(result, (x[:, indices], indices, inverse, counts))
 
 
 def test_deterministic_mode():

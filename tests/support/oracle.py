@@ -76,6 +76,24 @@ def numpy_grouping(x, dim):
     return Grouping(indices.tolist(), inverse.flatten().tolist(), counts.tolist(), None)
 
 
+def sorted_grouping(x, dim, sort=True):
+    """For inputs too large for Python: a stable sort by each column, on the input's device."""
+    columns = x.movedim(dim, 0).flatten(1).t()
+    order = torch.arange(x.size(dim), device=x.device)
+    for column in columns.flip(0):
+        own = column[order]
+        own = torch.where(own.isnan(), torch.nan, own + 0.0) if x.is_floating_point() else own
+        order = order[own.sort(stable=True).indices]
+    rows = columns[:, order]
+    starts = torch.cat([order[:1] >= 0, (rows[:, 1:] != rows[:, :-1]).any(0)])
+    indices, inverse = order[starts], torch.empty_like(order)
+    inverse[order] = starts.cumsum(0) - 1
+    if not sort:
+        indices, moved = indices.sort()
+        inverse = moved.argsort()[inverse]
+    return Grouping(indices, inverse, inverse.bincount(), inverse.sort(stable=True).indices)
+
+
 def reduced(values, inverse, name, dim=0):
     """scatter_reduce on the CPU in float64. It starts from NaN, which ties with no extreme."""
     values = values.cpu().double().movedim(dim, 0)
