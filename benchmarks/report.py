@@ -165,6 +165,15 @@ def with_mean(results: Results, section: str, **columns: str) -> str:
     return f"{rows}\n\nThe geometric mean of the ratios is {cell(mean_ratio(results[section]))}."
 
 
+def sharing(results: Results) -> str:
+    neighbours = dict.fromkeys(row["neighbour"] for row in results["sharing"])
+    lines: dict[str, list[object]] = {}
+    for row in results["sharing"]:
+        lines.setdefault(row["case"], [row["case"], row["alone"]]).append(row["ratio"])
+    header = ["Call", "Alone", *map(str.capitalize, neighbours)]
+    return f"{setting(results)}:\n\n{table(header, lines.values())}"
+
+
 def never_slower(*devices: Results) -> str:
     header = ["Device", "Calls", "Points", "Under 0.95x", "Worst", "Geometric mean"]
     rows = ([setting(own), *row.values()] for own in devices for row in own["never_slower"])
@@ -190,6 +199,7 @@ def plot(results: Results) -> None:
 
 def main() -> None:
     gpu, cpu = results_with("cuda", "operator"), results_with("cpu", "operator")
+    against = {"stock": "Stock", "ours": "Ours", "ratio": "Over stock"}
     points = {"point": "Input", **PEERS, "ratio": "Over stock"}
     blocks = {
         "headline": headline(gpu, cpu),
@@ -208,6 +218,8 @@ def main() -> None:
             gpu, "blind", case="Case", ours="Usual", blind="Blind", ratio="Ratio"
         ),
         "cuda long lookup": listing(gpu, "long_lookup", case="Eight slices of", ours="Ours"),
+        "cuda sharing": sharing(gpu),
+        "cuda middle": with_mean(gpu, "flat_middle", case="Input", **against),
         "never slower": never_slower(gpu, cpu),
         "cpu cases": cases(cpu),
         "cpu modes": modes(cpu),
@@ -236,7 +248,6 @@ def main() -> None:
             share="Share",
         ),
     }
-    against = {"stock": "Stock", "ours": "Ours", "ratio": "Over stock"}
     for own in (gpu, cpu):
         blocks |= {
             f"{own['device']} flat": flat(own),

@@ -103,7 +103,7 @@ def awkward(draw: Draw) -> Points:
 
 def thresholds(draw: Draw) -> Points:
     """Pairs: the last count below each of the CUDA thresholds, and the first above."""
-    for edge in (1024, 1 << 17, 1 << 18):
+    for edge in (512, 1 << 17, 1 << 18):
         ints = voxels(draw, edge + 1)
         floats = draw.repeated(draw.normal(edge // 8, 3), edge + 1)
         for (name, x), count in itertools.product(

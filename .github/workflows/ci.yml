@@ -23,7 +23,10 @@ jobs:
         run: |
           pip install --target "$RUNNER_TEMP/cuda" 'cuda-toolkit[nvcc,nvvm,crt,cccl,cudart,curand]==13.0.*'
           echo "$RUNNER_TEMP/cuda/nvidia/cu13/bin" >>"$GITHUB_PATH"
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run
+        env:
+          CUDAHOSTCXX: g++-12 # nvcc 12.0 takes no newer one.
 
   wheel:
     runs-on: ubuntu-22.04

@@ -34,7 +34,7 @@ struct Tuning : SharedTuning {
   // memory lowers that.
   i64 small_slices = 1 << 18;
   // Up to this many, one block does all of it sooner.
-  i64 one_block_slices = 1024;
+  i64 one_block_slices = 512;
   // So few long slices are not worth a sample, which would have to be waited for.
   i64 few_slices = 4096;
   // Outputs that are allocated for the worst case spare a wait. They are kept if they have no more

@@ -52,7 +52,7 @@ def test_every_function_matches_the_oracle(device, path):
         differential.check_case(1000 * PATHS.index(path) + case, [device], 8000, path)
 
 
-@pytest.mark.parametrize("edge", [128, 1024, 2048, 4096, 11264, 1 << 17, 1 << 18])
+@pytest.mark.parametrize("edge", [128, 512, 1024, 2048, 4096, 11264, 1 << 17, 1 << 18])
 @pytest.mark.parametrize(
     ("dtype", "pattern"), [(torch.int32, "small"), (torch.float32, "repeated")]
 )

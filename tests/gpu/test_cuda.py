@@ -342,7 +342,7 @@ def test_the_profiler_names_the_kernels_and_the_strategy():
         unique_dim(x, 0, True, True)
         torch.cuda.synchronize()
     names = " ".join(event.name for event in profile.events())
-    for name in ("flaggems_cpp::packed", "::Partition<", "::RankGroups<", "::Scatter<"):
+    for name in ("flaggems_cpp::packed", "::Partition<", "::RankGroups<", "::Scatter>"):
         assert name in names
 
 

@@ -36,6 +36,7 @@ struct MakePlan {
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
     const u32 own = threadIdx.x;
     const u32 columns = leading_columns.get();
+    // Without a sketch, this has no exact columns.
     const PlanShape sketch = follows_sketch ? stored->plan : PlanShape{};
     if (surveyed == nullptr) {
       survey_block(
@@ -54,7 +55,7 @@ struct MakePlan {
     }
     const bool holds_nan =
         block_any(view.codec.kind == Kind::kFloat && range.high == low_mask(8 * view.codec.width));
-    const bool probe = sample != 0 && rules.may_fit;
+    const bool probe = !follows_sketch && rules.may_fit;
     // Whole warps only: ptxas has a warp wait for all its lanes on any way to a barrier.
     if (32 * warp() >= columns && !probe) {
       return;
@@ -68,7 +69,7 @@ struct MakePlan {
     shape.guessed = guessed;
     shape.columns = guessed ? static_cast<int>(columns) : shape.columns;
     Plan plan = sample != 0 ? rules.after_sketch(shape, clash, view)
-                            : rules.after_survey(shape, sketch, view);
+                            : rules.after_survey(shape, clash || spoilt(shape, sketch), view);
     plan.nan = holds_nan;
     if (plan.raw) {
       code = ColumnCode::whole(view.codec.width);

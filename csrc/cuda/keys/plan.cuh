@@ -79,11 +79,9 @@ struct PlanRules {
                           : Plan{sketch, NextStep::kSurvey, static_cast<u32>(sketch.reach())};
   }
 
-  // Without a sketch, that has no exact columns.
-  FGC_INLINE Plan after_survey(const PlanShape& shape, const PlanShape& sketch,
+  FGC_INLINE Plan after_survey(const PlanShape& shape, bool packs_badly,
                                const SliceView& view) const {
-    return may_fit && (must_fit || spoilt(shape, sketch)) ? Plan{shape, NextStep::kFit}
-                                                          : ready(shape, view);
+    return may_fit && (packs_badly || must_fit) ? Plan{shape, NextStep::kFit} : ready(shape, view);
   }
 
   // `bits` is the most that a key needs to tell its slice from all others.

@@ -52,19 +52,13 @@ bool radix_sort_is_faster(const Device& device, const SliceView& view, const Req
          view.count > most_quick_keys(tuning, device.shared_bytes - kReservedSharedBytes);
 }
 
-// The shortcuts for single elements whose first positions are not asked for.
+// The shortcuts for many single elements whose first positions are not asked for.
 std::optional<i64> unique_elements(Context& context, const Device& device, const SlicesCall& call) {
   const SliceView& view = call.view;
   const Request& request = call.request;
-  if (view.codec.kind == Kind::kBool) {
-    context.announce(Strategy::kBitmap);
-    return unique_bools(context, device, view, request);
-  }
-  if (view.count > call.limits.window_min_slices) {
-    if (const auto groups = unique_in_window(context, device, view, request, call.seed)) {
-      context.announce(Strategy::kBitmap);
-      return *groups;
-    }
+  if (const auto groups =
+          unique_in_window(context, device, view, request, call.seed, [](Flag) {})) {
+    return *groups;
   }
   if (call.route != Route::kPlanned) {
     return std::nullopt;
@@ -87,17 +81,18 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
   const Tuning limits = limits_for(device, view);
   const SlicesCall call{view, request, limits, choose_route(limits, view, request, memory_short),
                         random_seed()};
-  if (view.length == 1 && request.by_value() && !memory_short &&
-      limits.forced() == Strategy::kAuto) {
-    if (const std::optional<i64> groups = unique_elements(context, device, call)) {
-      return *groups;
-    }
+  const bool elements =
+      view.length == 1 && request.by_value() && !memory_short && limits.forced() == Strategy::kAuto;
+  if (elements && view.codec.kind == Kind::kBool) {
+    context.announce(Strategy::kBitmap);
+    return unique_bools(context, device, view, request);
   }
   if (call.route == Route::kSmallWhole && writes_directly(view, request)) {
-    Launcher run(device);
-    return unique_small(context, run, view, request, call.seed);
+    return unique_small(context, device, view, request, call.seed, elements);
   }
-  return unique_slices(context, device, call);
+  const std::optional<i64> groups =
+      elements ? unique_elements(context, device, call) : std::nullopt;
+  return groups ? *groups : unique_slices(context, device, call);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -32,8 +32,9 @@ struct Flag {
   }
   // The same answer in the whole block, even while other blocks raise the flag. It is a barrier.
   FGC_DEVICE bool raised_for_block() const { return block_any(threadIdx.x == 0 && raised()); }
-  // For a flag that is a condition: without a word there is none to meet.
-  FGC_DEVICE bool allows() const { return word == nullptr || raised(); }
+  // For a flag that is a condition: without a word there is none to meet. An earlier kernel has
+  // written it, so it is read through L1, which keeps a whole grid from queueing for it.
+  FGC_DEVICE bool allows() const { return word == nullptr || *word == stamp; }
 };
 
 // A number that the host knows, or of which it knows a bound while an earlier stage left the rest.

@@ -16,14 +16,28 @@ template <u32 kWords>
 struct alignas(kWords % 2 == 0 ? 16 : 8) WideKey {
   u64 word[kWords];
 
+  // The borrow of a subtraction takes half the instructions of comparing word by word.
   FGC_DEVICE bool operator<(const WideKey& other) const {
-    bool less = word[kWords - 1] < other.word[kWords - 1];
-    FGC_UNROLL
-    for (u32 w = kWords - 1; w-- > 0;) {
-      // NOLINTNEXTLINE(*-bitwise-instead-of-logical): a branch would diverge.
-      less = (word[w] < other.word[w]) | ((word[w] == other.word[w]) & less);
+#ifdef __CUDA_ARCH__
+    if constexpr (kWords > 1) {
+      u64 unused;
+      u32 borrow;
+      asm volatile("sub.cc.u64 %0, %1, %2;"
+                   : "=l"(unused)
+                   : "l"(word[kWords - 1]), "l"(other.word[kWords - 1]));
+      FGC_UNROLL
+      for (u32 w = kWords - 1; w-- > 0;) {
+        asm volatile("subc.cc.u64 %0, %1, %2;" : "=l"(unused) : "l"(word[w]), "l"(other.word[w]));
+      }
+      asm volatile("subc.u32 %0, 0, 0;" : "=r"(borrow));
+      return borrow != 0;
     }
-    return less;
+#endif
+    u32 w = 0;
+    while (w + 1 < kWords && word[w] == other.word[w]) {
+      ++w;
+    }
+    return word[w] < other.word[w];
   }
 };
 
@@ -54,53 +68,57 @@ class BlockSort {
   // Starts and ends with a barrier.
   FGC_DEVICE void sort(u32 count) const {
     int shift = max(bit_length(max(count, 1U) - 1) - 7, 0);
+    shift += shift > kMostStep ? 1 : 0;
+    block_for<kMostThreads>(kMostCells, [&](u32 cell) { cell_start_[cell] = 0; });
     __syncthreads();
     rank_all_pairs(count >> shift, shift);
     FGC_NO_UNROLL
     while (shift > 0) {
       const u32 sorted_before = count >> shift;
-      shift = shift > 4 ? shift / 2 : 0;
+      shift = shift > kMostStep ? shift / 2 : 0;
       rank_in_cells(count >> shift, shift, sorted_before);
     }
   }
 
-  // How many of `count` ascending keys are below `key`.
-  template <class At>
-  static FGC_DEVICE u32 count_below(const Key& key, u32 count, At at) {
-    u32 below = 0;
-    FGC_NO_UNROLL
-    for (u32 step = 1U << bit_length(count) >> 1; step != 0; step /= 2) {
-      below += below + step <= count && at(below + step - 1) < key ? step : 0;
-    }
-    return below;
-  }
-
  private:
+  // A level has up to 2^kMostStep times the keys of the one before, or twice that if it is not the
+  // last.
+  static constexpr int kMostStep = 3;
+
   // A level has one key from each stretch of 2^shift, at a place that follows no pattern.
   static FGC_DEVICE u32 drawn(u32 i, int shift) {
     return (i << shift) + ((i * 0x9e3779b1U) >> 16 >> (16 - shift));
   }
 
-  // Eight lanes share a key.
+  // How many of the first `count` sorted keys are below `key`.
+  FGC_DEVICE u32 count_below(const Key& key, u32 count) const {
+    u32 below = 0;
+    FGC_NO_UNROLL
+    for (u32 step = 1U << bit_length(count) >> 1; step != 0; step /= 2) {
+      below += below + step <= count && sorted(below + step - 1) < key ? step : 0;
+    }
+    return below;
+  }
+
+  // A warp compares 32 keys with an eighth of all, each of which it reads in one broadcast. The
+  // cells' counters add up the ranks.
   FGC_DEVICE void rank_all_pairs(u32 count, int shift) const {
-    constexpr u32 kLanes = 8;
-    if (32 / kLanes * warp() < count) {
-      const u32 own = drawn(min(threadIdx.x / kLanes, count - 1), shift);
-      const Key key = key_[own];
+    constexpr u32 kParts = 8;
+    const u32 i = warp() / kParts * 32 + lane();
+    if (i < count) {
+      const Key key = key_[drawn(i, shift)];
       u32 smaller = 0;
       FGC_UNROLL_BY_4
-      for (u32 i = lane() % kLanes; i < count; i += kLanes) {
-        smaller += key_[drawn(i, shift)] < key ? 1 : 0;
+      for (u32 other = warp() % kParts; other < count; other += kParts) {
+        smaller += key_[drawn(other, shift)] < key ? 1 : 0;
       }
-      FGC_UNROLL
-      for (int step = 1; step < static_cast<int>(kLanes); step *= 2) {
-        smaller += __shfl_xor_sync(kAllLanes, smaller, step);
-      }
-      if (lane() % kLanes == 0 && threadIdx.x / kLanes < count) {
-        order_[smaller] = static_cast<u16>(own);
-      }
+      atomicAdd(&cell_start_[i], smaller);
     }
-    block_for<kMostThreads>(count + 2, [&](u32 cell) { cell_start_[cell] = 0; });
+    __syncthreads();
+    if (threadIdx.x < count) {
+      order_[cell_start_[threadIdx.x]] = static_cast<u16>(drawn(threadIdx.x, shift));
+      cell_start_[threadIdx.x] = 0;
+    }
     __syncthreads();
   }
 
@@ -108,7 +126,7 @@ class BlockSort {
   FGC_DEVICE void rank_in_cells(u32 count, int shift, u32 sorted_before) const {
     block_for<kMostThreads>(count, [&](u32 i) {
       const u32 own = drawn(i, shift);
-      const u32 cell = count_below(key_[own], sorted_before, [&](u32 at) { return sorted(at); });
+      const u32 cell = count_below(Key(key_[own]), sorted_before);
       place_[own] = cell << 16 | atomicAdd(&cell_start_[cell], 1U);
     });
     __syncthreads();

@@ -64,20 +64,27 @@ struct SortedSlices {
 };
 
 // The keys between the two stages. A bucket ends with its splitter.
-template <u32 kWords>
 struct SmallBuckets {
   // Eight lanes of a block collect a tile's part of a bucket.
   static constexpr u32 kMostTiles = kMostThreads / 8;
   static constexpr u32 kMostBuckets = 128;
   static constexpr u32 kMostTileItems = 2;  // For each thread.
 
-  u32 count;
+  u32 count;  // A power of two.
   u32 tile_keys;
   u32 tiles;
-  Span<SmallKey<kWords>> keys;  // Tile after tile, and within each by bucket.
-  Span<SmallKey<kWords>> splitters;
+  Span<u64> key_words;  // Tile after tile, and within each by bucket.
+  Span<u64> splitter_words;
   Span<u16> starts;  // Of each bucket, and then the end, in each tile.
 
+  template <class Key>
+  FGC_DEVICE Key& key(u32 i) const {
+    return key_words.as<Key>()[i];
+  }
+  template <class Key>
+  FGC_DEVICE Key& splitter(u32 bucket) const {
+    return splitter_words.as<Key>()[bucket];
+  }
   FGC_DEVICE u16& start(u32 bucket, u32 tile) const { return starts[bucket * kMostTiles + tile]; }
 };
 
@@ -86,18 +93,19 @@ template <u32 kWords>
 struct PartitionSmall {
   static constexpr Traits kTraits{kMostThreads, 1, Scope::kIndependentGrid};
   using Key = SmallKey<kWords>;
-  using Buckets = SmallBuckets<kWords>;
 
   // The memory of the sample's sort follows.
   struct alignas(16) Shared {
-    Key splitter[Buckets::kMostBuckets];
-    u32 start[Buckets::kMostBuckets + 1];
+    // The splitters as a search tree, level after level from index 1. In sorted order, those of one
+    // level would lie in the same banks.
+    Key tree[SmallBuckets::kMostBuckets];
+    u32 start[SmallBuckets::kMostBuckets + 1];
   };
 
   SmallKeys source;
   Sampler sampler;
   u32 samples;  // At most one for each thread.
-  Buckets buckets;
+  SmallBuckets buckets;
   SortedSlices sorted;
 
   u32 blocks(u32 /*full*/) const { return buckets.tiles; }
@@ -110,24 +118,30 @@ struct PartitionSmall {
     if (threadIdx.x < samples) {
       sample.key(threadIdx.x) = source.of<kWords>(sampler.position(threadIdx.x));
     }
-    Key key[Buckets::kMostTileItems];
+    Key key[SmallBuckets::kMostTileItems];
     each_item(count, [&](u32 k, u32 i) { key[k] = source.of<kWords>(begin + i); });
     sorted.clear(grid);
     sample.sort(samples);
     block_for<kMostThreads>(buckets.count + 1, [&](u32 b) {
       shared.start[b] = 0;
       if (b + 1 < buckets.count) {
-        shared.splitter[b] = sample.sorted((b + 1) * samples / buckets.count - 1);
+        const Key splitter = sample.sorted((b + 1) * samples / buckets.count - 1);
+        shared.tree[(buckets.count + b + 1) >> __ffs(static_cast<int>(b + 1))] = splitter;
         if (grid.block == 0) {
-          buckets.splitters[b] = shared.splitter[b];
+          buckets.splitter<Key>(b) = splitter;
         }
       }
     });
     __syncthreads();
-    u32 place[Buckets::kMostTileItems];  // The bucket, above the place in the tile's part of it.
+    u32 place[SmallBuckets::kMostTileItems];  // The bucket, above the place in the tile's part of
+                                              // it.
     each_item(count, [&](u32 k, u32 /*i*/) {
-      const u32 b = BlockSort<Key>::count_below(key[k], buckets.count - 1,
-                                                [&](u32 at) { return shared.splitter[at]; });
+      u32 node = 1;
+      FGC_NO_UNROLL
+      while (node < buckets.count) {
+        node = 2 * node + (shared.tree[node] < key[k] ? 1 : 0);
+      }
+      const u32 b = node - buckets.count;
       place[k] = b << 16 | atomicAdd(&shared.start[b], 1U);
     });
     __syncthreads();
@@ -138,7 +152,7 @@ struct PartitionSmall {
           buckets.start(b, grid.block) = static_cast<u16>(before);
         });
     each_item(count, [&](u32 k, u32 /*i*/) {
-      buckets.keys[begin + shared.start[place[k] >> 16] + (place[k] & 0xffff)] = key[k];
+      buckets.key<Key>(begin + shared.start[place[k] >> 16] + (place[k] & 0xffff)) = key[k];
     });
   }
 
@@ -146,7 +160,7 @@ struct PartitionSmall {
   template <class F>
   static FGC_DEVICE void each_item(u32 count, F f) {
     FGC_UNROLL
-    for (u32 k = 0; k < Buckets::kMostTileItems; ++k) {
+    for (u32 k = 0; k < SmallBuckets::kMostTileItems; ++k) {
       if (const u32 i = k * kMostThreads + threadIdx.x; i < count) {
         f(k, i);
       }
@@ -167,7 +181,7 @@ struct SortBuckets {
     u32 keys_before;
   };
 
-  SmallBuckets<kWords> buckets;
+  SmallBuckets buckets;
   u32 capacity;
   SortedSlices sorted;
 
@@ -191,7 +205,7 @@ struct SortBuckets {
 
   FGC_DEVICE void run(WideGrid grid, Shared& shared) const {
     const Part part = part_of(grid.block, threadIdx.x / kLanes);
-    const Key previous = grid.block != 0 ? buckets.splitters[grid.block - 1] : Key{};
+    const Key previous = grid.block != 0 ? buckets.splitter<Key>(grid.block - 1) : Key{};
     if (threadIdx.x == 0) {
       shared = {0, 0};
     }
@@ -219,7 +233,8 @@ struct SortBuckets {
     const bool is_long = part.size > kLongPart;
     if (!is_long) {
       map_strided(
-          lane() % kLanes, kLanes, part.size, [&](u32 k) { return buckets.keys[part.first + k]; },
+          lane() % kLanes, kLanes, part.size,
+          [&](u32 k) { return buckets.key<Key>(part.first + k); },
           [&](u32 k, const Key& key) { sort.key(place + k) = key; });
     }
     if (!block_any(is_long)) {
@@ -232,7 +247,7 @@ struct SortBuckets {
     const u32 keys = block_sum<kMostThreads>(lane() % kLanes == 0 ? part.size : 0);
     block_for<kMostThreads>(keys, [&](u32 k) {
       if (source[k] != kNone) {
-        sort.key(k) = buckets.keys[source[k]];
+        sort.key(k) = buckets.key<Key>(source[k]);
       }
     });
   }
@@ -241,13 +256,13 @@ struct SortBuckets {
   FGC_OUTLINED void rank_in_global_memory(u32 bucket, Part own, u32 keys_before,
                                           Key previous) const {
     for (u32 k = lane() % kLanes; k < own.size; k += kLanes) {
-      const Key key = buckets.keys[own.first + k];
+      const Key key = buckets.key<Key>(own.first + k);
       u32 position = keys_before;
       bool follows_equal = position != 0 && key.in_group_of(previous);
       for (u32 tile = 0; tile < buckets.tiles; ++tile) {
         const Part part = part_of(bucket, tile);
         for (u32 i = part.first; i < part.first + part.size; ++i) {
-          if (const Key other = buckets.keys[i]; other < key) {
+          if (const Key other = buckets.key<Key>(i); other < key) {
             ++position;
             follows_equal = follows_equal || key.in_group_of(other);
           }

@@ -1,10 +1,12 @@
 // Shortcuts for slices of one element. All wait for the GPU.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "core/nans.h"
 #include "cuda/device.h"
+#include "cuda/runtime/signals.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -14,9 +16,14 @@ struct SharedRanges;
 u32 unique_bools(Context& context, const Device& device, const SliceView& view,
                  const Request& request);
 
-// If all codes lie close together, does likewise.
+// Launches the first kernel of another strategy, which is to run only if the flag allows it.
+using StartOtherwise = std::function<void(Flag)>;
+
+// If all codes lie close together, does likewise. If not, the other strategy has been started,
+// which mostly has not had to wait for that verdict.
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
-                                    const Request& request, u32 seed);
+                                    const Request& request, u32 seed,
+                                    const StartOtherwise& start_otherwise);
 
 // Likewise for the runs of equal elements.
 u32 runs_of_elements(Context& context, const Device& device, const SliceView& view,

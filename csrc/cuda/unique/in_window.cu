@@ -27,6 +27,7 @@ struct WindowInOneBlock {
   using Answer = WindowGroups;
 
   SliceView view;
+  Window* found;
   WindowOutputs<Raw> out;
   bool peek = tuning.peek_at_marks != 0;
 
@@ -34,13 +35,15 @@ struct WindowInOneBlock {
 
   FGC_DEVICE void run(WindowGrid grid, Shared& shared, Reply<Answer> reply) const {
     const Window window = window_of(shared, [&](auto use) { for_each_code<Raw>(grid, view, use); });
-    if (window.codes == 0) {
-      reply.send({});
-      return;
+    WindowGroups groups{};
+    if (window.codes != 0) {
+      mark_codes<Raw>(grid, shared, view, window, peek, shared.findings);
+      groups = out.groups_of(shared.findings, number_marks(shared, window));
     }
-    mark_codes<Raw>(grid, shared, view, window, peek, shared.findings);
-    const WindowGroups groups = out.groups_of(shared.findings, number_marks(shared, window));
     reply.send(groups);
+    if (threadIdx.x == 0) {
+      *found = groups.count != 0 ? window : Window{};
+    }
     if (groups.count != 0) {
       grid_for(grid, out.counts ? groups.marks : 0, [&](u32 group) { out.counts[group] = 0; });
       out.write(grid, shared, view, shared.findings.specials.codec_for<Raw>(view), window,
@@ -143,7 +146,8 @@ struct WriteWindow {
 // Leaves the outputs in `out`, with all NaNs in one group.
 template <class Raw>
 WindowGroups find_in_window(Context& context, const Device& device, const SliceView& view,
-                            const Request& request, u32 seed, GroupOutputs& out) {
+                            const Request& request, u32 seed, const StartOtherwise& start_otherwise,
+                            GroupOutputs& out) {
   const auto allocate = [&](const Launcher& run, u32 capacity) {
     out = context.allocate_outputs(capacity);
     const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
@@ -158,15 +162,21 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
   constexpr bool kSampled = kWholeWindow<Raw>.codes == 0;
   const bool few_codes = !kSampled && view.codec.kind != Kind::kFloat;
   const u32 capacity = min(view.count, few_codes ? kWholeWindow<Raw>.codes : kEagerGroups);
+  const Buffer<Marked> marked(context, 1);
+  const Flag no_window{&marked.get()->window.codes, 0};
   if (view.count <= min<i64>(tuning.window_block_slices, kEagerGroups)) {
     Launcher run(device);
-    return run.ask(WindowInOneBlock<Raw>{view, allocate(run, capacity)});
+    run.start_asking(WindowInOneBlock<Raw>{view, &marked.get()->window, allocate(run, capacity)});
+    if (kSampled) {
+      start_otherwise(no_window);
+    }
+    return run.answer<WindowGroups>();
   }
-  const Buffer<Marked> marked(context, 1);
   Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
   if (kSampled) {
     run.start_asking(
         SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed, marked.get()});
+    start_otherwise(no_window);
   }
   WindowOutputs<Raw> outputs = allocate(run, capacity);
   run(MarkWindow<Raw>{view, marked.get(), outputs});
@@ -175,6 +185,9 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
     return {};
   }
   const WindowGroups groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
+  if (groups.count == 0) {
+    start_otherwise({});
+  }
   if (groups.count <= capacity) {
     return groups;
   }
@@ -188,18 +201,23 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
 }  // namespace
 
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
-                                    const Request& request, u32 seed) {
+                                    const Request& request, u32 seed,
+                                    const StartOtherwise& start_otherwise) {
   // The codes of wider floats are never close.
-  if (view.codec.kind == Kind::kFloat && view.codec.width > 2) {
+  if (view.count <= tuning.window_min_slices ||
+      (view.codec.kind == Kind::kFloat && view.codec.width > 2)) {
+    start_otherwise({});
     return std::nullopt;
   }
   GroupOutputs out{};
   const WindowGroups groups = with_width(view.codec.width, [&](auto zero) {
-    return find_in_window<decltype(zero)>(context, device, view, request, seed, out);
+    return find_in_window<decltype(zero)>(context, device, view, request, seed, start_otherwise,
+                                          out);
   });
   if (groups.count == 0) {
     return std::nullopt;
   }
+  context.announce(Strategy::kBitmap);
   if (groups.nans.count != 0) {
     write_nans(context, device, view, request, groups.nans, out, groups.marks - 1);
   }

@@ -57,8 +57,10 @@ void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) 
   const int index_bits = bit_length(work.count - 1);
   const PlainKeys keys{.labels = job.scratch.label, .index_bits = index_bits};
   if (work.small()) {
-    SmallSort(run, job.context, {.view = job.view, .columns = 0, .plain = keys}, false, job.seed)
-        .write({.order = order}, false);
+    SmallSort sort(run, job.context, {.view = job.view, .columns = 0, .plain = keys}, false,
+                   job.seed);
+    sort.sort();
+    sort.write({.order = order}, false);
     return;
   }
   const KeySource source{work.count, bit_length(groups - 1) + index_bits, keys};

@@ -1,4 +1,5 @@
 // Sizes and launches the small sort, and groups slices with it.
+#include "cuda/unique/elements.h"
 #include "cuda/unique/small.cuh"
 #include "cuda/unique/strategies.cuh"
 
@@ -7,7 +8,10 @@ namespace {
 
 // A bucket has room for at least this many times its mean.
 constexpr u32 kHeadroom = 4;
-constexpr u32 kBuckets = SmallBuckets<1>::kMostBuckets;
+// Smaller buckets and tiles would spread the work further, but gain nothing by it.
+constexpr u32 kFewestBucketKeys = 16;
+constexpr u32 kFewestTileKeys = 256;
+constexpr u32 kBuckets = SmallBuckets::kMostBuckets;
 
 // Calls f with the number as a constant.
 template <class F>
@@ -91,8 +95,9 @@ Groups group_small(Launcher& run, const Work& work, const SmallKeys& keys, Group
   groups.members = work.wants_members() && !work.wants_appearance();
   const bool looks = run.waits() && !work.nested && !job.emits_eagerly();
   enter(run, work, phase::kGroups);
-  SmallSort(run, job.context, keys, work.wants_appearance(), job.seed)
-      .write({.sink = work.sink(groups),
+  SmallSort sort(run, job.context, keys, work.wants_appearance(), job.seed);
+  sort.sort();
+  sort.write({.sink = work.sink(groups),
               .order = Span<i64>(job.request.order, work.count).only_if(groups.members),
               .count = &job.signals()->groups,
               .first = scratch.first,
@@ -113,53 +118,69 @@ u32 most_small_slices(const Device& device, const SliceView& view) {
 
 SmallSort::SmallSort(Launcher& run, Context& context, const SmallKeys& keys, bool by_appearance,
                      u32 seed)
-    : run_(run), keys_(keys), by_appearance_(by_appearance), sorted_{keys.view.count} {
-  if (sorted_.count >
-      min<i64>(tuning.one_block_slices, most_block_keys(run.device(), keys.words()))) {
-    with_words(keys.words(), [&](auto words) { sort<words>(context, seed); });
-  }
-}
-
-template <u32 kWords>
-void SmallSort::sort(Context& context, u32 seed) {
-  using Buckets = SmallBuckets<kWords>;
+    : run_(run), keys_(keys), by_appearance_(by_appearance), seed_(seed), sorted_{keys.view.count} {
   const u32 count = sorted_.count;
-  const u32 mean = ceil_div(count, kBuckets);
-  const u32 capacity = min(max(kHeadroom * mean, 4096U), most_block_keys(run_.device(), kWords));
+  const u32 most = most_block_keys(run.device(), keys.words());
+  if (count <= min<i64>(tuning.one_block_slices, most)) {
+    return;
+  }
+  const u32 wanted = std::bit_floor(clamp(count / kFewestBucketKeys, 1U, kBuckets));
+  const u32 mean = ceil_div(count, wanted);
+  capacity_ = min(max(kHeadroom * mean, 4096U), most);
   // The less headroom a bucket has, the more samples it takes to keep an overflow very rare. The
   // largest bucket also sets the time.
-  const u32 each = capacity >= 40 * mean ? 1 : capacity >= 12 * mean ? 4 : 8;
-  const u32 samples = min(each * kBuckets, count);
-  const u32 tile_keys = max(ceil_div(count, Buckets::kMostTiles), kMostThreads);
-  Buckets buckets{min(tuning.blind_sample != 0 ? 3 : kBuckets, samples), tile_keys,
-                  ceil_div(count, tile_keys)};
-  FGC_ASSERT(tile_keys <= Buckets::kMostTileItems * kMostThreads);
+  const u32 each = capacity_ >= 40 * mean ? 1 : capacity_ >= 12 * mean ? 4 : 8;
+  samples_ = min(each * wanted, count);
+  const u32 tile_keys = max(ceil_div(count, SmallBuckets::kMostTiles), kFewestTileKeys);
+  buckets_ = {tuning.blind_sample != 0 ? min(wanted, 2U) : wanted, tile_keys,
+              ceil_div(count, tile_keys)};
+  FGC_ASSERT(tile_keys <= SmallBuckets::kMostTileItems * kMostThreads);
 
   Span<u32> entries;
   Span<uint2> spans;
   Span<u32> firsts;
   Ledger ledger;
   scratch_ = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
-    arena.place(buckets.keys, "keys", count, kAlways);
-    arena.place(buckets.splitters, "splitters", kBuckets, kAlways);
-    arena.place(buckets.starts, "starts", (kBuckets + 1) * Buckets::kMostTiles, kAlways);
+    arena.place(buckets_.key_words, "keys", count * keys.words(), kAlways);
+    arena.place(buckets_.splitter_words, "splitters", kBuckets * keys.words(), kAlways);
+    arena.place(buckets_.starts, "starts", (kBuckets + 1) * SmallBuckets::kMostTiles, kAlways);
     arena.place(entries, "entries", count, kAlways);
     arena.place(spans, "spans", sorted_.span_count(), kAlways);
     arena.place(firsts, "firsts", by_appearance_ ? sorted_.first_words() : 0, kAlways);
   });
   sorted_ = {count, entries.data(), spans.data(), firsts.data()};
-  run_(PartitionSmall<kWords>{keys_, Sampler::of(samples, count, seed), samples, buckets, sorted_});
-  run_(SortBuckets<kWords>{buckets, capacity, sorted_});
+}
+
+void SmallSort::start(Flag condition) {
+  started_ = true;
+  if (in_one_block()) {
+    return;
+  }
+  const Sampler sampler = Sampler::of(samples_, sorted_.count, seed_);
+  with_words(keys_.words(), [&](auto words) {
+    const PartitionSmall<words> partition{keys_, sampler, samples_, buckets_, sorted_};
+    run_.only_if(condition, [&] { run_(partition); });
+  });
+}
+
+void SmallSort::sort() {
+  if (!started_) {
+    start({});
+  }
+  if (!in_one_block()) {
+    with_words(keys_.words(),
+               [&](auto words) { run_(SortBuckets<words>{buckets_, capacity_, sorted_}); });
+  }
 }
 
 void SmallSort::write(const SortedGroups& to, bool asking) {
   WriteSortedGroups writer{sorted_, to};
   writer.to.by_appearance = by_appearance_;
-  const auto start = [&](const auto& stage) { asking ? run_.start_asking(stage) : run_(stage); };
-  if (sorted_.entries != nullptr) {
-    start(writer);
+  const auto launch = [&](const auto& stage) { asking ? run_.start_asking(stage) : run_(stage); };
+  if (in_one_block()) {
+    with_words(keys_.words(), [&](auto words) { launch(SortInOneBlock<words>{keys_, writer}); });
   } else {
-    with_words(keys_.words(), [&](auto words) { start(SortInOneBlock<words>{keys_, writer}); });
+    launch(writer);
   }
 }
 
@@ -185,12 +206,20 @@ bool writes_directly(const SliceView& view, const Request& request) {
          request.size <= 2 * i64{view.count} + 4 * kMostThreads;
 }
 
-i64 unique_small(Context& context, Launcher& run, const SliceView& view, const Request& request,
-                 u32 seed) {
+i64 unique_small(Context& context, const Device& device, const SliceView& view,
+                 const Request& request, u32 seed, bool tries_window) {
   const bool nan_differs = view.codec.kind == Kind::kFloat && !request.equal_nan;
-  context.announce(Strategy::kSmallSort);
+  Launcher run(device);
   SmallSort sort(run, context, {view, static_cast<u32>(view.length), nan_differs}, !request.sorted,
                  seed);
+  const auto start = [&](Flag condition) { sort.start(condition); };
+  if (const auto groups = tries_window
+                              ? unique_in_window(context, device, view, request, seed, start)
+                              : std::nullopt) {
+    return *groups;
+  }
+  context.announce(Strategy::kSmallSort);
+  sort.sort();
   SortedGroups to{.sink = {{}, {request.inverse, view.count}, request.group_limit()},
                   .order = {request.order, view.count},
                   .out = context.allocate_outputs(request.padded() ? request.size : view.count),

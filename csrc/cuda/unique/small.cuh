@@ -15,29 +15,36 @@ u32 most_small_slices(const Device& device, const SliceView& view);
 // Its scratch is its own, and lasts as long as it does.
 class SmallSort {
  public:
-  // Launches what comes before the groups are written.
   SmallSort(Launcher& run, Context& context, const SmallKeys& keys, bool by_appearance, u32 seed);
 
-  // The launcher then has a Recount to read, if that is asked for.
+  // Launches the first kernel ahead of sort(), which may follow only if the condition was met.
+  void start(Flag condition);
+  void sort();
+  // Follows sort(). The launcher then has a Recount to read, if that is asked for.
   void write(const SortedGroups& to, bool asking);
   // One block keeps nothing. Its outputs are too small to be worth a second allocation.
-  bool can_write_again() const { return sorted_.entries != nullptr; }
+  bool can_write_again() const { return !in_one_block(); }
 
  private:
-  template <u32 kWords>
-  void sort(Context& context, u32 seed);
+  bool in_one_block() const { return sorted_.entries == nullptr; }
 
   Launcher& run_;
   SmallKeys keys_;
   bool by_appearance_;
+  bool started_ = false;
+  u32 seed_;
+  u32 samples_ = 0;
+  u32 capacity_ = 0;  // Of a bucket.
   Buffer<char> scratch_;
-  SortedSlices sorted_{};  // Without entries, one block does it all.
+  SmallBuckets buckets_{};
+  SortedSlices sorted_{};
 };
 
 // For slices that are their own keys: writes all of a request's outputs, and returns as unique()
 // does. It takes no request for members in the order of appearance, nor one for much padding.
+// With `tries_window`, single elements that lie close together are not sorted.
 bool writes_directly(const SliceView& view, const Request& request);
-i64 unique_small(Context& context, Launcher& run, const SliceView& view, const Request& request,
-                 u32 seed);
+i64 unique_small(Context& context, const Device& device, const SliceView& view,
+                 const Request& request, u32 seed, bool tries_window);
 
 }  // namespace flaggems_cpp::cuda
