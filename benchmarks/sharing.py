@@ -46,10 +46,10 @@ def neighbours(alone: float) -> list[Neighbour]:
     """The last two outlast a call that takes this long on its own."""
     gpu = torch.cuda.get_device_properties()
     spin = torch.cuda._compile_kernel(SPIN, "spin")  # type: ignore[attr-defined]
-    spin.set_shared_memory_config(gpu.shared_memory_per_block_optin)
+    shared = gpu.shared_memory_per_block_optin  # type: ignore[attr-defined]
+    spin.set_shared_memory_config(shared)
 
     def hold(multiprocessors: int, duration: float) -> None:
-        shared = gpu.shared_memory_per_block_optin
         spin((multiprocessors, 1, 1), (32, 1, 1), [int(duration)], shared)
 
     matrix = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)

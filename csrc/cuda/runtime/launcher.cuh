@@ -115,8 +115,10 @@ class Launcher {
   template <class Stage>
   void start(const Stage& stage, u64* answer) {
     constexpr Traits kTraits = Stage::kTraits;
-    if (kTraits.scope == Scope::kGrid && cleared_.count != 0) {
-      (*this)(Idle{});
+    if constexpr (kTraits.scope == Scope::kGrid) {
+      if (cleared_.count != 0) {
+        (*this)(Idle{});
+      }
     }
     LaunchShape shape{1, kTraits.threads, kReservedSharedBytes + shared_bytes_of(stage),
                       std::exchange(overlaps_, true)};

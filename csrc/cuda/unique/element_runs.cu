@@ -1,5 +1,5 @@
-// The runs of single elements, in two passes that need no scratch per element: one counts the runs
-// that start in each warp's stretch, and the other writes them.
+// The runs of single elements, in two passes: one marks and counts the runs that start in each
+// warp's stretch, and the other writes them, reading only their first elements.
 #include "cuda/outputs/emit.cuh"
 #include "cuda/primitives/scan.cuh"
 #include "cuda/unique/elements.h"
@@ -16,42 +16,27 @@ struct RunStarts {
     count += other.count;
     last = max(last, other.last);
   }
+  // Adds those among the 32 elements from `first` on.
+  FGC_DEVICE void add(u32 marks, u32 first) {
+    add({static_cast<u32>(__popc(marks)), marks != 0 ? first + bit_length(marks) - 1 : 0});
+  }
   FGC_DEVICE RunStarts over_warp() const { return {warp_sum(count), ~warp_min(~last)}; }
 };
 
 template <class Raw>
 struct Stretches {
+  // A warp has this many times 32 elements in flight.
+  static constexpr u32 kBatch = sizeof(Raw) == 8 ? 4 : 8;
+
   SliceView view;
   u32 parts;               // Blocks.
   Span<RunStarts> starts;  // For each of them, and then for each warp.
+  Span<u32> marks;         // A bit for each element that starts a run.
 
   FGC_DEVICE RunStarts& of_warp(u32 block, u32 own) const {
     return starts[parts + block * Grid::kWarps + own];
   }
-
-  // Calls f(i or kNone, the element, the lanes at which a run starts, the first lane's i) with the
-  // whole warp, for its stretch.
-  template <class F>
-  FGC_DEVICE void each(u32 block, F f) const {
-    constexpr u32 kBatch = 8;
-    const WarpItems items({block, parts}, view.count);
-    const auto read = [&](u32 i) { return load<Raw>(view.data + i * view.slice_stride); };
-    FGC_NO_UNROLL
-    for (u32 base = items.begin; base < items.end; base += 32 * kBatch) {
-      Word<Raw> raw[kBatch];
-      Word<Raw> earlier[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
-        raw[k] = read(min(i, items.end - 1));
-        earlier[k] = read(clamp(i, 1U, items.end) - 1);
-      }
-      FGC_UNROLL
-      for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
-        const bool opens = i < items.end && (i == 0 || differ(raw[k], earlier[k]));
-        f(i < items.end ? i : kNone, static_cast<Raw>(raw[k]), warp_ballot(opens), i - lane());
-      }
-    }
-  }
+  FGC_DEVICE Word<Raw> read(u32 i) const { return load<Raw>(view.data + i * view.slice_stride); }
 
   FGC_DEVICE bool differ(Word<Raw> a, Word<Raw> b) const {
     if (view.codec.kind == Kind::kFloat) {
@@ -65,6 +50,7 @@ struct Stretches {
 template <class Raw>
 struct CountRuns : Stretches<Raw> {
   static constexpr Traits kTraits{kThreads, 6};
+  using Stretches<Raw>::kBatch;
 
   struct Shared {
     RunStarts warp[Grid::kWarps];
@@ -73,10 +59,30 @@ struct CountRuns : Stretches<Raw> {
   u32 blocks(u32 /*full*/) const { return this->parts; }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    const WarpItems items(grid, this->view.count);
     RunStarts own{0, 0};
-    this->each(grid.block, [&](u32 /*i*/, Raw /*element*/, u32 lanes, u32 first) {
-      own = {own.count + __popc(lanes), lanes != 0 ? first + bit_length(lanes) - 1 : own.last};
-    });
+    FGC_NO_UNROLL
+    for (u32 base = items.begin; base < items.end; base += 32 * kBatch) {
+      Word<Raw> raw[kBatch];
+      Word<Raw> earlier[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
+        raw[k] = this->read(min(i, items.end - 1));
+        earlier[k] = this->read(clamp(i, 1U, items.end) - 1);
+      }
+      u32 word = 0;  // Lane k keeps the k-th.
+      FGC_UNROLL
+      for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
+        const u32 lanes =
+            warp_ballot(i < items.end && (i == 0 || this->differ(raw[k], earlier[k])));
+        word = lane() == k ? lanes : word;
+      }
+      if (const u32 first = base + 32 * lane(); lane() < kBatch && first < items.end) {
+        this->marks[first / 32] = word;
+        own.add(word, first);
+      }
+    }
+    own = own.over_warp();
     if (lane() == 0) {
       shared.warp[warp()] = this->of_warp(grid.block, warp()) = own;
     }
@@ -92,6 +98,7 @@ struct CountRuns : Stretches<Raw> {
 template <class Raw>
 struct WriteRuns : Stretches<Raw> {
   static constexpr Traits kTraits{kThreads, 6};
+  using Stretches<Raw>::kBatch;
   using Answer = u32;
 
   Span<Raw> values{};
@@ -113,33 +120,50 @@ struct WriteRuns : Stretches<Raw> {
     total = warp_sum(total);
     reply.send(total);
     if (total >= fewest_runs) {
-      write(grid.block, before.over_warp(), total);
+      write(grid, before.over_warp());
     }
   }
 
-  // The bounds matter only if another stream has changed the elements since they were counted.
-  FGC_DEVICE void write(u32 block, RunStarts before, u32 total) const {
-    const u32 count = this->view.count;
-    this->each(block, [&](u32 i, Raw element, u32 lanes, u32 first) {
-      const u32 below = lanes & ((1U << lane()) - 1);
+  FGC_DEVICE void write(Grid grid, RunStarts before) const {
+    const WarpItems items(grid, this->view.count);
+    FGC_NO_UNROLL
+    for (u32 base = items.begin; base < items.end; base += 32 * kBatch) {
+      const u32 first = base + 32 * lane();
+      const u32 word = lane() < kBatch && first < items.end ? this->marks[first / 32] : 0;
+      if (inverse || warp_any(word != 0)) {
+        write_batch(base, items.end, word, before);
+      }
+    }
+    if (counts && lane() == 0 && items.begin < items.end && items.end == this->view.count) {
+      counts[before.count - 1] = items.end - before.last;
+    }
+  }
+
+  // Lane k has the k-th word of marks.
+  FGC_DEVICE void write_batch(u32 base, u32 end, u32 word, RunStarts& before) const {
+    const auto lanes_of = [&](u32 k) { return __shfl_sync(kAllLanes, word, static_cast<int>(k)); };
+    Word<Raw> raw[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
+      raw[k] = (lanes_of(k) >> lane() & 1) != 0 ? this->read(i) : 0;
+    }
+    FGC_UNROLL
+    for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
+      const u32 lanes = lanes_of(k);
       const bool opens = (lanes >> lane() & 1) != 0;
-      const u32 own = min(before.count + __popc(below) + (opens ? 1 : 0), total) - 1;
-      const u32 earlier_start = below != 0 ? first + bit_length(below) - 1 : before.last;
+      RunStarts earlier = before;
+      earlier.add(lanes & ((1U << lane()) - 1), i - lane());
       if (opens) {
-        store_output(&values[own], element);
+        store_output(&values[earlier.count], static_cast<Raw>(raw[k]));
       }
-      if (counts && opens && own != 0) {
-        store_output(&counts[own - 1], i - earlier_start);
+      if (counts && opens && i != 0) {
+        store_output(&counts[earlier.count - 1], i - earlier.last);
       }
-      if (counts && i == count - 1) {
-        counts[own] = count - (opens ? i : earlier_start);
+      if (inverse && i < end) {
+        store_output(&inverse[i], earlier.count - (opens ? 0 : 1));
       }
-      if (inverse && i != kNone) {
-        store_output(&inverse[i], own);
-      }
-      before = {before.count + __popc(lanes),
-                lanes != 0 ? first + bit_length(lanes) - 1 : before.last};
-    });
+      before.add(lanes, i - lane());
+    }
   }
 };
 
@@ -151,8 +175,10 @@ u32 runs_of_elements(Context& context, const Device& device, const SliceView& vi
   const u32 parts = blocks_for(view.count, 8 * kThreads, 6 * device.multiprocessors);
   const u32 stretches = parts * (1 + Grid::kWarps);
   const Buffer<RunStarts> starts(context, stretches);
+  const u32 words = ceil_div(view.count, 32U);
+  const Buffer<u32> marks(context, words);
   return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-    const Stretches<Raw> all{view, parts, {starts.get(), stretches}};
+    const Stretches<Raw> all{view, parts, {starts.get(), stretches}, {marks.get(), words}};
     const auto into_outputs = [&](u32 capacity, u32 fewest_runs) {
       const GroupOutputs out = context.allocate_outputs(capacity);
       return WriteRuns<Raw>{all,
