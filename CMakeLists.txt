@@ -45,6 +45,8 @@ if(with_cuda)
   file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
   add_library(cuda_backend OBJECT ${cuda_sources})
   target_link_libraries(cuda_backend PRIVATE core)
+  # Reading CCCL's headers takes longer than compiling most of these files.
+  set_target_properties(cuda_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
   # libtorch has a CUB of its own, whose symbols ours must not be mistaken for.
   target_compile_definitions(cuda_backend PRIVATE THRUST_CUB_WRAPPED_NAMESPACE=flaggems_cpp_cccl
                              $<$<BOOL:${FLAGGEMS_CPP_CHECKED}>:FLAGGEMS_CPP_CHECKED>)

@@ -7,7 +7,7 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-constexpr u32 kBatch = 8;
+constexpr u32 kElementBatch = 8;
 
 // Compares each element with all of at most kThreads tests.
 template <class Raw>
@@ -20,16 +20,16 @@ struct CompareWithAll {
 
   Membership job;
 
-  u32 blocks(u32 /*full*/) const { return ceil_div(job.elements.count, kBatch * kThreads); }
+  u32 blocks(u32 /*full*/) const { return ceil_div(job.elements.count, kElementBatch * kThreads); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const SliceView& view = job.elements;
     const Span<bool> found(job.found, view.count);
-    const u32 first = grid.block * kBatch * kThreads + threadIdx.x;
-    Word<Raw> code[kBatch];
-    bool equal[kBatch] = {};
+    const u32 first = grid.block * kElementBatch * kThreads + threadIdx.x;
+    Word<Raw> code[kElementBatch];
+    bool equal[kElementBatch] = {};
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kElementBatch; ++k) {
       code[k] =
           load<Raw>(view.data + min(first + k * kThreads, view.count - 1) * view.slice_stride);
     }
@@ -43,12 +43,12 @@ struct CompareWithAll {
     for (u32 t = 0; t < job.tests.count; ++t) {
       const Word<Raw> test = shared.test[t];
       FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
+      for (u32 k = 0; k < kElementBatch; ++k) {
         equal[k] |= code[k] == test;
       }
     }
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kElementBatch; ++k) {
       if (const u32 i = first + k * kThreads; i < view.count) {
         found[i] = (equal[k] && !view.codec.is_nan(code[k])) != job.invert;
       }

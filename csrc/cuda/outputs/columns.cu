@@ -7,7 +7,7 @@ namespace flaggems_cpp::cuda {
 namespace {
 
 constexpr u32 kColumnThreads = 1024;
-constexpr u32 kBatch = 4;
+constexpr u32 kRowBatch = 4;
 
 struct ColumnTask {
   EmitTask emit;
@@ -20,11 +20,11 @@ struct ColumnTask {
 template <class Unit>
 FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u32 pitch) {
   const u32 units = bytes / sizeof(Unit);
-  for (u32 base = threadIdx.x; base < rows * units; base += kBatch * kColumnThreads) {
-    Unit loaded[kBatch];
-    u32 to[kBatch];
+  for (u32 base = threadIdx.x; base < rows * units; base += kRowBatch * kColumnThreads) {
+    Unit loaded[kRowBatch];
+    u32 to[kRowBatch];
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kRowBatch; ++k) {
       const u32 i = min(base + k * kColumnThreads, rows * units - 1);
       const u32 row = i / units;
       const u32 offset = (i - row * units) * sizeof(Unit);
@@ -32,7 +32,7 @@ FGC_DEVICE void stage_rows(const char* from, i64 stride, u32 rows, u32 bytes, u3
       to[k] = row * pitch + offset;
     }
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kRowBatch; ++k) {
       if (base + k * kColumnThreads < rows * units) {
         *reinterpret_cast<Unit*>(shared_memory() + to[k]) = loaded[k];
       }

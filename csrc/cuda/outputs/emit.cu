@@ -7,8 +7,8 @@ namespace {
 
 constexpr u32 kGatherThreads = 256;
 constexpr u32 kDecodeBlocks = resident_blocks({kGatherThreads, 6});
-constexpr u32 kBatch = 4;
-constexpr u32 kTile = kBatch * kGatherThreads;
+constexpr u32 kGatherBatch = 4;
+constexpr u32 kTile = kGatherBatch * kGatherThreads;
 
 // One digit of a position in the output. Tiles are short, so moving on within one takes a
 // multiplication where the start took a division.
@@ -59,9 +59,9 @@ FGC_DEVICE void copy_values(const EmitTask& task, u32 count, u32 block, u32 bloc
     unit_digit.start(plane);
     group_digit.start(plane);
     const u32 size = static_cast<u32>(min<u64>(total - tile, kTile));
-    Unit units[kBatch];
+    Unit units[kGatherBatch];
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kGatherBatch; ++k) {
       u32 step = min(threadIdx.x + k * kGatherThreads, size - 1);
       const u64 unit = unit_digit.add(step);
       const u64 group = group_digit.add(step);
@@ -71,7 +71,7 @@ FGC_DEVICE void copy_values(const EmitTask& task, u32 count, u32 block, u32 bloc
       units[k] = group < count ? found : padding<Unit>(task.request.fill, unit);
     }
     FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
+    for (u32 k = 0; k < kGatherBatch; ++k) {
       if (threadIdx.x + k * kGatherThreads < size) {
         store_output(values + tile + threadIdx.x + k * kGatherThreads, units[k]);
       }

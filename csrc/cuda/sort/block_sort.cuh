@@ -20,7 +20,7 @@ struct alignas(kWords % 2 == 0 ? 16 : 8) WideKey {
   FGC_DEVICE bool operator<(const WideKey& other) const {
 #ifdef __CUDA_ARCH__
     if constexpr (kWords > 1) {
-      u64 unused;
+      [[maybe_unused]] u64 unused;
       u32 borrow;
       asm volatile("sub.cc.u64 %0, %1, %2;"
                    : "=l"(unused)
