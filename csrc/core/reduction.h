@@ -205,13 +205,18 @@ struct AveragingFloats {
   static FGC_INLINE void join(Total& total, u32& /*ties*/, Total other, u32 /*other_ties*/) {
     total = {total.sum + other.sum, total.scaled + other.scaled};
   }
+  static FGC_INLINE E finish_finite(Float sum, u32 members) {
+    return narrow<E>(sum / static_cast<Float>(members));
+  }
   FGC_INLINE E finish(Total total, u32 members) const {
     constexpr Float kLargest = std::numeric_limits<Float>::max();
+    if (is_finite(total.sum)) [[likely]] {
+      return finish_finite(total.sum, members);
+    }
     const Float count = static_cast<Float>(members);
     // Rounding may carry the mean of the largest numbers past them, but not that of infinite ones.
     const Float limit = is_finite(total.scaled) ? kLargest : std::numeric_limits<Float>::infinity();
-    const Float mean = (is_finite(total.sum) ? total.sum : total.scaled) / count;
-    return narrow<E>(is_finite(total.sum) ? mean : clamp(mean * (1 / kScale), -limit, limit));
+    return narrow<E>(clamp(total.scaled / count * (1 / kScale), -limit, limit));
   }
 };
 

@@ -68,6 +68,43 @@ struct Combine : Reducing {
   Total* totals;  // Both as (batches, the levels' rows, columns).
   u32* total_ties;
 
+  // Calls f(column, element) for the tile's columns of the member at a position.
+  template <class Width, class F>
+  FGC_INLINE void read_member(const Tile& tile, Width width, u32 position, F f) const {
+    const Element* const first_row = values.at<Element>(tile.batch, 0, tile.column);
+    const auto read = [&](auto stride) {
+      const Element* const row = first_row + members.at(position) * values.row_stride;
+      for (i64 c = 0; c < width; ++c) {
+        f(c, row[c * stride]);
+      }
+    };
+    if (values.column_stride != 1) {
+      return read(values.column_stride);
+    }
+    const u32 ahead = static_cast<u32>(clamp<i64>(kTileColumns / width, 4, kPrefetchDistance));
+    const u32 later = members.at(min(position + ahead, members.count - 1));
+    prefetch_row(first_row + later * values.row_stride, width);
+    read(std::integral_constant<i64, 1>{});
+  }
+
+  // Averages a group of one run from its plain sums. Returns whether those are finite, as is usual.
+  template <class Width>
+  FGC_INLINE bool average_plainly(const Tile& tile, Width width, u32 group, Entries run) const {
+    Wide<Element> sum[kTileColumns];
+    std::fill_n(sum, i64{width}, Adding<Element>::none());
+    for (u32 position = run.begin; position < run.end; ++position) {
+      read_member(tile, width, position, [&](i64 c, Element element) { sum[c] += widen(element); });
+    }
+    Element* const mean = static_cast<Element*>(result) +
+                          (tile.batch * members.groups + group) * values.columns + tile.column;
+    u32 others = 0;
+    for (i64 c = 0; c < width; ++c) {
+      mean[c] = Combiner::finish_finite(sum[c], run.size());
+      others += is_finite(sum[c]) ? 0 : 1;
+    }
+    return others == 0;
+  }
+
   template <class Width>
   FGC_INLINE void run(u32 level, const Tile& tile, Width width) const {
     const bool counts_ties = Combiner::kCountsTies && ties != nullptr;
@@ -75,28 +112,18 @@ struct Combine : Reducing {
       return (tile.batch * levels.rows() + levels.start(of_level) + entry) * values.columns +
              tile.column;
     };
-    const Element* const first_row = values.at<Element>(tile.batch, 0, tile.column);
-    const u32 ahead = static_cast<u32>(clamp<i64>(kTileColumns / width, 4, kPrefetchDistance));
     Total own[kTileColumns];
     u32 own_ties[kTileColumns];
-    const auto join_member = [&](u32 position, auto stride) {
-      const Element* const row = first_row + members.at(position) * values.row_stride;
-      for (i64 c = 0; c < width; ++c) {
-        Combiner::join(own[c], own_ties[c], combiner.total(row[c * stride]), 1);
-      }
-    };
     const auto join = [&](u32 from, u32 entry) {
-      if (from != 0) {
-        const i64 at = place(from, entry);
-        for (i64 c = 0; c < width; ++c) {
-          Combiner::join(own[c], own_ties[c], totals[at + c], counts_ties ? total_ties[at + c] : 0);
-        }
-      } else if (values.column_stride == 1) {
-        const u32 later = members.at(min(entry + ahead, members.count - 1));
-        prefetch_row(first_row + later * values.row_stride, width);
-        join_member(entry, std::integral_constant<i64, 1>{});
-      } else {
-        join_member(entry, values.column_stride);
+      if (from == 0) {
+        read_member(tile, width, entry, [&](i64 c, Element element) {
+          Combiner::join(own[c], own_ties[c], combiner.total(element), 1);
+        });
+        return;
+      }
+      const i64 at = place(from, entry);
+      for (i64 c = 0; c < width; ++c) {
+        Combiner::join(own[c], own_ties[c], totals[at + c], counts_ties ? total_ties[at + c] : 0);
       }
     };
     for (u32 row = tile.begin; row < tile.end; ++row) {
@@ -104,6 +131,11 @@ struct Combine : Reducing {
       const u32 size = left.size();
       if (level != 0 && size == 0) {
         continue;
+      }
+      if constexpr (std::is_same_v<Combiner, AveragingFloats<Element>>) {
+        if (level == 0 && left.above(0).size() == 0 && average_plainly(tile, width, row, left)) {
+          continue;
+        }
       }
       for (i64 c = 0; c < width; ++c) {
         own[c] = Combiner::none();

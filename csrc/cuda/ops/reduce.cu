@@ -54,11 +54,13 @@ void with_pack(const Features& values, const void* other, const void* another, F
 // that it reads must be done.
 template <class Combiner, u32 kColumns>
 struct Combine : Reducing {
-  static constexpr Traits kTraits{};
-  static constexpr u32 kInFlight = 4;
   using Element = typename Combiner::Element;
   using Total = typename Combiner::Total;
   using Result = typename Combiner::Result;
+  // Small totals leave the registers for a fifth block.
+  static constexpr Traits kTraits{kThreads,
+                                  !Combiner::kCountsTies && sizeof(Total) * kColumns <= 32 ? 5 : 4};
+  static constexpr u32 kInFlight = 4;
 
   struct Partial {
     Pack<Total, kColumns> total;
@@ -103,11 +105,13 @@ struct Combine : Reducing {
   }
 
   FGC_DEVICE void join_entries(Partial& own, u64 first, u32 count) const {
+    // More of the wide totals of a mean would take registers that limit the threads.
+    constexpr u32 kEntries = sizeof(Total) > sizeof(Wide<Element>) ? 2 : kInFlight;
     FGC_NO_UNROLL
-    for (u32 done = 0; done < count; done += kInFlight) {
-      Partial loaded[kInFlight] = {};
+    for (u32 done = 0; done < count; done += kEntries) {
+      Partial loaded[kEntries] = {};
       FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
+      for (u32 k = 0; k < kEntries; ++k) {
         const u64 at = first + min(done + k, count - 1) * values.columns;
         loaded[k].total = Pack<Total, kColumns>::load(&totals[at]);
         if (counts_ties()) {
@@ -115,7 +119,7 @@ struct Combine : Reducing {
         }
       }
       FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
+      for (u32 k = 0; k < kEntries; ++k) {
         FGC_UNROLL
         for (u32 c = 0; c < kColumns && done + k < count; ++c) {
           Combiner::join(own.total.at[c], own.ties.at[c], loaded[k].total.at[c],

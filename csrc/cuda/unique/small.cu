@@ -112,8 +112,10 @@ Groups group_small(Launcher& run, const Work& work, const SmallKeys& keys, Group
 u32 most_small_slices(const Device& device, const SliceView& view) {
   // Keys by a plan, and those of members, have two words.
   const u32 words = max(SmallKeys{view, prefix_columns_of(view)}.words(), 2U);
-  return static_cast<u32>(
-      min<i64>(tuning.small_slices, kBuckets * most_block_keys(device, words) / kHeadroom));
+  // Longer slices wait for a plan anyway, after which the sample sort catches up sooner.
+  const u32 worthwhile = view.slice_bytes() > SmallKeys::kMostBytes ? 1 << 17 : kMaxU32;
+  const u32 room = kBuckets * most_block_keys(device, words) / kHeadroom;
+  return static_cast<u32>(min<i64>(tuning.small_slices, min(worthwhile, room)));
 }
 
 SmallSort::SmallSort(Launcher& run, Context& context, const SmallKeys& keys, bool by_appearance,
