@@ -62,6 +62,7 @@ template <class Combiner>
 struct Combine : Reducing {
   using Element = typename Combiner::Element;
   using Total = typename Combiner::Total;
+  static constexpr bool kAverages = std::is_same_v<Combiner, AveragingFloats<Element>>;
 
   Combiner combiner;
   Levels levels;
@@ -105,6 +106,24 @@ struct Combine : Reducing {
     return others == 0;
   }
 
+  // The totals of a mean's first run. Its two sums vectorise well only in arrays of their own.
+  template <class Width>
+  FGC_INLINE void add_up_apart(const Tile& tile, Width width, Entries run, Total* own) const {
+    Wide<Element> sum[kTileColumns];
+    Wide<Element> scaled[kTileColumns];
+    std::fill_n(sum, i64{width}, Combiner::none().sum);
+    std::fill_n(scaled, i64{width}, Combiner::none().scaled);
+    for (u32 position = run.begin; position < run.end; ++position) {
+      read_member(tile, width, position, [&](i64 c, Element element) {
+        sum[c] += combiner.total(element).sum;
+        scaled[c] += combiner.total(element).scaled;
+      });
+    }
+    for (i64 c = 0; c < width; ++c) {
+      own[c] = {sum[c], scaled[c]};
+    }
+  }
+
   template <class Width>
   FGC_INLINE void run(u32 level, const Tile& tile, Width width) const {
     const bool counts_ties = Combiner::kCountsTies && ties != nullptr;
@@ -132,7 +151,7 @@ struct Combine : Reducing {
       if (level != 0 && size == 0) {
         continue;
       }
-      if constexpr (std::is_same_v<Combiner, AveragingFloats<Element>>) {
+      if constexpr (kAverages) {
         if (level == 0 && left.above(0).size() == 0 && average_plainly(tile, width, row, left)) {
           continue;
         }
@@ -142,6 +161,12 @@ struct Combine : Reducing {
         own_ties[c] = 0;
       }
       for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
+        if constexpr (kAverages) {
+          if (from == 0) {
+            add_up_apart(tile, width, left.first_run(0), own);
+            continue;
+          }
+        }
         for (u32 entry = left.begin, end = left.first_run(from).end; entry < end; ++entry) {
           join(from, entry);
         }

@@ -81,6 +81,7 @@ def test_whole_modules_are_copied_with_it():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_it_does_not_keep_a_parent_from_being_scripted():
     model = Model(pairs(3))
     assert torch.equal(torch.jit.script(model)(pairs(1)), model(pairs(1)))
