@@ -61,10 +61,11 @@ struct Tuning : SharedTuning {
   // largest tiles, and then the largest buckets.
   i64 large_tile_keys = 3 << 20;
   i64 large_bucket_keys = 24 << 20;
-  // Tests lower these to get many buckets from few keys, and more than either partition has room
-  // for.
+  // Beyond this many, two passes with long runs are faster than one with short ones.
+  i64 one_pass_keys = 40 << 20;
+  // Tests lower this to get many buckets from few keys.
   i64 bucket_capacity = 1 << 20;
-  i64 staged_buckets = 1 << 20;
+  i64 x0 = 128 << 10, x1 = 0, x2 = 0, x3 = 0;
   // A sample is ranked by comparing all pairs up to the first size, and in slabs up to the second.
   // A larger one is itself partitioned first.
   i64 paired_samples = 2048;
@@ -84,18 +85,32 @@ struct Tuning : SharedTuning {
   i64 staging_bytes = 1 << 20;
 
   i64* find(std::string_view name) {
-    i64* const own =
-        find_setting(name, {FGC_SETTING(shared_bytes),        FGC_SETTING(small_slices),
-                            FGC_SETTING(one_block_slices),    FGC_SETTING(few_slices),
-                            FGC_SETTING(spare_output_bytes),  FGC_SETTING(window_min_slices),
-                            FGC_SETTING(window_block_slices), FGC_SETTING(window_slots),
-                            FGC_SETTING(peek_at_marks),       FGC_SETTING(few_tests),
-                            FGC_SETTING(guess_min_slices),    FGC_SETTING(guess_slices),
-                            FGC_SETTING(large_tile_keys),     FGC_SETTING(large_bucket_keys),
-                            FGC_SETTING(bucket_capacity),     FGC_SETTING(staged_buckets),
-                            FGC_SETTING(paired_samples),      FGC_SETTING(slab_samples),
-                            FGC_SETTING(blind_sample),        FGC_SETTING(equal_columns_percent),
-                            FGC_SETTING(long_slice_bytes),    FGC_SETTING(staging_bytes)});
+    i64* const own = find_setting(name, {FGC_SETTING(shared_bytes),
+                                         FGC_SETTING(small_slices),
+                                         FGC_SETTING(one_block_slices),
+                                         FGC_SETTING(few_slices),
+                                         FGC_SETTING(spare_output_bytes),
+                                         FGC_SETTING(window_min_slices),
+                                         FGC_SETTING(window_block_slices),
+                                         FGC_SETTING(window_slots),
+                                         FGC_SETTING(peek_at_marks),
+                                         FGC_SETTING(few_tests),
+                                         FGC_SETTING(guess_min_slices),
+                                         FGC_SETTING(guess_slices),
+                                         FGC_SETTING(large_tile_keys),
+                                         FGC_SETTING(large_bucket_keys),
+                                         FGC_SETTING(bucket_capacity),
+                                         FGC_SETTING(one_pass_keys),
+                                         FGC_SETTING(x0),
+                                         FGC_SETTING(x1),
+                                         FGC_SETTING(x2),
+                                         FGC_SETTING(x3),
+                                         FGC_SETTING(paired_samples),
+                                         FGC_SETTING(slab_samples),
+                                         FGC_SETTING(blind_sample),
+                                         FGC_SETTING(equal_columns_percent),
+                                         FGC_SETTING(long_slice_bytes),
+                                         FGC_SETTING(staging_bytes)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -56,7 +56,7 @@ _SCALES = {
         _LARGE | {"small_slices": 40, "guess_slices": 8, "equal_columns_percent": 0},
         _LARGE | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
         _LARGE | {"large_tile_keys": 0, "large_bucket_keys": 0},
-        _LARGE | _SMALL_BUCKETS | {"staged_buckets": 2} | _PART_STAGED,
+        _LARGE | _SMALL_BUCKETS | {"one_pass_keys": 0} | _PART_STAGED,
     ],
 }
 for _settings in _SCALES["cpu"][1::3]:

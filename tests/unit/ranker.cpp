@@ -24,13 +24,14 @@ void check_bucket(const std::vector<u64>& keys, int bits) {
   std::vector<u16> size(kSlots);
   std::vector<u32> table(std::size_t{2} * BucketTable::kWords);
   u32 unraised = 0;
-  const Buckets buckets{{span_of(low), span_of(high), span_of(tag), span_of(rank), span_of(size)},
-                        {span_of(table), 2},
-                        1,
-                        kSlots,
-                        bits,
-                        {&unraised},
-                        {&unraised}};
+  const Buckets buckets{
+      {{span_of(low), span_of(high), span_of(tag)}, {}, span_of(rank), span_of(size)},
+      {span_of(table), 2},
+      1,
+      kSlots,
+      bits,
+      {&unraised},
+      {&unraised}};
   buckets.table.fill(0) = keys.size();
   for (u32 i = 0; i < keys.size(); ++i) {
     low[i] = static_cast<u32>(keys[i]);

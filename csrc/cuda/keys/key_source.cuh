@@ -42,6 +42,8 @@ struct PlainKeys {
 };
 
 struct KeySource {
+  static constexpr u32 kBatch = 4;
+
   u32 count;
   int bits;  // Keys are below 2^bits.
   // With a plan, the keys are packed from the slices by it, unless it says that they are fitted.
@@ -52,6 +54,7 @@ struct KeySource {
   Flag nan{};
   Flag misfit{};  // Has a word only if the plan is a guess.
   Sampler sampler{};
+  u32 ahead = 0;
 
   FGC_INLINE KeySource sampled(const Sampler& by, u32 samples) const {
     KeySource sample = *this;
@@ -61,7 +64,7 @@ struct KeySource {
     return sample;
   }
 
-  // The block must call this, and pass a barrier, before for_each().
+  // The block must call this, and pass a barrier, before it asks for keys.
   FGC_DEVICE void prepare(PackPlan& shared) const {
     if (plan == nullptr || threadIdx.x >= kPlanColumns) {
       return;
@@ -76,82 +79,98 @@ struct KeySource {
     }
   }
 
-  // Calls f(i, its key, i < end) with whole warps. Thread t owns begin + t, and every
-  // kBlockThreads-th key after it.
-  template <u32 kBlockThreads, class F>
-  FGC_DEVICE void for_each(const PackPlan& shared, u32 begin, u32 end, F f) const {
+  // Gets key `first`, and every kBlockThreads-th after it. Those from `end` on repeat the last one.
+  template <u32 kBlockThreads>
+  FGC_DEVICE void load_keys(const PackPlan& shared, u32 first, u32 end, u64 (&key)[kBatch]) const {
+    u32 row[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      row[k] = min(first + k * kBlockThreads, end - 1);
+    }
+    if (sampler.step != 0) {
+      FGC_UNROLL
+      for (u32& own : row) {
+        own = sampler.position(own);
+      }
+    }
     if (plan == nullptr || shared.fitted_bits >= 0) {
-      for_each_plain<kBlockThreads>(begin, end, plan == nullptr ? 64 : shared.fitted_bits, f);
+      const int leading_bits = plan == nullptr ? 64 : shared.fitted_bits;
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        key[k] = leading_bits == 0 ? 0 : plain[row[k]] >> (64 - leading_bits);
+      }
       return;
     }
-    with_width(view.codec.width, [&](auto zero) {
-      using Raw = decltype(zero);
+    if (view.subset != nullptr) {
+      FGC_UNROLL
+      for (u32& own : row) {
+        own = view.subset[own];
+      }
+    }
+    with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
       if (view.grain != kChunkBytes) {
-        for_each_packed<kBlockThreads, Raw, 4, 0>(shared, begin, end, f);
+        pack<Raw, kBatch, 0>(shared, row, key);
       } else if (shared.columns * sizeof(Raw) <= kChunkBytes) {
-        for_each_packed<kBlockThreads, Raw, 4, 1>(shared, begin, end, f);
+        pack<Raw, kBatch, 1>(shared, row, key);
       } else {
-        for_each_packed<kBlockThreads, Raw, 2, 2>(shared, begin, end, f);
+        pack<Raw, 2, 2>(shared, row, key);
+        pack<Raw, 2, 2>(shared, row + 2, key + 2);
       }
     });
   }
 
- private:
+  // Calls f(i, its key, i < end) with whole warps. Thread t owns begin + t, and every
+  // kBlockThreads-th key after it.
   template <u32 kBlockThreads, class F>
-  FGC_DEVICE void for_each_plain(u32 begin, u32 end, int leading_bits, F& f) const {
-    constexpr u32 kRows = 4;
+  FGC_DEVICE void for_each(const PackPlan& shared, u32 begin, u32 end, F f) const {
     FGC_NO_UNROLL
-    for (u32 base = begin + threadIdx.x; base - lane() < end; base += kRows * kBlockThreads) {
-      u64 key[kRows];
+    for (u32 base = begin + threadIdx.x; base - lane() < end; base += kBatch * kBlockThreads) {
+      u64 key[kBatch];
+      load_keys<kBlockThreads>(shared, base, end, key);
       FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        key[k] = plain[sampler.position(min(base + k * kBlockThreads, end - 1))];
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        f(base + k * kBlockThreads, leading_bits == 0 ? 0 : key[k] >> (64 - leading_bits),
-          base + k * kBlockThreads < end);
+      for (u32 k = 0; k < kBatch; ++k) {
+        f(base + k * kBlockThreads, key[k], base + k * kBlockThreads < end);
       }
     }
   }
 
-  // kChunks at a time are loaded from each slice, or with 0 single elements.
-  template <u32 kBlockThreads, class Raw, u32 kRows, int kChunks, class F>
-  FGC_DEVICE void for_each_packed(const PackPlan& shared, u32 begin, u32 end, F& f) const {
-    bool nan_seen = false;
-    bool misfit_seen = false;
-    FGC_NO_UNROLL
-    for (u32 base = begin + threadIdx.x; base - lane() < end; base += kRows * kBlockThreads) {
-      u32 row[kRows];
-      FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        row[k] = min(base + k * kBlockThreads, end - 1);
-      }
-      if (sampler.step != 0 || view.subset != nullptr) {
-        FGC_UNROLL
-        for (u32& own : row) {
-          own = view.source(sampler.position(own));
-        }
-      }
-      Packer<Raw, kRows> packer{view, shared, shared.columns};
-      FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        packer.slice[k] = view.data + row[k] * view.slice_stride;
-      }
-      if constexpr (kChunks == 0) {
-        packer.add_elements();
-      } else {
-        packer.template add_chunks<kChunks>();
-      }
-      nan_seen |= packer.nan;
-      misfit_seen |= packer.left_out != 0;
-      FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        f(base + k * kBlockThreads, packer.key[k], base + k * kBlockThreads < end);
-      }
+  // Has L2 fetch the end of these slices, if they lie side by side. A block calls this.
+  template <u32 kBlockThreads>
+  FGC_DEVICE void prefetch_keys(u32 begin, u32 slices) const {
+    constexpr u32 kLine = 128;
+    if (plan == nullptr || view.subset != nullptr || view.slice_stride > kLine / 2) {
+      return;
     }
-    nan.raise_if(nan_seen && view.codec.kind == Kind::kFloat);
-    misfit.raise_if(misfit_seen && misfit.word != nullptr);
+    const u32 planes =
+        view.column_major() ? static_cast<u32>(min<i64>(view.length, kFewColumns)) : 1;
+    const u32 bytes = slices * static_cast<u32>(view.slice_stride);
+    const char* const from = view.data + begin * view.slice_stride;
+    for (u32 back = kLine * (threadIdx.x / planes + 1); back <= min(bytes, ahead / planes);
+         back += kLine * (kBlockThreads / planes)) {
+      prefetch(from + threadIdx.x % planes * view.element_stride + (bytes - back));
+    }
+  }
+
+ private:
+  // kChunks at a time are loaded from each slice, or with 0 single elements.
+  template <class Raw, u32 kRows, int kChunks>
+  FGC_DEVICE void pack(const PackPlan& shared, const u32* row, u64* key) const {
+    Packer<Raw, kRows> packer{view, shared, shared.columns};
+    FGC_UNROLL
+    for (u32 k = 0; k < kRows; ++k) {
+      packer.slice[k] = view.data + row[k] * view.slice_stride;
+    }
+    if constexpr (kChunks == 0) {
+      packer.add_elements();
+    } else {
+      packer.template add_chunks<kChunks>();
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kRows; ++k) {
+      key[k] = packer.key[k];
+    }
+    nan.raise_if(packer.nan && view.codec.kind == Kind::kFloat);
+    misfit.raise_if(packer.left_out != 0 && misfit.word != nullptr);
   }
 };
 

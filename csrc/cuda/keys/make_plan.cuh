@@ -73,7 +73,7 @@ struct MakePlan {
     plan.nan = holds_nan;
     if (plan.raw) {
       code = ColumnCode::whole(view.codec.width);
-      before = 8 * view.codec.width * static_cast<int>(own);
+      before = 8 * view.codec.width * static_cast<int>(own) % 64;  // Later ones are in the tail.
     }
     if (own < columns) {
       stored->column[own] = code.placed(plan.bits - before);

@@ -25,7 +25,7 @@ struct Plan : PlanShape {
   u32 exact_keys;  // The same as `complete`.
   bool raw;        // A key is the leading columns' codes, whole.
   bool nan;        // A planned column holds one. A sample cannot rule that out.
-  bool decodes;    // The values are to be made from the keys.
+  bool decodes;    // The values are to be made from the keys, and from any tails.
   bool tails;      // The keys leave out so little of a slice that the sort can compare that too.
 };
 
@@ -47,6 +47,7 @@ struct PlanRules {
   int bitmap_bits;  // The widest key for a bitmap, or -1.
   bool may_fit;
   bool may_decode;
+  bool may_move_tails;  // See sort/tails.cuh.
   // Tests force these two.
   bool must_fit;
   bool must_cascade;
@@ -73,6 +74,7 @@ struct PlanRules {
       Plan plan = ready(
           {columns, columns, 8 * view.codec.width * columns, columns == view.length, false}, view);
       plan.raw = true;
+      plan.decodes |= may_move_tails && plan.tails;
       return plan;
     }
     return sketch.guessed ? ready(sketch, view)

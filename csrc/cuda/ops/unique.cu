@@ -46,12 +46,6 @@ i64 unique_floats(Context& context, const Device& device, const SlicesCall& call
   return groups + added_groups(nans.count, request.equal_nan);
 }
 
-// A radix sort of bare 32-bit keys keeps its pace where the partition's runs get short.
-bool radix_sort_is_faster(const Device& device, const SliceView& view, const Request& request) {
-  return view.codec.width == 4 && request.inverse == nullptr &&
-         view.count > most_quick_keys(tuning, device.shared_bytes - kReservedSharedBytes);
-}
-
 // The shortcuts for many single elements whose first positions are not asked for.
 std::optional<i64> unique_elements(Context& context, const Device& device, const SlicesCall& call) {
   const SliceView& view = call.view;
@@ -62,9 +56,6 @@ std::optional<i64> unique_elements(Context& context, const Device& device, const
   }
   if (call.route != Route::kPlanned) {
     return std::nullopt;
-  }
-  if (request.may_decline && radix_sort_is_faster(device, view, request)) {
-    throw Declined();
   }
   return view.codec.kind == Kind::kFloat ? std::optional(unique_floats(context, device, call))
                                          : std::nullopt;

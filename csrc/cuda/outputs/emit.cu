@@ -6,7 +6,6 @@ namespace flaggems_cpp::cuda {
 namespace {
 
 constexpr u32 kGatherThreads = 256;
-constexpr u32 kDecodeBlocks = resident_blocks({kGatherThreads, 6});
 constexpr u32 kGatherBatch = 4;
 constexpr u32 kTile = kGatherBatch * kGatherThreads;
 
@@ -125,44 +124,6 @@ FGC_DEVICE void copy_long_rows(const EmitTask& task, u32 count, u32 block, u32 b
   }
 }
 
-// Decodes the values from the groups' keys. A thread owns one column of every so many groups.
-template <class Raw>
-FGC_DEVICE void decode_values(const EmitTask& task, u32 count, u32 block, u32 blocks) {
-  const u32 inner = static_cast<u32>(task.request.inner);
-  const u32 rows = kGatherThreads / static_cast<u32>(task.view.length);
-  const u32 plane = threadIdx.x / (rows * inner);
-  const u32 column = plane * inner + threadIdx.x % inner;
-  if (column >= task.view.length) {
-    return;
-  }
-  const ColumnCode code = task.table.plan->column[column];
-  const u64 extent = extent_of(task, count);
-  const u32 real = static_cast<u32>(min<u64>(extent, count));
-  const u32 row = threadIdx.x / inner % rows;
-  const u32 first = block * rows + row;
-  Raw* const values =
-      reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner + threadIdx.x % inner;
-  Codec codec = task.view.codec;
-  codec.width = sizeof(Raw);  // For the compiler to know.
-  const auto write = [&](u32 group, u64 key) {
-    store_output(values + u64{group} * inner, static_cast<Raw>(codec.decode(code.unpack(key))));
-  };
-  if (task.table.in_buckets()) {
-    for_bucket_parts(block, blocks, task.table.buckets.count, [&](u32 b, u32 part, u32 parts) {
-      const BucketGroups own(task.table.buckets, b);
-      map_strided(
-          part * rows + row, parts * rows, count_before(own, real),
-          [&](u32 k) { return own.key(k); }, [&](u32 k, u64 key) { write(own.before + k, key); });
-    });
-  } else {
-    map_strided(
-        first, blocks * rows, real, [&](u32 group) { return task.table.keys[group]; }, write);
-  }
-  for (u64 group = u64{real} + first; group < extent; group += u64{blocks} * rows) {
-    values[group * inner] = padding<Raw>(task.request.fill, 0);
-  }
-}
-
 struct GatherTask {
   EmitTask emit;
   u32 index_blocks;  // The first blocks write the indices, and the others the values.
@@ -186,23 +147,11 @@ __global__ void __launch_bounds__(kGatherThreads)
   }
 }
 
-template <class Raw>
-__global__ void __launch_bounds__(kGatherThreads, kDecodeBlocks)
-    decode_kernel(const __grid_constant__ EmitTask task) {
-  const u32 count = start_emitting(task);
-  if (count == 0) {
-    return;
-  }
-  decode_values<Raw>(task, count, blockIdx.x, gridDim.x);
-  if (has_indices(task.out)) {
-    write_indices(task, count, blockIdx.x, gridDim.x);
-  }
-}
-
 }  // namespace
 
 void emit(const Device& device, const EmitTask& task, i64 capacity) {
-  if (gather_columns(device, task) || transpose_slices(device, task, capacity)) {
+  if (decode_keys(device, task, capacity) || gather_columns(device, task) ||
+      transpose_slices(device, task, capacity)) {
     return;
   }
   const int grain = min(task.view.grain, alignment_of(task.request.inner * task.view.codec.width));
@@ -211,15 +160,6 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
                            min<i64>(ceil_div<i64>(items, kGatherThreads), device.multiprocessors));
     return static_cast<u32>(clamp<i64>(blocks, 1, per_multiprocessor * device.multiprocessors));
   };
-  if (task.table.plan != nullptr) {
-    // Whole blocks for each bucket let the GPU even out their sizes.
-    const u32 buckets = task.table.in_buckets() ? task.table.buckets.count : 1;
-    const u32 blocks = ceil_div(blocks_of(capacity * task.view.length / 2, 12), buckets) * buckets;
-    with_width(task.view.codec.width, [&](auto zero) {
-      launch<decode_kernel<decltype(zero)>>(device, {blocks, kGatherThreads, 0, true}, task);
-    });
-    return;
-  }
   const GatherTask gather{task, has_indices(task.out) ? blocks_of(capacity, 4) : 0};
   const u32 blocks =
       gather.index_blocks + blocks_of(capacity * (task.view.slice_bytes() / grain), 24);

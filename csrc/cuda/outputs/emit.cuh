@@ -30,7 +30,9 @@ inline u32 fewest_groups_to_keep(const SliceView& view) {
 // be one of the same call.
 void emit(const Device& device, const EmitTask& task, i64 capacity);
 
-// Parts of emit(), for long slices that become columns. Each returns whether it took the task.
+// Parts of emit(), for values that decode and for long slices that become columns. Each returns
+// whether it took the task.
+bool decode_keys(const Device& device, const EmitTask& task, i64 capacity);
 bool gather_columns(const Device& device, const EmitTask& task);
 bool transpose_slices(const Device& device, const EmitTask& task, i64 capacity);
 

@@ -34,13 +34,10 @@ class BucketGroups {
         slots_(buckets.slots),
         first_slot_(buckets.first_slot(b)),
         copies_(buckets.table.copies(b)),
-        splitter_(buckets.table.splitter(b)),
-        wide_(buckets.wide(b)) {}
+        range_(buckets.range(b)) {}
 
-  FGC_DEVICE u64 key(u32 k) const {
-    return splitter_ +
-           (u64{wide_ ? slots_.high[first_slot_ + k] : 0} << 32 | slots_.low[first_slot_ + k]);
-  }
+  FGC_DEVICE u64 key(u32 k) const { return slots_.key(first_slot_ + k, range_); }
+  FGC_DEVICE u64 tail(u32 k) const { return slots_.tail[first_slot_ + k]; }
   FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }
   FGC_DEVICE u32 size(u32 k) const {
     const u32 stored = slots_.size[first_slot_ + k];
@@ -56,8 +53,7 @@ class BucketGroups {
   Slots slots_;
   u32 first_slot_;
   u32 copies_;
-  u64 splitter_;
-  bool wide_;
+  KeyRange range_;
 };
 
 // Calls f(b, part, parts) for a block's shares of the buckets. A bucket has several parts if there

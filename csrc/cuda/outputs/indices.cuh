@@ -65,7 +65,7 @@ FGC_DEVICE void write_indices(const EmitTask& task, u32 count, u32 block, u32 bl
     for_bucket_parts(block, blocks, task.table.buckets.count, [&](u32 b, u32 part, u32 parts) {
       const BucketGroups own(task.table.buckets, b);
       const u32 keys_before = out.offsets != nullptr ? task.table.buckets.table.keys_before(b) : 0;
-      map_strided(
+      map_strided<8>(
           part * blockDim.x + threadIdx.x, parts * blockDim.x, count_before(own, real),
           [&](u32 k) {
             const u32 start = out.offsets != nullptr ? own.start(k) : 0;

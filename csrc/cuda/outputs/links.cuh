@@ -3,49 +3,31 @@
 
 #include "cuda/outputs/groups.cuh"
 #include "cuda/primitives/bitmap.cuh"
+#include "cuda/sort/bring_back.cuh"
 #include "cuda/sort/bucket_rank.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// Replaces each slice's place by its link, and marks the first slices. A warp owns a word of marks.
-struct GatherLinks {
-  static constexpr u32 kBlockThreads = kMostThreads;
-  static constexpr Traits kTraits{kBlockThreads, 2048 / kBlockThreads};
-  static constexpr u32 kBatch = 4;
-
-  Buckets buckets;
-  Span<u32> places;
-  u32 count;
+// The payload that brings each slice its link, and marks the first slices. All copies of a splitter
+// get the first of them, which so links to itself.
+struct Links {
+  Span<u32> tag;
+  BucketTable table;
+  Span<u32> links;  // These may be the sort's record.
   Bitmap firsts;
 
-  u32 blocks(u32 full) const { return blocks_for(count, kBatch * kBlockThreads, full); }
-  bool needs_cache() const { return count >= kManyReads; }
+  FGC_DEVICE u32 of_slot(u32 slot) const { return tag[slot]; }
+  FGC_DEVICE u32 of_copies(u32 b) const { return table.first_copy(b); }
+  static FGC_DEVICE u32 finished(u32 /*b*/, u32 link) { return link; }
+  FGC_DEVICE Links started() const { return *this; }
 
-  FGC_DEVICE void run(GridOf<kBlockThreads> grid) const {
-    FGC_NO_UNROLL
-    for (u32 base = grid.block * kBatch * kBlockThreads + threadIdx.x; base - lane() < count;
-         base += kBatch * grid.threads()) {
-      u32 place[kBatch];
-      u32 link[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
-        place[k] = i < count ? places[i] : buckets.place(0, buckets.copies_offset());
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        link[k] = buckets.slots.tag[buckets.slot_of(place[k])];
-      }
-      FGC_UNROLL
-      for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
-        const u32 marks = warp_ballot(i < count && (link[k] == i || (link[k] & kFirstLink) != 0));
-        if (i < count) {
-          places[i] = link[k] == i ? kFirstLink | buckets.table.copies(buckets.bucket_of(place[k]))
-                                   : link[k];
-          if (lane() == 0) {
-            firsts.words[i / 32].x = marks;
-          }
-        }
-      }
+  FGC_DEVICE void put(u32 i, u32 link, bool valid) const {
+    const u32 marks = warp_ballot(valid && (link == i || (link & kFirstLink) != 0));
+    if (valid) {
+      links[i] = link;
+    }
+    if (lane() == 0) {
+      firsts.words[i / 32].x = marks;
     }
   }
 };
@@ -60,10 +42,17 @@ struct FollowLinks {
   LabelSink sink;
   Span<u32> first;
   Span<u32> size;
+  Buckets buckets;
 
   u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, buckets.counts_copies.raised() ? buckets.count : 0, [&](u32 b) {
+      if (const u32 slice = buckets.table.first_copy(b); slice != kNone) {
+        first[firsts.rank(slice)] = slice;
+        size[firsts.rank(slice)] = buckets.table.copies(b);
+      }
+    });
     map_strided(
         grid.thread(), grid.threads(), count,
         [&](u32 i) {

@@ -2,71 +2,41 @@
 #pragma once
 
 #include "cuda/outputs/groups.cuh"
+#include "cuda/sort/bring_back.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// Follows each slice's place to its rank, unless the sort has failed. Blocks take stretches of
-// slices in turn, since neighbouring stretches read neighbouring slots.
-struct Scatter {
-  static constexpr u32 kBlockThreads = kMostThreads;
-  static constexpr Traits kTraits{kBlockThreads, 2048 / kBlockThreads};
-  static constexpr u32 kBatch = 8;
-  static constexpr u32 kMostCached = 8192;
+// The payload that brings each slice its group.
+struct Labels {
+  static constexpr u32 kAlone = 1U << 31;
 
-  // The table's groups_before, if they fit.
-  struct Shared {
-    u32 before[kMostCached];
-  };
-
-  Buckets buckets;
-  Span<u32> places;  // These may be the sink's labels.
-  u32 count;
-  LabelSink sink;
+  Span<u16> rank;
+  BucketTable table;
+  LabelSink sink;       // Its labels may be the sort's record.
   Span<u8> alone;       // If wanted: the slice is known to have its key to itself.
   Flag keeps_alone;     // If raised, those that are set already stay so.
   Flag drops_labels{};  // If raised, only the sink's inverse is wanted after all.
+  bool keeps = false;
 
-  FGC_INLINE bool cached() const { return buckets.count <= kMostCached; }
-  FGC_INLINE u32 shared_bytes() const { return cached() ? buckets.count * sizeof(u32) : 0; }
-  u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
-  bool needs_cache() const { return count >= kManyReads; }
+  FGC_DEVICE u32 of_slot(u32 slot) const { return rank[slot]; }
+  static FGC_DEVICE u32 of_copies(u32 /*b*/) { return 0; }
+  FGC_DEVICE u32 finished(u32 b, u32 word) const {
+    return table.groups_before(b) + word + (word & kAloneInBucket) * (kAlone / kAloneInBucket - 1);
+  }
 
-  FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
-    const u32 rounds = ceil_div(count, kBatch * grid.threads());
-    const u32 stretch = ceil_div(count, 32 * rounds * grid.blocks) * 32;
-    if (buckets.failed.raised() || grid.block * stretch >= count) {
-      return;
-    }
+  FGC_DEVICE Labels started() const {
     const bool labels = !drops_labels.raised();
-    const bool keeps = keeps_alone.raised();
-    const LabelSink to{sink.label.only_if(labels), sink.inverse, sink.limit};
-    block_for<kBlockThreads>(cached() ? buckets.count : 0,
-                             [&](u32 b) { shared.before[b] = buckets.table.groups_before(b); });
-    __syncthreads();
-    FGC_NO_UNROLL
-    for (u32 begin = grid.block * stretch; begin < count; begin += grid.blocks * stretch) {
-      const u32 end = min(begin + stretch, count);
-      u32 place[kBatch];
-      u32 rank[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, i = begin + threadIdx.x; k < kBatch; ++k, i += kBlockThreads) {
-        place[k] = i < end ? load_last(places[i]) : buckets.place(0, buckets.copies_offset());
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        rank[k] = buckets.slots.rank[buckets.slot_of(place[k])];
-      }
-      FGC_UNROLL
-      for (u32 k = 0, i = begin + threadIdx.x; k < kBatch; ++k, i += kBlockThreads) {
-        if (i < end) {
-          const u32 b = buckets.bucket_of(place[k]);
-          const u32 before = cached() ? shared.before[b] : buckets.table.groups_before(b);
-          to.put(i, before + (rank[k] & ~kAloneInBucket));
-          if (alone && labels && (!keeps || (rank[k] & kAloneInBucket) != 0)) {
-            alone[i] = (rank[k] & kAloneInBucket) != 0 ? 1 : 0;
-          }
-        }
-      }
+    return {.sink = {sink.label.only_if(labels), sink.inverse, sink.limit},
+            .alone = alone.only_if(labels),
+            .keeps = keeps_alone.raised()};
+  }
+
+  FGC_DEVICE void put(u32 i, u32 word, bool valid) const {
+    if (valid) {
+      sink.put(i, word & ~kAlone);
+    }
+    if (valid && alone && (!keeps || word >= kAlone)) {
+      alone[i] = word >= kAlone ? 1 : 0;
     }
   }
 };

@@ -7,9 +7,11 @@ namespace flaggems_cpp::cuda {
 
 struct Outcome {
   u32 groups;
-  bool failed;         // The strategy has to start again, or give way to another.
-  bool nan;            // Some slice holds one.
-  bool counts_copies;  // See sort/buckets.cuh.
+  bool failed;  // The strategy has to start again, or give way to another.
+  bool nan;     // Some slice holds one.
+  // See sort/buckets.cuh.
+  bool counts_copies = false;
+  bool undecodable = false;
 };
 
 // The answer of the stages whose count the host may leave on the device for a while.

@@ -139,11 +139,11 @@ struct Number : AnswerOf<Items> {
 
 // Items that turn sizes into starts. The last of the `count` starts is the sum of all sizes.
 struct Starts {
-  Span<u32> size;
+  Span<u32> size;  // If this is not there, all are 1.
   Span<u32> start;
   u32 count;
 
-  FGC_DEVICE u32 value(u32 i) const { return i + 1 < count ? size[i] : 0; }
+  FGC_DEVICE u32 value(u32 i) const { return i + 1 >= count ? 0 : size ? size[i] : 1; }
   FGC_DEVICE void put(u32 i, u32 before, u32 /*value*/) const {
     if (i < count) {
       start[i] = before;

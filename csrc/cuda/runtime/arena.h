@@ -20,7 +20,7 @@ struct Ledger {
   };
   Phases* now;
   u32 size;
-  Entry entry[kChecked ? 72 : 1];
+  Entry entry[kChecked ? 80 : 1];
 };
 
 // A buffer lies above all earlier ones that are alive in one of its phases. Those that are always

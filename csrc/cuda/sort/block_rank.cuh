@@ -25,10 +25,10 @@ class BucketRanker : public Trie<Policy> {
   struct Facts {
     u32 fill;
     u32 copies;
-    int bits;
+    KeyRange range;
 
     static FGC_DEVICE Facts of(const Buckets& buckets, u32 b) {
-      return {buckets.table.fill(b), buckets.table.copies(b), bit_length(buckets.reach(b))};
+      return {buckets.table.fill(b), buckets.table.copies(b), buckets.range(b)};
     }
   };
 
@@ -37,20 +37,31 @@ class BucketRanker : public Trie<Policy> {
       : Base(memory, own.fill), facts(own), first_slot(buckets.first_slot(b)) {
     FGC_ASSERT(own.fill < buckets.capacity);
     const Slots& slots = buckets.slots;
+    const u64 splitter = own.range.splitter;
     this->split_numbers(
-        words, facts.bits, [&](u32 k) { return slots.low[slot(k)]; },
-        [&](u32 k) { return slots.high[slot(k)]; });
+        words, bit_length(own.range.reach),
+        [&](u32 k) { return slots.low[slot(k)] - static_cast<u32>(splitter); },
+        [&](u32 k) { return (u64{slots.high[slot(k)]} << 32 | slots.low[slot(k)]) - splitter; });
   }
 
   FGC_DEVICE u32 slot(u32 k) const { return first_slot + ThreadItems<Policy>::item(k); }
-  FGC_DEVICE bool wide() const { return facts.bits > 32; }
+  FGC_DEVICE bool wide() const { return facts.range.wide(); }
   FGC_DEVICE u32 has_copies() const { return min(facts.copies, 1U); }
 
   FGC_DEVICE void load(Span<u32> array) {
     this->owned().fill(words, [&](u32 k) { return array[slot(k)]; });
   }
 
-  // Tells apart the slices that share a key by the rest of them, four bytes at a time. Only tied
+  // Tells apart the slices that share a key by the tails that have moved with them.
+  FGC_DEVICE void split_by(const TailSlots& tail) {
+    FGC_NO_UNROLL
+    for (int word = 0; word < (tail.low ? 2 : 1) && !this->all_alone(); ++word) {
+      load(word == 0 ? tail.high : tail.low);
+      this->split(words, 32, true);
+    }
+  }
+
+  // Likewise by the rest of the slices in the input, four bytes at a time. Only tied
   // slices are read; they are listed first, so that whole warps do that.
   FGC_DEVICE void split_by_tails(const Tails& tails, int first_byte, Span<u32> tags) {
     if (this->all_alone()) {
@@ -91,7 +102,7 @@ class BucketRanker : public Trie<Policy> {
 
   Facts facts;
   u32 first_slot;
-  typename Base::Words words;  // At first the offsets, unless the bucket is wide.
+  typename Base::Words words;  // At first the offsets from the splitter, unless the bucket is wide.
 
  private:
   // Replaces each slot in the list by four bytes of its slice's codes, from `byte` on.

@@ -1,4 +1,4 @@
-// The stages that rank the keys within each bucket. In all of them a block owns buckets.
+// The stage that ranks the keys within each bucket. A block owns buckets.
 #pragma once
 
 #include "cuda/keys/plan.cuh"
@@ -14,7 +14,7 @@ inline constexpr u32 kFirstLink = 1U << 31;
 struct RankOutputs {
   bool ranks;    // Per slot: the number of smaller groups in the bucket.
   bool sizes;    // Per group.
-  bool keys;     // Per group, as offsets.
+  bool keys;     // Per group, with their tails if those have moved.
   bool firsts;   // Per group.
   bool tails;    // Tell apart slices with equal keys.
   bool links;    // Per slot, in place of its tag, and then nothing else.
@@ -30,12 +30,13 @@ struct RankOutputs {
   }
 
   // Counted copies have no slots, so their tails cannot be read nor their members listed.
-  FGC_INLINE RankOutputs granted(bool counts_copies) const {
+  FGC_INLINE RankOutputs granted(bool counts_copies, bool undecodable) const {
     RankOutputs own = *this;
+    own.keys = keys && !undecodable;
     own.links = links && !(counts_copies && tails);
     own.tails = tails && !counts_copies;
     own.members = members && !counts_copies;
-    own.firsts = firsts || (members && counts_copies);
+    own.firsts = firsts || undecodable || (members && counts_copies);
     return own;
   }
 };
@@ -56,16 +57,19 @@ struct RankGroups {
 
   FGC_DEVICE void run(GridOf<Policy::kThreads> grid, Shared& shared) const {
     const RankOutputs wanted =
-        (plan != nullptr ? outputs.under(*plan) : outputs).granted(buckets.counts_copies.raised());
+        (plan != nullptr ? outputs.under(*plan) : outputs)
+            .granted(buckets.counts_copies.raised(), buckets.undecodable.raised());
     for_each_bucket(grid, shared, buckets, [&](u32 b, Ranker& ranker) {
-      if (wanted.tails) {
+      if (wanted.tails && buckets.slots.tail.high) {
+        ranker.split_by(buckets.slots.tail);
+      } else if (wanted.tails) {
         ranker.split_by_tails(tails, plan->exact * tails.view.codec.width, buckets.slots.tag);
       }
       if (threadIdx.x == 0) {
         buckets.table.groups(b) = ranker.cells() + ranker.has_copies();
       }
       if (wanted.links) {
-        write_links(b, ranker);
+        write_links(ranker);
         return;
       }
       if (wanted.keys) {
@@ -85,25 +89,36 @@ struct RankGroups {
     });
   }
 
-  // Writes the value that was picked for each cell.
-  FGC_DEVICE void write_entries(const Ranker& ranker, Span<u32> array, u32 for_copies) const {
+  // Writes the value that was picked for each cell, plus `base`.
+  FGC_DEVICE void write_entries(const Ranker& ranker, Span<u32> array, u32 for_copies,
+                                u32 base = 0) const {
     if (threadIdx.x < ranker.has_copies()) {
       array[ranker.first_slot] = for_copies;
     }
     const u32 first = ranker.first_slot + ranker.has_copies();
-    block_for<Policy::kThreads>(ranker.cells(),
-                                [&](u32 cell) { array[first + cell] = ranker.picked(cell); });
+    block_for<Policy::kThreads>(
+        ranker.cells(), [&](u32 cell) { array[first + cell] = base + ranker.picked(cell); });
   }
 
   FGC_DEVICE void write_keys(Ranker& ranker) const {
+    const Slots& slots = buckets.slots;
+    const u64 splitter = ranker.facts.range.splitter;
+    const bool has_offsets = !ranker.wide() && !slots.tail.high;
     FGC_NO_UNROLL
-    for (int word = 0; word < (ranker.wide() ? 2 : 1); ++word) {
-      const Span<u32> array = word == 0 ? buckets.slots.low : buckets.slots.high;
-      if (ranker.wide()) {
+    for (int word = 0; word < (has_offsets ? 1 : 4); ++word) {
+      const Span<u32> array = word == 0   ? slots.low
+                              : word == 1 ? slots.high.only_if(ranker.wide())
+                              : word == 2 ? slots.tail.high
+                                          : slots.tail.low;
+      if (!array) {
+        continue;
+      }
+      if (!has_offsets) {
         ranker.load(array);
       }
       ranker.pick_common(ranker.words);
-      write_entries(ranker, array, 0);
+      write_entries(ranker, array, static_cast<u32>(word == 0 ? splitter : splitter >> 32),
+                    has_offsets ? static_cast<u32>(splitter) : 0);
     }
   }
 
@@ -132,14 +147,10 @@ struct RankGroups {
         slots.rank[ranker.slot(k)] =
             static_cast<u16>((ranker.cell(k) + ranker.has_copies()) | (alone ? kAloneInBucket : 0));
       });
-      if (threadIdx.x == 0) {
-        slots.rank[ranker.first_slot + buckets.copies_offset()] = 0;
-      }
     }
   }
 
-  // The copies all get their first slice, without the flag; GatherLinks adds that.
-  FGC_DEVICE void write_links(u32 b, Ranker& ranker) const {
+  FGC_DEVICE void write_links(Ranker& ranker) const {
     const Span<u32> tags = buckets.slots.tag;
     ranker.load(tags);
     ranker.count_members();
@@ -149,9 +160,6 @@ struct RankGroups {
       tags[ranker.slot(k)] =
           first == ranker.words[k] ? kFirstLink | ranker.size_of(ranker.cell(k)) : first;
     });
-    if (threadIdx.x == 0) {
-      tags[ranker.first_slot + buckets.copies_offset()] = buckets.table.first_copy(b);
-    }
   }
 
   // The words are the tags. Once they have split the cells, a key's cell is its position.
@@ -161,39 +169,6 @@ struct RankGroups {
     const u32 first = buckets.table.keys_before(b);
     block_for<Policy::kThreads>(ranker.facts.fill, [&](u32 position) {
       store_output(&order[first + position], ranker.picked(position));
-    });
-  }
-};
-
-// For keys that all differ: writes their lowest `index_bits` bits in sorted order. Needs the
-// table's keys_before.
-template <class Policy>
-struct RankOrder {
-  static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
-  using Shared = TrieMemory<Policy>;
-
-  Buckets buckets;
-  int index_bits;
-  Span<i64> order;
-
-  u32 blocks(u32 full) const { return min(buckets.count, full); }
-
-  FGC_DEVICE void run(GridOf<Policy::kThreads> grid, Shared& shared) const {
-    for_each_bucket(grid, shared, buckets, [&](u32 b, BucketRanker<Policy>& ranker) {
-      FGC_ASSERT(ranker.all_alone() && ranker.facts.copies <= 1);
-      const u32 splitter = static_cast<u32>(buckets.table.splitter(b));
-      const u32 first = buckets.table.keys_before(b) + ranker.facts.copies;
-      const u32 mask = static_cast<u32>(low_mask(index_bits));
-      if (threadIdx.x < ranker.facts.copies) {
-        order[first - 1] = splitter & mask;
-      }
-      if (ranker.wide()) {
-        ranker.load(buckets.slots.low);
-      }
-      ranker.pick_common(ranker.words);
-      block_for<Policy::kThreads>(ranker.facts.fill, [&](u32 position) {
-        store_output(&order[first + position], (splitter + ranker.picked(position)) & mask);
-      });
     });
   }
 };

@@ -1,59 +1,70 @@
-// Finds the bucket of a key among splitters in shared memory.
+// Finds the buckets of keys among splitters in shared memory.
 #pragma once
 
+#include "cuda/primitives/block.cuh"
 #include "cuda/primitives/loops.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// The range of the splitters is cut into equal parts, and a shortcut for each names the bucket in
-// which it starts. A search then only covers the splitters within one part.
+// The range of the splitters is cut into equal parts, and a shortcut for each names the buckets
+// that overlap it. A search then only covers those.
 template <u32 kBlockThreads>
 class BucketSearch {
  public:
-  static constexpr u32 kMostParts = min(8 * kBlockThreads, 4096U);
-  struct alignas(16) Shortcuts {
-    u16 bucket[kMostParts + 8];
+  static constexpr u32 kMostParts = 4 * kBlockThreads;
+
+  struct Shortcuts {
+    u32 buckets[kMostParts];  // The last above the first.
   };
 
-  // The splitters must be in place, with a barrier since; the first is 0. Ends with a barrier.
+  // The splitters must be in place, with a barrier since. Ends with a barrier.
   FGC_DEVICE BucketSearch(Shortcuts& shortcuts, const u64* splitters, u32 count)
       : shortcuts_(shortcuts),
         splitters_(splitters),
-        last_part_(min(2U << bit_length(count), u32{kMostParts}) - 1),
+        last_part_(min(4U << bit_length(count), u32{kMostParts}) - 1),
         lowest_(splitters[min(count - 1, 1U)]),
         shift_(max(bit_length(splitters[count - 1] - lowest_) - bit_length(last_part_), 0)) {
-    block_for<kBlockThreads>(last_part_ + 2, [&](u32 part) {
-      shortcuts.bucket[part] = static_cast<u16>(
-          last_with(0, count - 1, [&](u64 splitter) { return part_of(splitter) < part; }));
-    });
+    u32* const part = shortcuts.buckets;
+    block_for<kBlockThreads>(last_part_ + 1, [&](u32 p) { part[p] = 0; });
     __syncthreads();
+    block_for<kBlockThreads>(count - 1,
+                             [&](u32 b) { atomicAdd(&part[part_of(splitters[b + 1])], 1U); });
+    __syncthreads();
+    scan_array<kBlockThreads>(
+        last_part_ + 1, [&](u32 p) { return part[p]; },
+        [&](u32 p, u32 before) { part[p] = (before + part[p]) << 16 | before; });
   }
 
-  // The last bucket whose splitter is at most the key.
-  FGC_DEVICE u32 find(u64 key) const {
-    const u32 part = part_of(key);
-    return last_with(shortcuts_.bucket[part], shortcuts_.bucket[part + 1],
-                     [&](u64 splitter) { return splitter <= key; });
+  // For each key, the last bucket whose splitter is at most that. The searches go in step, so that
+  // their loads overlap.
+  template <u32 kKeys>
+  FGC_DEVICE void find(const u64 (&key)[kKeys], u32 (&bucket)[kKeys]) const {
+    u32 last[kKeys];
+    u32 spans = 0;
+    FGC_UNROLL
+    for (u32 k = 0; k < kKeys; ++k) {
+      const u32 both = shortcuts_.buckets[part_of(key[k])];
+      bucket[k] = both & 0xffff;
+      last[k] = both >> 16;
+      spans |= last[k] - bucket[k];
+    }
+    FGC_NO_UNROLL
+    for (u32 step = (1U << bit_length(spans)) / 2; step != 0; step /= 2) {
+      u64 splitter[kKeys];
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        splitter[k] = bucket[k] + step <= last[k] ? splitters_[bucket[k] + step] : 0;
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        bucket[k] += bucket[k] + step <= last[k] && splitter[k] <= key[k] ? step : 0;
+      }
+    }
   }
 
  private:
   FGC_DEVICE u32 part_of(u64 key) const {
     return key < lowest_ ? 0 : static_cast<u32>(min<u64>((key - lowest_) >> shift_, last_part_));
-  }
-
-  // The last bucket up to `last` whose splitter passes the test, or `first`.
-  template <class Test>
-  FGC_DEVICE u32 last_with(u32 first, u32 last, Test test) const {
-    FGC_NO_UNROLL
-    while (first < last) {
-      const u32 middle = (first + last + 1) / 2;
-      if (test(splitters_[middle])) {
-        first = middle;
-      } else {
-        last = middle - 1;
-      }
-    }
-    return first;
   }
 
   const Shortcuts& shortcuts_;

@@ -17,7 +17,7 @@ struct BucketLimits {
   u32 capacity;      // What a block can rank.
   u32 percent;       // The share of that which buckets aim at.
   u32 wave;          // Blocks that rank at once.
-  u32 most_staged;   // The most buckets for which a partition has shared memory.
+  u32 most_bins;     // Of one pass, or 0 for two passes.
   u32 slots;         // Scratch for all buckets together.
   u32 most_samples;  // And for the sample.
   float risk;        // The chance to accept that some bucket overflows.
@@ -25,32 +25,29 @@ struct BucketLimits {
 
 struct BucketShape {
   u32 count;
-  u32 capacity;  // Slots for each. The last one stands for the splitter's copies, if they are
-                 // counted.
+  u32 capacity;  // Slots for each, of which one stays free.
+  u32 per_bin;   // With two passes, the buckets in a bin of the first. It divides the count.
   u32 samples;
   u32 most_copies;  // Copies are counted if the sample holds a splitter more often than this.
   u64 per_sample;   // Buckets, times 2^32.
 
-  // The scratch to set aside for sorting up to `keys` keys in buckets of `capacity` or more.
-  static u32 slots_for(u32 keys, u32 percent) {
-    const u64 spare = min<u64>(u64{kMostHeadroom - 1} * keys, 2 << 20) + 1024;
-    return static_cast<u32>(min<u64>(u64{keys} * 100 / percent + spare, kMaxU32));
-  }
+  // No sort of up to `keys` keys in buckets of `capacity` or more has more.
   static u32 most_buckets(u32 keys, u32 capacity, u32 percent, u32 wave) {
-    return ceil_div(keys, capacity * percent / 100) + min(wave, keys / kSmallestBucket) + 1;
+    const u32 count = ceil_div(keys, capacity * percent / 100) + min(wave, keys / kSmallestBucket);
+    return count + root_of(count);
   }
-  static u32 most_samples(u32 keys, u32 capacity) {
-    return static_cast<u32>(min<u64>(keys, u64{keys} * 192 / capacity + (64 << 10)));
+
+  static u32 root_of(u32 count) {
+    return static_cast<u32>(ceilf(sqrtf(static_cast<float>(count))));
   }
 
   static BucketShape of(u32 keys, const BucketLimits& limits) {
     const u32 wanted = ceil_div(keys, limits.capacity * limits.percent / 100);
     const u32 whole_waves = ceil_div(wanted, limits.wave) * limits.wave;
     u32 count = max(wanted, min(whole_waves, keys / kSmallestBucket));
-    // Fuller buckets cost less than giving up the staged partition.
-    if (count > limits.most_staged && keys / limits.most_staged <= limits.capacity / 4 * 3) {
-      count = limits.most_staged;
-    }
+    const u32 per_bin = limits.most_bins == 0 ? root_of(count) : 0;
+    // Fuller buckets cost less than a second pass.
+    count = per_bin != 0 ? ceil_div(count, per_bin) * per_bin : min(count, limits.most_bins);
     const u32 mean = ceil_div(keys, count);
     const u32 capacity =
         min(min(limits.capacity, kMostHeadroom * mean + 64), limits.slots / count) / 8 * 8;
@@ -67,7 +64,11 @@ struct BucketShape {
     // Copies of a splitter that lie before its place in the sample add to its bucket. They may take
     // a quarter of the headroom.
     const float per_bucket = static_cast<float>(samples) / static_cast<float>(count);
-    return {count, capacity, samples, max(static_cast<u32>(per_bucket * (x - 1) / 4), 1U),
+    return {count,
+            capacity,
+            per_bin,
+            samples,
+            max(static_cast<u32>(per_bucket * (x - 1) / 4), 1U),
             (u64{count} << 32) / samples};
   }
 };

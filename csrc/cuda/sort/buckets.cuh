@@ -1,6 +1,6 @@
 // The buckets of a sample sort in global memory, and the stages that add up their sizes.
 //
-// Bucket b holds the keys from splitter b up to the next one, as offsets from it, in slots of its
+// Bucket b holds the keys from splitter b up to the next one, in slots of its
 // own. If some splitter is so frequent that its copies would crowd their bucket, the sort *counts
 // copies*: the keys that equal a splitter are then only counted, and take no slot.
 #pragma once
@@ -15,19 +15,50 @@ namespace flaggems_cpp::cuda {
 // In a slot's rank: no other key is equal.
 inline constexpr u32 kAloneInBucket = 1U << 15;
 
-// Arrays with an entry per slot. Ranking replaces `low`, `high` and `tag` by entries for the
-// bucket's groups, from its first slot on and with the copies first.
-struct Slots {
-  Span<u32> low;   // The offset's low word,
-  Span<u32> high;  // and its high word, if the bucket is wide.
-  Span<u32> tag;   // The key's number; for a group, the smallest.
+// The keys that a bucket, or a bin of several, may hold.
+struct KeyRange {
+  u64 splitter;
+  u64 reach;  // The largest offset from that.
+
+  // Otherwise a key's low word tells all of it.
+  FGC_DEVICE bool wide() const { return reach > kMaxU32; }
+};
+
+// Arrays with an entry per slot.
+struct KeySlots {
+  Span<u32> low;   // The key's low word,
+  Span<u32> high;  // and its high word, if the range is wide.
+  Span<u32> tag;   // The key's number, if wanted.
+
+  FGC_DEVICE u64 key(u32 slot, const KeyRange& range) const {
+    const u32 word = low[slot];
+    const u32 carry = word < static_cast<u32>(range.splitter) ? 1 : 0;
+    return u64{range.wide() ? high[slot] : static_cast<u32>(range.splitter >> 32) + carry} << 32 |
+           word;
+  }
+};
+
+// The codes that follow a key, where those have moved with it.
+struct TailSlots {
+  Span<u32> high;
+  Span<u32> low;  // If they are more than four bytes.
+
+  FGC_DEVICE u64 operator[](u32 slot) const {
+    return u64{high[slot]} << 32 | (low ? low[slot] : 0);
+  }
+};
+
+// Ranking replaces the keys, tags and tails by entries for the bucket's groups, from its first slot
+// on and with the copies first. A group's tag is the smallest of its members'.
+struct Slots : KeySlots {
+  TailSlots tail;
   Span<u16> rank;  // Within the bucket.
   Span<u16> size;  // Of a group; 0 for the copies.
 };
 
 // Arrays with an entry per bucket, in one buffer.
 struct BucketTable {
-  static constexpr u32 kWords = 8;
+  static constexpr u32 kWords = 9;
 
   Span<u32> words;
   u32 stride;  // Even.
@@ -39,6 +70,10 @@ struct BucketTable {
   FGC_DEVICE u32& groups(u32 b) const { return words[5 * stride + b]; }
   FGC_DEVICE u32& groups_before(u32 b) const { return words[6 * stride + b]; }
   FGC_DEVICE u32& keys_before(u32 b) const { return words[7 * stride + b]; }
+
+  FGC_INLINE Span<u32> fills() const { return words.from(2 * stride); }
+  // Those of a first pass that a second follows.
+  FGC_INLINE Span<u32> bin_fills() const { return words.from(8 * stride); }
 };
 
 struct Buckets {
@@ -50,27 +85,17 @@ struct Buckets {
   Flag counts_copies;
   // A bucket overflowed, or a slice did not fit a guessed plan. Nothing is valid then.
   Flag failed;
+  // The groups' keys and tails do not tell their values.
+  Flag undecodable{};
 
   FGC_DEVICE u32 first_slot(u32 b) const { return b * capacity; }
-  FGC_DEVICE u32 copies_offset() const { return capacity - 1; }
 
-  // The largest offset that a key in the bucket can have.
-  FGC_DEVICE u64 reach(u32 b) const {
+  // That of `buckets` buckets from b on.
+  FGC_DEVICE KeyRange range(u32 b, u32 buckets = 1) const {
     const u64 own = table.splitter(b);
-    if (b + 1 == count) {
-      return low_mask(key_bits) - own;
-    }
-    const u64 next = table.splitter(b + 1);
-    return next == own ? 0 : next - own - 1;
-  }
-  FGC_DEVICE bool wide(u32 b) const { return reach(b) > kMaxU32; }
-
-  // A key's place says where the partition put it: its bucket above its offset in the slots.
-  FGC_DEVICE int offset_bits() const { return bit_length(capacity - 1); }
-  FGC_DEVICE u32 place(u32 b, u32 offset) const { return b << offset_bits() | offset; }
-  FGC_DEVICE u32 bucket_of(u32 place) const { return place >> offset_bits(); }
-  FGC_DEVICE u32 slot_of(u32 place) const {
-    return first_slot(bucket_of(place)) + (place & ((1U << offset_bits()) - 1));
+    const u64 next = table.splitter(min(b + buckets, count - 1));
+    return {own,
+            b + buckets == count ? low_mask(key_bits) - own : next - own - (next != own ? 1 : 0)};
   }
 
   // Readies the table for a partition.
@@ -78,6 +103,7 @@ struct Buckets {
   FGC_DEVICE void empty(GridOf<kBlockThreads> grid) const {
     grid_for(grid, count, [&](u32 b) {
       table.fill(b) = 0;
+      table.bin_fills()[b] = 0;
       table.copies(b) = 0;
       table.first_copy(b) = kNone;
     });
@@ -140,7 +166,8 @@ struct SumGroups {
 
   FGC_DEVICE void run(GridOf<kMostThreads> /*grid*/, Reply<Answer> reply) const {
     const BucketTable& table = buckets.table;
-    Outcome outcome{0, buckets.failed.raised(), nan.raised(), buckets.counts_copies.raised()};
+    Outcome outcome{0, buckets.failed.raised(), nan.raised(), buckets.counts_copies.raised(),
+                    buckets.undecodable.raised()};
     outcome.groups = scan_buckets(
         outcome.failed ? 0 : buckets.count, [&](u32 b) { return table.groups(b); },
         [&](u32 b, u32 before) { table.groups_before(b) = before; });

@@ -1,244 +1,381 @@
-// Moves keys to their buckets, a tile at a time.
+// Moves keys to their bins, a tile at a time.
 //
-// A block counts its tile's keys by bucket, reserves a run of slots in each, puts the keys in
-// bucket order in shared memory, and writes the runs out. The order within a bucket is arbitrary.
+// A block counts its tile's keys by bin, reserves a run of slots in each, lists the keys in the
+// order of their bins in shared memory, and writes the runs out. The order in a bin is arbitrary.
 #pragma once
 
 #include "cuda/keys/key_source.cuh"
 #include "cuda/sort/bucket_search.cuh"
-#include "cuda/sort/buckets.cuh"
-#include "cuda/sort/trie.cuh"
+#include "cuda/sort/pass.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// What either kind of partition is given.
 struct PartitionTask {
   KeySource source;
+  KeySlots earlier;  // For a second pass, in place of the source.
   Buckets buckets;
-  Span<u32> places;  // Gets each key's place, if wanted.
-  bool tags;         // Whether the slots get tags.
+  Pass pass;
 };
 
-// A block owns tiles, and a thread Policy::kItems keys of each.
+// A block owns tiles. Its thread t owns the keys t + k * kThreads of each, and likewise the bins.
 template <class Policy>
 struct Partition : PartitionTask {
   static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
   static constexpr u32 kThreads = Policy::kThreads;
   static constexpr u32 kItems = Policy::kItems;
   static constexpr u32 kTile = Policy::kCapacity;
+  static constexpr u32 kBatch = KeySource::kBatch;
+  static constexpr u32 kThreadBins = 5;
+  static_assert(kTile <= Destination::kWide);
   using Search = BucketSearch<kThreads>;
-  using Items = ThreadItems<Policy>;
 
-  // A splitter for each bucket follows, and then a Counter for each.
-  struct Shared {
+  // The bins' splitters follow, then their Counters, and then their shifts.
+  struct alignas(16) Shared {
     PackPlan plan;
     typename Search::Shortcuts shortcuts;
-    // At first the keys' words, by their numbers in the tile. Then, in bucket order, `low` has a
-    // word of each offset and `high` the key's bucket above its number.
-    u32 low[kTile];
-    u32 high[kTile];
+    u32 word[kTile];         // One of each key's, by its number.
+    u32 destination[kTile];  // At first the keys' high words.
   };
 
-  // A bucket's word has two fields and a flag. The fields first count the tile's keys and its
-  // copies. Then they say where the bucket's run starts in the tile, and in the bucket.
+  // A bin's word has two fields and a flag. The fields first count the tile's keys and its copies.
+  // Then they say where the bin starts and ends in the tile's order; the copies come last.
   struct Counter {
     static constexpr u32 kBits = 15;
     static constexpr u32 kMask = (1U << kBits) - 1;
     static constexpr u32 kWide = 1U << 31;
-    static_assert(kTile < kMask);
 
     static FGC_DEVICE u32 lower(u32 word) { return word & kMask; }
     static FGC_DEVICE u32 upper(u32 word) { return word >> kBits & kMask; }
   };
-  static constexpr u32 kCopy = Counter::kMask;  // In place of a key's position.
-  static constexpr u32 kBytesPerBucket = sizeof(u64) + sizeof(u32);
 
-  static FGC_INLINE u32 most_buckets(u32 shared_bytes) {
-    return min<u32>((shared_bytes - sizeof(Shared)) / kBytesPerBucket, kTile);
+  static constexpr u32 kBytesPerBin = sizeof(u64) + 2 * sizeof(u32);
+
+  static u32 most_bins(u32 shared_bytes) {
+    return min<u32>((shared_bytes - sizeof(Shared)) / kBytesPerBin, kThreadBins * kThreads);
   }
 
-  FGC_INLINE u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBucket * buckets.count; }
-  u32 blocks(u32 full) const { return blocks_for(source.count, 2 * kThreads, full); }
+  u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBin * pass.bins; }
+  u32 blocks(u32 full) const { return min(pass.tiles.count(), full); }
 
-  // What a block keeps from tile to tile.
+  // What a block keeps from tile to tile of a segment.
   struct Block {
     Shared& shared;
-    const u64* splitters;
+    u64* splitters;
     u32* counters;
+    u32* shifts;
     bool counts_copies;
-    bool stages_high;  // High words are frequent enough to go through shared memory too.
+    u32 wide_bins;
   };
 
+  // A block takes a stretch of tiles if that spares it a change of splitters. Otherwise
+  // neighbouring tiles go at the same time, so that the neighbouring runs that they write meet in
+  // L2.
   FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
-    FGC_ASSERT(buckets.count <= kTile);
-    // All blocks get as many tiles, of one size.
-    const u32 waves = ceil_div(source.count, kTile * grid.blocks);
-    const u32 tile = ceil_div(source.count, 32 * waves * grid.blocks) * 32;
-    if (grid.block * tile >= source.count) {
-      return;
-    }
+    FGC_ASSERT(pass.bins <= kThreadBins * kThreads && pass.tiles.largest() <= kTile);
     u64* const splitters = reinterpret_cast<u64*>(&shared + 1);
-    u32* const counters = reinterpret_cast<u32*>(splitters + buckets.count);
-    const bool counts_copies = buckets.counts_copies.raised();
+    u32* const counters = reinterpret_cast<u32*>(splitters + pass.bins);
+    Block block{shared, splitters, counters, counters + pass.bins, buckets.counts_copies.raised()};
+    const u32 tiles = pass.tiles.count();
+    const u32 stretch = ceil_div(tiles, grid.blocks);
+    const u32 step = earlier.low ? 1 : grid.blocks;
+    const u32 end = earlier.low ? min((grid.block + 1) * stretch, tiles) : tiles;
     source.prepare(shared.plan);
-    // The wide buckets, and above them whether the sort has already failed.
-    constexpr u32 kFault = 1 << 16;
-    u32 found_so_far = threadIdx.x == 0 && buckets.failed.raised() ? kFault : 0;
-    map_strided(
-        threadIdx.x, kThreads, buckets.count,
-        [&](u32 b) { return Chunk{buckets.table.splitter(b), buckets.reach(b)}; },
-        [&](u32 b, const Chunk& found) {
-          splitters[b] = found.low;
-          counters[b] = found.high > kMaxU32 ? Counter::kWide : 0;
-          found_so_far += found.high > kMaxU32 ? 1 : 0;
-        });
-    found_so_far = block_sum<kThreads>(found_so_far);
-    if (found_so_far >= kFault) {
-      return;
-    }
-    const Block block{shared, splitters, counters, counts_copies, found_so_far > buckets.count / 8};
-    const Search search(shared.shortcuts, splitters, buckets.count);
     FGC_NO_UNROLL
-    for (u32 begin = grid.block * tile; begin < source.count; begin += grid.blocks * tile) {
-      const u32 count = min(tile, source.count - begin);
-      source.template for_each<kThreads>(shared.plan, begin, begin + count,
-                                         [&](u32 i, u64 key, bool /*valid*/) {
-                                           shared.low[i - begin] = static_cast<u32>(key);
-                                           shared.high[i - begin] = static_cast<u32>(key >> 32);
-                                         });
-      if (!move_tile(block, search, begin, count)) {
-        break;
+    for (u32 t = earlier.low ? grid.block * stretch : grid.block; t < end;) {
+      const u32 segment = t / pass.tiles.per_segment;
+      if (!enter_segment(block, segment)) {
+        return;
+      }
+      const Search search(shared.shortcuts, splitters, pass.bins);
+      FGC_NO_UNROLL
+      for (; t < min(end, (segment + 1) * pass.tiles.per_segment); t += step) {
+        if (!move_tile(block, search, t, t + step < end ? t + step : kNone)) {
+          return;
+        }
       }
     }
   }
 
-  // Returns false if the sort has failed. Registers have room for only one word of each key.
-  FGC_DEVICE bool move_tile(const Block& block, const Search& search, u32 begin, u32 count) const {
+ private:
+  // Returns false if the sort has failed.
+  FGC_DEVICE bool enter_segment(Block& block, u32 segment) const {
+    constexpr u32 kFault = 1 << 16;
+    u32 found = threadIdx.x == 0 && buckets.failed.raised() ? kFault : 0;
+    map_strided<kThreadBins>(
+        threadIdx.x, kThreads, pass.bins,
+        [&](u32 bin) { return buckets.range(pass.bucket(segment, bin), pass.step); },
+        [&](u32 bin, const KeyRange& range) {
+          block.splitters[bin] = range.splitter;
+          block.counters[bin] = range.wide() ? Counter::kWide : 0;
+          found += range.wide() ? 1 : 0;
+        });
+    block.wide_bins = block_sum<kThreads>(found);
+    return block.wide_bins < kFault;
+  }
+
+  // Likewise. A thread's `at` are Destinations, with a position in the place of the key's number:
+  // first that among the bin's keys or copies, and then that in the tile's order.
+  FGC_DEVICE bool move_tile(const Block& block, const Search& search, u32 t, u32 next) const {
     Shared& shared = block.shared;
-    const Items items(count);
-    u32 word[kItems] = {};
-    u32 at[kItems] = {};  // The key's bucket above its position in the bucket's run, or kCopy.
-    items.each([&](u32 k) {
-      const u64 key = u64{shared.high[Items::item(k)]} << 32 | shared.low[Items::item(k)];
-      const u32 b = search.find(key);
-      const u64 offset = key - block.splitters[b];
-      const bool is_copy = block.counts_copies && offset == 0;
-      const u32 counter = atomicAdd(&block.counters[b], is_copy ? 1U << Counter::kBits : 1U);
-      word[k] = static_cast<u32>(offset);
-      shared.high[Items::item(k)] = static_cast<u32>(offset >> 32);
-      at[k] = b << 16 | (is_copy ? kCopy : Counter::lower(counter));
-    });
-    __syncthreads();
-    if (block.counts_copies && tags) {
-      note_first_copies(shared, items, begin, at);
+    const Tile tile = pass.tiles[t];
+    u32 at[kItems];
+    count_keys(block, search, tile, at);
+    u32 high[kItems];
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      high[k] = block.wide_bins != 0 && at[k] != kNone ? shared.destination[key_of(k)] : 0;
     }
-    const bool failed_before = threadIdx.x == 0 && buckets.failed.raised();
-    if (block_any(reserve_runs(block.counters) || failed_before)) {
+    if (next != kNone && !earlier.low) {
+      const Tile ahead = pass.tiles[next];
+      source.template prefetch_keys<kThreads>(ahead.begin, ahead.count);
+    }
+    __syncthreads();
+    if (!list_destinations(block, tile, at)) {
       return false;
     }
-    const u32 moved = scan_array<kThreads>(
-        buckets.count, [&](u32 b) { return Counter::lower(block.counters[b]); },
-        [&](u32 b, u32 start) {
-          block.counters[b] = (block.counters[b] & ~Counter::kMask) | start;
-        });
-
-    // From here on the position is that in the tile.
-    items.each([&](u32 k) {
-      const u32 b = at[k] >> 16;
-      const u32 counter = block.counters[b];
-      u32 offset = buckets.copies_offset();
-      if ((at[k] & kCopy) != kCopy) {
-        offset = Counter::upper(counter) + (at[k] & kCopy);
-        at[k] += Counter::lower(counter);
-        shared.low[at[k] & kCopy] = word[k];
-        if ((counter & Counter::kWide) != 0) {
-          word[k] = shared.high[Items::item(k)];
-          if (!block.stages_high) {
-            buckets.slots.high[buckets.first_slot(b) + offset] = word[k];
-          }
-        }
-      }
-      if (places) {
-        places[begin + Items::item(k)] = buckets.place(b, offset);
+    block_for<kThreads>(pass.bins, [&](u32 bin) {
+      block.counters[bin] &= Counter::kWide;
+      if (pass.shifts) {
+        pass.shift(t, bin) = block.shifts[bin];
       }
     });
-    __syncthreads();
-    items.each([&](u32 k) {
-      if ((at[k] & kCopy) != kCopy) {
-        shared.high[at[k] & kCopy] = (at[k] & ~kCopy) | Items::item(k);
-      }
-    });
-    write_runs(block, moved, buckets.slots.low, tags, begin);
-    if (block.stages_high) {
-      items.each([&](u32 k) {
-        if ((at[k] & kCopy) != kCopy) {
-          shared.low[at[k] & kCopy] = word[k];
-        }
-      });
-      write_runs(block, moved, buckets.slots.high, false, begin);
+    write_low_words(block, tile);
+    if (block.wide_bins > pass.bins / 8) {
+      stage(shared, tile, [&](u32 k) { return high[k]; });
+      write_words(block, tile, pass.slots.high, Destination::kWide);
+    } else if (block.wide_bins != 0) {
+      write_few_high_words(block, at, high);
     }
-    block_for<kThreads>(buckets.count, [&](u32 b) { block.counters[b] &= Counter::kWide; });
+    if (pass.slots.tag && earlier.low) {
+      stage(shared, tile, [&](u32 k) { return earlier.tag[tile.begin + key_of(k)]; });
+      write_words(block, tile, pass.slots.tag, 0);
+    }
+    if (pass.slots.tag && block.counts_copies) {
+      note_first_copies(block, tile);
+    }
     __syncthreads();
     return true;
   }
 
-  // Writes the staged words to their slots, between two barriers.
-  FGC_DEVICE void write_runs(const Block& block, u32 moved, Span<u32> to, bool with_tags,
-                             u32 begin) const {
-    __syncthreads();
-#ifdef __CUDA_ARCH__
-#pragma unroll 2
-#endif
-    for (u32 i = threadIdx.x; i < moved; i += kThreads) {
-      const u32 owner = block.shared.high[i];
-      const u32 counter = block.counters[owner >> 16];
-      const u32 slot =
-          buckets.first_slot(owner >> 16) + Counter::upper(counter) + i - Counter::lower(counter);
-      to[slot] = block.shared.low[i];
-      if (with_tags) {
-        buckets.slots.tag[slot] = begin + (owner & kCopy);
+  static FGC_DEVICE u32 key_of(u32 k) { return threadIdx.x + k * kThreads; }
+
+  // Leaves the keys' words in shared memory. Some warps search while others wait for their keys.
+  FGC_DEVICE void count_keys(const Block& block, const Search& search, const Tile& tile,
+                             u32 (&at)[kItems]) const {
+    const KeyRange segment =
+        earlier.low ? buckets.range(pass.bucket(tile.segment, 0), pass.bins) : KeyRange{};
+    FGC_UNROLL
+    for (u32& own : at) {
+      own = kNone;
+    }
+    // The last batch comes first, and moves up in `at`, so that this loop need not be unrolled.
+    FGC_NO_UNROLL
+    for (u32 batch = ceil_div(tile.count, kBatch * kThreads); batch-- > 0;) {
+      const u32 first = key_of(batch * kBatch);
+      u64 key[kBatch];
+      if (earlier.low) {
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          key[k] = earlier.key(tile.begin + min(first + k * kThreads, tile.count - 1), segment);
+        }
+      } else {
+        source.template load_keys<kThreads>(block.shared.plan, tile.begin + first,
+                                            tile.begin + tile.count, key);
       }
+      u32 bin[kBatch];
+      search.find(key, bin);
+      FGC_UNROLL
+      for (u32 k = kItems; k-- > kBatch;) {
+        at[k] = at[k - kBatch];
+      }
+      FGC_UNROLL
+      for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {
+        block.shared.word[i] = static_cast<u32>(key[k]);
+        if (block.wide_bins != 0) {
+          block.shared.destination[i] = static_cast<u32>(key[k] >> 32);
+        }
+        at[k] = kNone;
+      }
+      if (block.counts_copies) {
+        count_batch<true>(block, tile.count, first, key, bin, at);
+      } else {
+        count_batch<false>(block, tile.count, first, key, bin, at);
+      }
+    }
+  }
+
+  template <bool kCopies>
+  static FGC_DEVICE void count_batch(const Block& block, u32 count, u32 first,
+                                     const u64 (&key)[kBatch], const u32 (&bin)[kBatch],
+                                     u32 (&at)[kItems]) {
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      const bool is_copy = kCopies && key[k] == block.splitters[bin[k]];
+      if (first + k * kThreads < count) {
+        const u32 word = atomicAdd(&block.counters[bin[k]], is_copy ? 1U << Counter::kBits : 1U);
+        at[k] = bin[k] << 16 |
+                (is_copy ? Destination::kCopy | Counter::upper(word) : Counter::lower(word));
+      }
+    }
+  }
+
+  // Also reserves the runs, and works out their shifts. Returns false if the sort has failed. Ends
+  // with a barrier.
+  FGC_DEVICE bool list_destinations(const Block& block, const Tile& tile, u32 (&at)[kItems]) const {
+    u32* const counters = block.counters;
+    const u32 first_bin = tile.segment * pass.bins;
+    bool failed = threadIdx.x == 0 && buckets.failed.raised();
+    u32 before[kThreadBins];
+    FGC_UNROLL
+    for (u32 k = 0, bin = threadIdx.x; k < kThreadBins; ++k, bin += kThreads) {
+      const u32 word = bin < pass.bins ? counters[bin] : 0;
+      before[k] = Counter::lower(word) != 0
+                      ? atomicAdd(&pass.fill[first_bin + bin], Counter::lower(word))
+                      : 0;
+      if (Counter::upper(word) != 0) {
+        atomicAdd(&buckets.table.copies(pass.bucket(tile.segment, bin)), Counter::upper(word));
+      }
+      if (bin < pass.bins) {
+        block.shifts[bin] = Counter::lower(word);
+      }
+    }
+    const auto size_of = [&](u32 bin) {
+      return Counter::lower(counters[bin]) + Counter::upper(counters[bin]);
+    };
+    scan_array<kThreads>(pass.bins, size_of, [&](u32 bin, u32 start) {
+      counters[bin] =
+          (counters[bin] & Counter::kWide) | (start + size_of(bin)) << Counter::kBits | start;
+    });
+    place_keys(block, tile.count, at);
+    FGC_UNROLL
+    for (u32 k = 0, bin = threadIdx.x; k < kThreadBins; ++k, bin += kThreads) {
+      if (bin < pass.bins) {
+        failed |= before[k] + block.shifts[bin] >= pass.capacity;
+        block.shifts[bin] =
+            (first_bin + bin) * pass.capacity + before[k] - Counter::lower(counters[bin]);
+      }
+    }
+    buckets.failed.raise_if(failed);
+    return !block_any(failed);
+  }
+
+  static FGC_DEVICE void place_keys(const Block& block, u32 count, u32 (&at)[kItems]) {
+    FGC_UNROLL
+    for (u32 base = 0; base < kItems; base += kBatch) {
+      if (base * kThreads >= count) {
+        break;
+      }
+      u32 word[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        word[k] = at[base + k] != kNone ? block.counters[at[base + k] >> 16] : 0;
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        const Destination own{at[base + k]};
+        const u32 position = own.is_copy() ? Counter::upper(word[k]) - 1 - own.key()
+                                           : Counter::lower(word[k]) + own.key();
+        const u32 head = (own.word - own.key()) | (word[k] >> 31) * Destination::kWide;
+        if (own.word != kNone) {
+          block.shared.destination[position] = head | key_of(base + k);
+          at[base + k] = head | position;
+        }
+      }
+    }
+  }
+
+  // Calls f(position, destination, slot, word) in the tile's order.
+  template <class F>
+  static FGC_DEVICE void for_each_move(const Block& block, const Tile& tile, F f) {
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kThreads) {
+      Destination to[kBatch];
+      u32 slot[kBatch];
+      u32 word[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0, p = first; k < kBatch; ++k, p += kThreads) {
+        to[k] = {p < tile.count ? block.shared.destination[p] : Destination::kCopy};
+        slot[k] = p + block.shifts[to[k].bin()];
+        word[k] = block.shared.word[to[k].key()];
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        f(first + k * kThreads, to[k], slot[k], word[k]);
+      }
+    }
+  }
+
+  // Also the record, and in a first pass the tags.
+  FGC_DEVICE void write_low_words(const Block& block, const Tile& tile) const {
+    const bool tags = pass.slots.tag && !earlier.low;
+    for_each_move(block, tile, [&](u32 position, Destination to, u32 slot, u32 word) {
+      if (!to.is_copy()) {
+        pass.slots.low[slot] = word;
+      }
+      if (tags && !to.is_copy()) {
+        pass.slots.tag[slot] = tile.begin + to.key();
+      }
+      if (pass.destinations && position < tile.count) {
+        pass.destinations[tile.begin + position] = to.word;
+      }
+    });
+  }
+
+  // Replaces the keys' words, between two barriers.
+  template <class WordOf>
+  static FGC_DEVICE void stage(Shared& shared, const Tile& tile, WordOf word_of) {
+    u32 word[kItems];
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      word[k] = key_of(k) < tile.count ? word_of(k) : 0;
+    }
+    __syncthreads();
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      shared.word[key_of(k)] = word[k];
     }
     __syncthreads();
   }
 
-  FGC_DEVICE void note_first_copies(Shared& shared, const Items& items, u32 begin,
-                                    const u32 (&at)[kItems]) const {
-    u32* const first_copy = shared.low;  // Its words are in registers.
-    block_for<kThreads>(buckets.count, [&](u32 b) { first_copy[b] = kNone; });
-    __syncthreads();
-    items.each([&](u32 k) {
-      if ((at[k] & kCopy) == kCopy) {
-        atomicMin(&first_copy[at[k] >> 16], begin + Items::item(k));
-      }
-    });
-    __syncthreads();
-    block_for<kThreads>(buckets.count, [&](u32 b) {
-      if (first_copy[b] != kNone) {
-        atomicMin(&buckets.table.first_copy(b), first_copy[b]);
+  // For the keys whose destinations have these flags.
+  static FGC_DEVICE void write_words(const Block& block, const Tile& tile, Span<u32> array,
+                                     u32 flags) {
+    for_each_move(block, tile, [&](u32 /*position*/, Destination to, u32 slot, u32 word) {
+      if ((to.word & (Destination::kCopy | flags)) == flags) {
+        array[slot] = word;
       }
     });
   }
 
-  // Adds the tile's counts to the buckets'. Returns whether this thread found one that overflows.
-  FGC_DEVICE bool reserve_runs(u32* counters) const {
-    bool overflows = false;
-    map_strided(
-        threadIdx.x, kThreads, buckets.count,
-        [&](u32 b) {
-          const u32 keys = Counter::lower(counters[b]);
-          return keys != 0 ? atomicAdd(&buckets.table.fill(b), keys) : 0;
-        },
-        [&](u32 b, u32 before) {
-          const u32 word = counters[b];
-          if (Counter::upper(word) != 0) {
-            atomicAdd(&buckets.table.copies(b), Counter::upper(word));
-          }
-          overflows |= before + Counter::lower(word) > buckets.copies_offset();
-          counters[b] = (word & (Counter::kWide | Counter::kMask)) | before << Counter::kBits;
-        });
-    buckets.failed.raise_if(overflows);
-    return overflows;
+  FGC_DEVICE void write_few_high_words(const Block& block, const u32 (&at)[kItems],
+                                       const u32 (&high)[kItems]) const {
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      if ((at[k] & (Destination::kCopy | Destination::kWide)) == Destination::kWide) {
+        const Destination own{at[k]};
+        pass.slots.high[own.key() + block.shifts[own.bin()]] = high[k];
+      }
+    }
+  }
+
+  // In a second pass, the keys' words must be their tags.
+  FGC_DEVICE void note_first_copies(const Block& block, const Tile& tile) const {
+    u32* const first_copy = block.shifts;
+    __syncthreads();
+    block_for<kThreads>(pass.bins, [&](u32 bin) { first_copy[bin] = kNone; });
+    __syncthreads();
+    block_for<kThreads>(tile.count, [&](u32 position) {
+      if (const Destination to{block.shared.destination[position]}; to.is_copy()) {
+        atomicMin(&first_copy[to.bin()],
+                  earlier.low ? block.shared.word[to.key()] : tile.begin + to.key());
+      }
+    });
+    __syncthreads();
+    block_for<kThreads>(pass.bins, [&](u32 bin) {
+      if (first_copy[bin] != kNone) {
+        atomicMin(&buckets.table.first_copy(pass.bucket(tile.segment, bin)), first_copy[bin]);
+      }
+    });
   }
 };
 

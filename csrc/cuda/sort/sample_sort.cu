@@ -1,73 +1,178 @@
 // The driver of the sample sort: sizes the buckets, chooses their splitters, and partitions.
 #include <stdexcept>
 
+#include "cuda/policy.h"
+#include "cuda/sort/partition.cuh"
 #include "cuda/sort/sample_sort.cuh"
+#include "cuda/sort/splitters.cuh"
+#include "cuda/sort/tails.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
+// How full buckets are on average. Fuller ones need a larger sample, emptier ones more scratch, of
+// which two passes have none to spare.
+constexpr u32 kBucketPercent = 60;
+constexpr u32 kFullestPercent = 70;
+
+// Chooses the passes and the policies of a sort.
+class SortRules {
+ public:
+  SortRules(const Device& device, const Tuning& limits)
+      : limits_(limits), shared_bytes_(device.shared_bytes - kReservedSharedBytes) {}
+
+  u32 capacity(u32 rank_threads) const {
+    return static_cast<u32>(
+        min(i64{rank_threads} * CompactPolicy::kItems, limits_.bucket_capacity));
+  }
+
+  u32 most_bins() const { return most_bins(threads(true)); }
+
+  bool takes_two_passes(u32 keys, u32 capacity) const {
+    return keys > limits_.one_pass_keys || !has_bins_for(keys, capacity);
+  }
+
+  u32 rank_threads(u32 keys) const {
+    return threads(keys >= limits_.large_bucket_keys || !has_bins_for(keys, capacity(threads(false))));
+  }
+
+  u32 tile_threads(u32 keys, u32 bins) const {
+    return threads(keys >= limits_.large_tile_keys || bins > most_bins(threads(false)));
+  }
+
+ private:
+  u32 threads(bool large) const { return policy_threads(shared_bytes_, large); }
+
+  u32 most_bins(u32 tile_threads) const {
+    return with_policy(tile_threads, [&]<class Own>(Own /*policy*/) {
+      return Partition<Own>::most_bins(shared_bytes_);
+    });
+  }
+
+  bool has_bins_for(u32 keys, u32 capacity) const {
+    return keys <= most_bins() * (capacity * kFullestPercent / 100);
+  }
+
+  const Tuning& limits_;
+  u32 shared_bytes_;
+};
+
+// Level 0 is the sort itself, and each further one sorts the sample of the one before.
 class Sorter {
  public:
   Sorter(Launcher& run, const Tuning& limits, const SortScratch& scratch, const SortInput& input)
       : run_(run),
         limits_(limits),
+        rules_(run.device(), limits),
         scratch_(scratch),
         input_(input),
+        sample_(scratch.slots.tag.as<u64>()),
         stamp_(run.stamp()),
         seed_(scramble(input.seed + stamp_)) {}
 
-  Sort partition() {
-    const u32 keys = input_.source.count;
-    const u32 tile_threads = policy_threads(run_.shared_bytes(), keys >= limits_.large_tile_keys);
-    const u32 rank_threads = policy_threads(run_.shared_bytes(), keys >= limits_.large_bucket_keys);
-    BucketShape shape = shape_for(keys, tile_threads, rank_threads);
+  Sort sort() {
+    const u32 rank_threads = rules_.rank_threads(input_.source.count);
+    BucketShape shape = shape_for(input_.source.count, rules_.capacity(rank_threads),
+                                  run_.multiprocessors() * kMostThreads / rank_threads);
     shape.most_copies = input_.attempt == 0 ? shape.most_copies : 1;
     choose_splitters(shape);
     KeySource source = input_.source;
     source.misfit.stamp = stamp_;
-    with_policy(tile_threads, [&](auto policy) {
-      move_keys<decltype(policy)>({source, buckets_of(shape, 0), input_.places, input_.tags});
-    });
-    return {shape.count, shape.capacity, stamp_, source.bits, rank_threads};
+    Sort sort = partition(source, shape, 0, input_.record, input_.tags);
+    sort.rank_threads = rank_threads;
+    if (input_.tails.high) {
+      move_tails(sort);
+    }
+    return sort;
   }
 
  private:
-  BucketShape shape_for(u32 keys, u32 tile_threads, u32 rank_threads) const {
-    const u32 most_staged = with_policy(tile_threads, [&](auto policy) {
-      return Partition<decltype(policy)>::most_buckets(run_.shared_bytes());
-    });
-    const i64 capacity = min(i64{rank_threads} * CompactPolicy::kItems, limits_.bucket_capacity);
-    const BucketShape shape =
-        shape_within(keys, static_cast<u32>(capacity),
-                     run_.multiprocessors() * kMostThreads / rank_threads, most_staged);
-    FGC_ASSERT(shape.count <= scratch_.table_stride);
+  // A call that cannot try again pays for a larger sample.
+  BucketShape shape_for(u32 keys, u32 capacity, u32 wave) const {
+    const bool two = scratch_.bins.low && rules_.takes_two_passes(keys, capacity);
+    const BucketShape shape = BucketShape::of(
+        keys, {capacity, two ? kFullestPercent : kBucketPercent, wave,
+               two ? 0 : rules_.most_bins(), scratch_.sizes.slots, scratch_.sizes.slots / 2,
+               run_.waits() ? 3e-3F : 2e-5F});
+    FGC_ASSERT(shape.count <= scratch_.sizes.table_stride);
     return shape;
   }
 
-  // A call that cannot try again pays for a larger sample.
-  BucketShape shape_within(u32 keys, u32 capacity, u32 wave, u32 most_staged) const {
-    return BucketShape::of(keys, {capacity, kBucketPercent, wave, most_staged, scratch_.slot_count,
-                                  scratch_.sample_count, run_.waits() ? 3e-3F : 2e-5F});
-  }
-
   Buckets buckets_of(const BucketShape& shape, u32 level) const {
-    return Sort{shape.count, shape.capacity, stamp_, input_.source.bits, 0}.buckets(scratch_,
-                                                                                    level);
+    const u32 stride = scratch_.sizes.table_stride;
+    Slots slots = scratch_.slots;
+    slots.tail = input_.tails;
+    return {slots,
+            {scratch_.tables.from(level % 2 * BucketTable::kWords * stride), stride},
+            shape.count,
+            shape.capacity,
+            input_.source.bits,
+            {&scratch_.signals->counts_copies[level % 2], 8 * stamp_ + level},
+            {&scratch_.signals->failed, stamp_},
+            {&scratch_.signals->undecodable, stamp_}};
   }
 
   Quantiles quantiles_of(const BucketShape& shape, u32 level) const {
     return Quantiles::of(buckets_of(shape, level), shape);
   }
 
-  template <class Policy>
-  void move_keys(const PartitionTask& task) {
-    if (task.buckets.count <=
-        min<i64>(Partition<Policy>::most_buckets(run_.shared_bytes()), limits_.staged_buckets)) {
-      run_(Partition<Policy>{task});
-    } else {
-      const u32 room = static_cast<u32>(min<i64>(
-          run_.shared_bytes(), sizeof(DirectPartition::Shared) + 16 * limits_.staged_buckets));
-      run_(DirectPartition{task, DirectPartition::stride_for(task.buckets.count, room)});
+  Sort partition(const KeySource& source, const BucketShape& shape, u32 level, Span<u32> record,
+                 bool tags) {
+    const Buckets buckets = buckets_of(shape, level);
+    const u32 bins = shape.count / max(shape.per_bin, 1U);
+    const u32 threads = rules_.tile_threads(source.count, max(bins, shape.per_bin));
+    const u32 tile = threads * CompactPolicy::kItems;
+    const auto with_tags = [&](KeySlots slots) {
+      slots.tag = slots.tag.only_if(tags);
+      return slots;
+    };
+    // All blocks get as many tiles.
+    const u32 blocks =
+        blocks_for(source.count, 2 * threads, run_.multiprocessors() * kMostThreads / threads);
+    const Tiles tiles{1, ceil_div(source.count, tile * blocks) * blocks, source.count};
+    const Span<u32> shifts = scratch_.shifts.only_if(static_cast<bool>(record));
+    Sort sort{.buckets = buckets,
+              .first = {tiles, bins, 1, shape.capacity, buckets.table.fills(),
+                        with_tags(buckets.slots), record, shifts}};
+    if (shape.per_bin != 0) {
+      const u32 capacity =
+          min(scratch_.sizes.bin_slots / bins, shape.per_bin * shape.capacity + 31) / 32 * 32;
+      Pass second = sort.first;
+      second.tiles = {bins, ceil_div(capacity, tile), capacity, buckets.table.bin_fills()};
+      second.bins = shape.per_bin;
+      if (record) {
+        second.destinations = scratch_.bins.low;
+        second.shifts = shifts.from(u64{tiles.count()} * bins);
+      }
+      sort.first = {tiles,
+                    bins,
+                    shape.per_bin,
+                    capacity,
+                    buckets.table.bin_fills(),
+                    with_tags(scratch_.bins),
+                    record,
+                    shifts};
+      sort.second = second;
+    }
+    with_policy(threads, [&]<class Own>(Own /*policy*/) {
+      run_(Partition<Own>{{source, {}, buckets, sort.first}});
+      if (sort.second) {
+        run_(Partition<Own>{{{}, sort.first.slots, buckets, *sort.second}});
+      }
+    });
+    return sort;
+  }
+
+  // Between two passes the tails lie where the keys' high words and their tags did.
+  void move_tails(const Sort& sort) {
+    const KeySource& source = input_.source;
+    const TailSlots& tails = input_.tails;
+    const TailSlots between{scratch_.bins.high,
+                            scratch_.bins.tag.only_if(static_cast<bool>(tails.low))};
+    run_(MoveTails{
+        source.view, {}, sort.buckets, sort.first, sort.second ? between : tails, source.nan});
+    if (sort.second) {
+      run_(MoveTails{{}, between, sort.buckets, *sort.second, tails, {}});
     }
   }
 
@@ -80,7 +185,7 @@ class Sorter {
         (source.plan == nullptr || source.view.length <= kFewColumns)) {
       run_(RankSample{sample, quantiles_of(shape, 0)});
     } else {
-      run_(StoreKeys{sample, scratch_.sample});
+      run_(StoreKeys{sample, sample_});
       rank_stored_sample(shape, 0, shape.samples);
     }
   }
@@ -94,40 +199,59 @@ class Sorter {
     if (shape.samples <= limits_.slab_samples) {
       using Slabs = RankSlabs<Policy<kMostThreads, 4>>;
       const u32 ends = Slabs::ends_for(shape.samples);
-      run_(Slabs{scratch_.sample, sampler, shape.samples, Sampler::of(ends, shape.samples, ~seed_),
-                 ends, quantiles_of(shape, level)});
+      run_(Slabs{sample_, sampler, shape.samples, Sampler::of(ends, shape.samples, ~seed_), ends,
+                 quantiles_of(shape, level)});
       return;
     }
     // This sort is small, so it takes the compact policy, which has the most blocks.
     const BucketShape coarse =
-        shape_within(shape.samples, CompactPolicy::kCapacity, run_.multiprocessors(), kMaxU32);
+        shape_for(shape.samples, CompactPolicy::kCapacity, run_.multiprocessors());
     rank_stored_sample(coarse, level + 1, stored);
-    const Buckets buckets = buckets_of(coarse, level + 1);
-    const KeySource sample{.count = shape.samples,
-                           .bits = input_.source.bits,
-                           .plain = {scratch_.sample},
-                           .sampler = sampler};
-    move_keys<CompactPolicy>({sample, buckets, {}, false});
+    const KeySource sample{
+        .count = shape.samples, .bits = input_.source.bits, .plain = {sample_}, .sampler = sampler};
+    const Buckets buckets = partition(sample, coarse, level + 1, {}, false).buckets;
     run_(SumKeys{buckets});
     run_(RankQuantiles<CompactPolicy>{buckets, quantiles_of(shape, level)});
   }
 
   Launcher& run_;
   const Tuning& limits_;
+  SortRules rules_;
   const SortScratch& scratch_;
   const SortInput& input_;
+  Span<u64> sample_;
   u32 stamp_;
   u32 seed_;
 };
 
 }  // namespace
 
+SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys) {
+  // Few keys get more headroom, which spares them most of their sample.
+  const u64 spare = min<u64>(u64{kMostHeadroom - 1} * keys, 3 << 19) + 1024;
+  const SortRules rules(device, limits);
+  const u32 rank_threads = rules.rank_threads(keys);
+  const bool two = rules.takes_two_passes(keys, rules.capacity(rank_threads));
+  const u32 buckets = BucketShape::most_buckets(keys, rules.capacity(CompactPolicy::kThreads),
+                                                kBucketPercent, kMaxBlocks);
+  // One pass has fewer bins than a third of a tile. Two have tiles and bins for 2.1 times the keys.
+  const u64 one_pass_keys =
+      min<i64>(keys, min(limits.one_pass_keys, i64{rules.most_bins()} * LargePolicy::kCapacity));
+  const u64 tiles = u64{keys} * 9 / 4 / (rules.tile_threads(keys, 0) * CompactPolicy::kItems);
+  const u64 shifts =
+      max(one_pass_keys / 3, two ? tiles * BucketShape::root_of(buckets) + 4 * u64{buckets} : 0) +
+      u64{device.multiprocessors} * LargePolicy::kCapacity / 3;
+  return {static_cast<u32>(u64{keys} * 100 / (two ? kFullestPercent : kBucketPercent) + spare),
+          static_cast<u32>(two ? u64{keys} * 11 / 10 + min<u64>(spare, 1 << 19) : 0),
+          static_cast<u32>(shifts), (buckets + 1) / 2 * 2};
+}
+
 Sort partition_keys(Launcher& run, const Tuning& limits, const SortScratch& scratch,
                     const SortInput& input) {
   if (input.attempt >= kMostSortAttempts) {
     throw std::runtime_error("flaggems_cpp: the sort's buckets overflowed at every attempt");
   }
-  return Sorter(run, limits, scratch, input).partition();
+  return Sorter(run, limits, scratch, input).sort();
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,20 +1,18 @@
 // The sample sort of many keys, up to the point where every key lies in its bucket.
 //
-// Buckets have a fixed capacity, so that one pass fills them. If one overflows after all, the sort
-// has failed, and its caller has the whole GPU split the keys again by a fresh sample. Sample
-// positions are random, so no input makes that likely.
+// Buckets have a fixed capacity, so that nothing is counted before it is moved. If one overflows
+// after all, the sort has failed, and its caller has the whole GPU split the keys again by a fresh
+// sample. Sample positions are random, so no input makes that likely.
 #pragma once
 
-#include "cuda/policy.h"
+#include <optional>
+
+#include "cuda/keys/key_source.cuh"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/sort/direct_partition.cuh"
-#include "cuda/sort/splitters.cuh"
+#include "cuda/sort/pass.cuh"
 #include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
-
-// How full buckets are on average. Fuller ones need a larger sample, emptier ones more scratch.
-inline constexpr u32 kBucketPercent = 60;
 
 // An overflow is so rare that this many in a row mean a fault.
 inline constexpr u32 kMostSortAttempts = 16;
@@ -22,54 +20,43 @@ inline constexpr u32 kMostSortAttempts = 16;
 // Words that start at zero. A sort and the sort of its sample each have a `counts_copies`.
 struct SortSignals {
   u32 failed;
+  u32 undecodable;
   u32 counts_copies[2];
 };
 
+// The scratch to set aside for sorts of up to some number of keys.
+struct SortSizes {
+  u32 slots = 0;
+  u32 bin_slots = 0;  // For the first of two passes.
+  u32 shifts = 0;
+  u32 table_stride = 0;
+
+  static SortSizes of(const Device& device, const Tuning& limits, u32 keys);
+};
+
 struct SortScratch {
-  Slots slots;
-  u32 slot_count;
+  SortSizes sizes;
+  Slots slots;  // The sample borrows the tags.
+  KeySlots bins;
+  Span<u32> shifts;
   Span<u32> tables;  // Two, like the `counts_copies` signals.
-  u32 table_stride;
-  Span<u64> sample;
-  u32 sample_count;
   SortSignals* signals;
 };
 
-// The keys that half fill as many buckets as a partition can stage.
-inline u32 most_quick_keys(const Tuning& limits, u32 shared_bytes) {
-  return with_policy(policy_threads(shared_bytes, true), [&]<class Own>(Own /*policy*/) {
-    return Own::kCapacity / 2 *
-           static_cast<u32>(
-               min<i64>(Partition<Own>::most_buckets(shared_bytes), limits.staged_buckets));
-  });
-}
-
 // One try at sorting.
 struct Sort {
-  u32 count;  // Of buckets.
-  u32 capacity;
-  u32 stamp;
-  int key_bits;
+  Buckets buckets;
   u32 rank_threads;  // Those of the policy that ranks the buckets.
-
-  // Level 0 is the sort itself, and each further one sorts the sample of the one before.
-  Buckets buckets(const SortScratch& scratch, u32 level = 0) const {
-    const u32 words = BucketTable::kWords * scratch.table_stride;
-    return {scratch.slots,
-            {scratch.tables.from(level % 2 * words), scratch.table_stride},
-            count,
-            capacity,
-            key_bits,
-            {&scratch.signals->counts_copies[level % 2], 8 * stamp + level},
-            {&scratch.signals->failed, stamp}};
-  }
+  Pass first;
+  std::optional<Pass> second;
 };
 
 // What to partition, and what to note on the way.
 struct SortInput {
   KeySource source;
-  Span<u32> places;  // Gets the keys' places, if wanted.
+  Span<u32> record;  // A word per key, if the passes are to keep records.
   bool tags;         // Whether the slots get tags.
+  TailSlots tails;   // If the slices' tails are to move too, which needs the records.
   u32 seed;
   u32 attempt;  // From 0. Throws at kMostSortAttempts.
 };

@@ -172,7 +172,7 @@ struct RankSlabs {
     typename Trie<Policy>::Words words;
     trie.split_numbers(
         words, bit_length(slab.high - slab.low), [&](u32 k) { return static_cast<u32>(offset[k]); },
-        [&](u32 k) { return static_cast<u32>(offset[k] >> 32); });
+        [&](u32 k) { return offset[k]; });
     quantiles.put_cells(trie, below, [&](u32 k) { return slab.low + offset[k]; });
   }
 };
@@ -191,14 +191,12 @@ struct RankQuantiles {
   FGC_DEVICE void run(GridOf<Policy::kThreads> grid, Shared& shared) const {
     quantiles.buckets.empty(grid);
     for_each_bucket(grid, shared, sample, [&](u32 b, const BucketRanker<Policy>& ranker) {
-      const u64 splitter = sample.table.splitter(b);
+      const u64 splitter = ranker.facts.range.splitter;
       const u32 first = sample.table.keys_before(b);
       quantiles.put(first, ranker.facts.copies, splitter, threadIdx.x, Policy::kThreads);
       quantiles.put_cells(ranker, first + ranker.facts.copies, [&](u32 k) {
-        const u32 slot = ranker.slot(k);
-        return splitter + (ranker.wide()
-                               ? u64{sample.slots.high[slot]} << 32 | sample.slots.low[slot]
-                               : ranker.words[k]);
+        return ranker.wide() ? sample.slots.key(ranker.slot(k), ranker.facts.range)
+                             : splitter + ranker.words[k];
       });
     });
   }

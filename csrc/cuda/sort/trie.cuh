@@ -24,10 +24,12 @@ class ThreadItems {
   FGC_DEVICE void each(F f) const {
     FGC_UNROLL
     for (u32 k = 0; k < Policy::kItems; ++k) {
-      if (k >= count_) {
+      if (k % kTogether == 0 && k >= count_) {
         break;
       }
-      f(k);
+      if (k < count_) {
+        f(k);
+      }
     }
   }
 
@@ -43,6 +45,9 @@ class ThreadItems {
   static FGC_DEVICE u32 item(u32 k) { return threadIdx.x + k * Policy::kThreads; }
 
  private:
+  // Items between two branches, whose accesses can overlap.
+  static constexpr u32 kTogether = 4;
+
   u32 count_;
 };
 
@@ -90,16 +95,16 @@ class Trie {
     }
   }
 
-  // Splits by numbers of `bits` bits, whose words are low(k) and, if there are over 32, high(k).
-  // If there are not, `words` keeps them.
-  template <class Low, class High>
-  FGC_DEVICE void split_numbers(Words& words, int bits, Low low, High high) {
+  // Splits by numbers of `bits` bits, whose low words are low(k). If there are over 32 they are
+  // whole(k), and otherwise `words` keeps them.
+  template <class Low, class Whole>
+  FGC_DEVICE void split_numbers(Words& words, int bits, Low low, Whole whole) {
     constexpr int kLevelBits = 6;
     const int shift = max(bits - 32, 0);
     FGC_NO_UNROLL
     for (bool top = true; top || (shift > 0 && !all_alone()); top = false) {
       if (top && shift > 0) {
-        owned_.fill(words, [&](u32 k) { return (u64{high(k)} << 32 | low(k)) >> shift; });
+        owned_.fill(words, [&](u32 k) { return whole(k) >> shift; });
       } else {
         owned_.fill(words, low);
       }

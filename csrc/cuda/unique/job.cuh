@@ -84,9 +84,15 @@ struct Work {
   bool may_split() const {
     return !nested && !job.view.codec.decodable() && !job.request.equal_nan && !job.adjacent();
   }
+  // Members that a strategy leaves unlisted come from a radix sort, which needs only the labels.
+  bool sorts_members() const { return wants_members() && !small() && !job.adjacent(); }
+
   // Some later step may need the groups listed.
-  bool followed() const { return wants_appearance() || wants_members() || may_split(); }
+  bool followed() const {
+    return wants_appearance() || (wants_members() && !sorts_members()) || may_split();
+  }
   bool wants_sizes() const { return followed() || (!nested && job.request.counts); }
+
   // A call that never waits cannot be sure that its values decode.
   bool wants_firsts(bool decodes) const {
     return !nested && (!decodes || job.request.indices || job.request.padded() || followed());
@@ -131,7 +137,7 @@ struct Work {
             own.offsets,
             decodes ? job.common.plan.data() : nullptr,
             own.group_keys.only_if(groups.form == kKeys),
-            groups.form == kBuckets ? groups.sort.buckets(own.sort) : Buckets{}};
+            groups.form == kBuckets ? groups.sort.buckets : Buckets{}};
   }
 
   // Names the strategy that is about to run, where the profiler can hear it.

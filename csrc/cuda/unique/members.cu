@@ -51,31 +51,33 @@ struct MoveRuns {
   }
 };
 
-// Sorts the slices by their labels, and within a group by their numbers.
+// Sorts many slices by their labels, which also shows where each group starts.
 void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
+  const Scratch& scratch = work.scratch();
+  const int label_bits = max(bit_length(groups - 1), 1);
+  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
+  const int bits = ceil_div(label_bits, passes);
+  const u32 parts =
+      blocks_for(work.count, MoveByDigit::kTile, min(run.blocks(), u32{RadixPass::kMostBlocks}));
+  RadixPass pass{{scratch.label}, work.count, 0, bits, parts, scratch.radix.starts};
+  run(Fill{scratch.offsets, groups, kNone});
+  for (int done = 0; done < passes; ++done, pass.shift += bits) {
+    const bool last = done + 1 == passes;
+    const RadixItems& to = scratch.radix.items[done % 2];
+    run(CountDigits{pass});
+    scan(run, DigitStarts{pass.starts, pass.digits() * parts}, work.job.common.sums);
+    run(MoveByDigit{pass, to, order.only_if(last), scratch.offsets.only_if(last), groups});
+    pass.from = to;
+  }
+}
+
+void sort_few_members(Launcher& run, const Work& work, Span<i64> order) {
   const Job& job = work.job;
-  const int index_bits = bit_length(work.count - 1);
-  const PlainKeys keys{.labels = job.scratch.label, .index_bits = index_bits};
-  if (work.small()) {
-    SmallSort sort(run, job.context, {.view = job.view, .columns = 0, .plain = keys}, false,
-                   job.seed);
-    sort.sort();
-    sort.write({.order = order}, false);
-    return;
-  }
-  const KeySource source{work.count, bit_length(groups - 1) + index_bits, keys};
-  for (u32 attempt = 0;; ++attempt) {
-    const Sort sort =
-        partition_keys(run, job.limits, job.scratch.sort, {source, {}, false, job.seed, attempt});
-    const Buckets buckets = sort.buckets(job.scratch.sort);
-    run.start_asking(ReadWord{buckets.failed.word});
-    run(SumKeys{buckets});
-    with_policy(sort.rank_threads,
-                [&](auto policy) { run(RankOrder<decltype(policy)>{buckets, index_bits, order}); });
-    if (run.answer<u32>() != buckets.failed.stamp) {
-      return;
-    }
-  }
+  const PlainKeys keys{.labels = job.scratch.label, .index_bits = bit_length(work.count - 1)};
+  SmallSort sort(run, job.context, {.view = job.view, .columns = 0, .plain = keys}, false,
+                 job.seed);
+  sort.sort();
+  sort.write({.order = order}, false);
 }
 
 }  // namespace
@@ -86,14 +88,20 @@ void list_members(Launcher& run, const Work& work, const Groups& groups) {
   const Span<i64> order(job.request.order, work.count);
   const u32 count = groups.count.most;
   enter(run, work, phase::kMembers);
-  scan(run, Starts{work.table(groups).size, scratch.offsets, count + 1}, job.common.sums);
+  if (work.sorts_members() && count != work.count) {
+    sort_members(run, work, count, order);
+    return;
+  }
+  scan(run,
+       Starts{work.table(groups).size.only_if(count != work.count), scratch.offsets, count + 1},
+       job.common.sums);
   if (count == work.count) {
     run(FirstsAsMembers{work.count, scratch.first, order});
   } else if (job.adjacent()) {
     run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, {}, {}});
     run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, scratch.offsets, order});
   } else {
-    sort_members(run, work, count, order);
+    sort_few_members(run, work, order);
   }
 }
 

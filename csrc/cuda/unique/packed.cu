@@ -1,21 +1,33 @@
 // The packed strategy: groups many slices by ranking their keys in the sample sort.
 #include "cuda/outputs/links.cuh"
 #include "cuda/outputs/scatter.cuh"
+#include "cuda/policy.h"
 #include "cuda/unique/strategies.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
+bool moves_tails(const Plan& plan) {
+  return plan.raw && plan.tails && plan.decodes;
+}
+
 // What to ask of RankGroups.
 RankOutputs outputs_for(const Work& work, const Plan& plan) {
   const bool settles = plan.complete || plan.tails;
+  const bool ties = !plan.complete && !moves_tails(plan);
+  const bool members = settles && work.wants_members() && !work.wants_appearance();
   return {.ranks = !plan.complete || work.cautious_sink(Order::kSorted),
           .sizes = !plan.complete || work.wants_sizes(),
           .keys = plan.decodes,
-          .firsts = !plan.complete || (!work.nested && (!plan.decodes || work.job.request.indices)),
+          .firsts = ties || (!work.nested && (!plan.decodes || work.job.request.indices)),
           .tails = plan.tails,
           .links = settles && work.wants_appearance() && !work.job.request.padded(),
-          .members = settles && work.wants_members() && !work.wants_appearance()};
+          .members = members};
+}
+
+// Stored keys cannot change under the sort, as slices that another stream writes can.
+bool stores_keys(const Plan& plan, u32 attempt) {
+  return attempt >= 2 && plan.fitted == 0;
 }
 
 // Partitions and ranks, and asks for the Outcome.
@@ -25,15 +37,17 @@ Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutp
   const Scratch& scratch = work.scratch();
   KeySource source = planned_keys(work, plan.bits);
   source.misfit.word = plan.guessed ? &job.signals()->sort.failed : nullptr;
-  // Stored keys cannot change under the sort, as slices that another stream writes can.
-  if (attempt >= 2 && plan.fitted == 0) {
+  enter(run, work, phase::kSort);
+  if (stores_keys(plan, attempt)) {
     run(StoreKeys{source, scratch.keys});
     source.plan = nullptr;
   }
   const Sort sort = partition_keys(
       run, job.limits, scratch.sort,
-      {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(), job.seed, attempt});
-  const Buckets buckets = sort.buckets(scratch.sort);
+      {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(),
+       moves_tails(plan) ? scratch.sort.slots.tail : TailSlots{}, job.seed, attempt});
+  const Buckets& buckets = sort.buckets;
+  enter(run, work, phase::kRank);
   if (outputs.members) {
     run(SumKeys{buckets});
   }
@@ -49,25 +63,26 @@ Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutp
 }
 
 // Writes the sink, and for groups that are tied the flags.
-void scatter(Launcher& run, const Work& work, const Groups& groups, const LabelSink& sink) {
-  const Scratch& scratch = work.scratch();
-  if (sink) {
-    run(Scatter{groups.sort.buckets(scratch.sort),
-                scratch.label,
-                work.count,
-                sink,
-                scratch.flag.only_if(groups.flagged),
-                {&work.job.common.plan.data()->plan.fitted}});
-  }
+void scatter(Launcher& run, const Work& work, const Groups& groups, const LabelSink& sink,
+             bool again) {
+  const Buckets& buckets = groups.sort.buckets;
+  bring_back(run, groups.sort,
+             Labels{buckets.slots.rank,
+                    buckets.table,
+                    sink,
+                    work.scratch().flag.only_if(groups.flagged),
+                    {&work.job.common.plan.data()->plan.fitted}},
+             again);
 }
 
 void follow_links(Launcher& run, const Work& work, const Groups& groups) {
   const Scratch& scratch = work.scratch();
   const Bitmap firsts = Bitmap::of(scratch.marks, work.count);
-  run(GatherLinks{groups.sort.buckets(scratch.sort), scratch.label, work.count, firsts});
+  const Buckets& buckets = groups.sort.buckets;
+  bring_back(run, groups.sort, Links{buckets.slots.tag, buckets.table, scratch.label, firsts});
   scan(run, Marks{firsts.words, firsts.count}, work.job.common.sums);
-  run(FollowLinks{scratch.label, work.count, firsts, work.sink(groups), scratch.first,
-                  scratch.size});
+  run(FollowLinks{scratch.label, work.count, firsts, work.sink(groups), scratch.first, scratch.size,
+                  buckets});
 }
 
 // Leaves the groups in their buckets if the values decode from there, and otherwise lists them.
@@ -77,8 +92,9 @@ Groups::Form list_groups(Launcher& run, const Work& work, const Groups& groups,
   if (written.keys && !work.needs_labels(groups)) {
     return Groups::Form::kBuckets;
   }
+  enter(run, work, phase::kGroups);
   if (written.firsts) {
-    run(ListGroups{groups.sort.buckets(scratch.sort), work.count, scratch.first,
+    run(ListGroups{groups.sort.buckets, work.count, scratch.first,
                    scratch.size.only_if(written.sizes), scratch.offsets.only_if(written.members)});
   }
   return written.members ? Groups::Form::kRuns : Groups::Form::kListed;
@@ -87,44 +103,47 @@ Groups::Form list_groups(Launcher& run, const Work& work, const Groups& groups,
 }  // namespace
 
 Sort start_ranking(Launcher& run, const Work& work, const Plan& most) {
-  enter(run, work, phase::kSort);
   return rank_keys(run, work, most, outputs_for(work, most), 0);
 }
 
-std::optional<Groups> group_by_rank(Launcher& run, const Work& work, const Plan& plan) {
-  const RankOutputs outputs = outputs_for(work, plan);
-  // The scatter starts before it is known whether labels are needed, and is repeated if so.
+std::optional<Groups> group_by_rank(Launcher& run, const Work& work, Plan plan) {
   Groups groups{.flagged = !plan.complete && !plan.tails};
   const bool early_labels = groups.flagged || work.nested || work.wants_appearance();
+  const LabelSink early_sink =
+      early_labels ? work.full_sink(Order::kSorted) : work.inverse_sink(Order::kSorted);
+  RankOutputs outputs{};
+  bool scattered = false;
   Outcome outcome{.failed = true};
-  enter(run, work, phase::kSort);
   for (u32 attempt = 0; outcome.failed; ++attempt) {
     if (attempt > 0 && plan.guessed) {
       return std::nullopt;
     }
+    plan.decodes = plan.decodes && !(moves_tails(plan) && stores_keys(plan, attempt));
+    outputs = outputs_for(work, plan);
     groups.sort = rank_keys(run, work, plan, outputs, attempt);
-    if (!outputs.links) {
-      scatter(run, work, groups,
-              early_labels ? work.full_sink(Order::kSorted) : work.inverse_sink(Order::kSorted));
+    // Unless the answer is likely to matter, the scatter starts before it, and may be repeated.
+    scattered = early_sink && !outputs.links && !outputs.members;
+    if (scattered) {
+      scatter(run, work, groups, early_sink, false);
     }
     outcome = run.answer<Outcome>();
   }
-
-  const RankOutputs written = outputs.granted(outcome.counts_copies);
+  const RankOutputs written = outputs.granted(outcome.counts_copies, outcome.undecodable);
   groups.count = outcome.groups;
   groups.order = written.links ? Order::kByAppearance : Order::kSorted;
   groups.tied = !plan.complete && !written.tails;
   groups.nan = outcome.nan || groups.tied;
   groups.members = written.members;
   groups.shared_chunks = plan.exact * work.job.view.codec.width / kChunkBytes;
-  enter(run, work, phase::kGroups);
   if (written.links) {
+    enter(run, work, phase::kGroups);
     follow_links(run, work, groups);
     return groups;
   }
-  if (outputs.links || (!early_labels && work.needs_labels(groups))) {
+  if (const LabelSink sink = work.sink(groups);
+      scattered ? !early_labels && sink.label : static_cast<bool>(sink)) {
     groups.flagged = groups.tied;
-    scatter(run, work, groups, work.sink(groups));
+    scatter(run, work, groups, sink, scattered);
   }
   groups.form = list_groups(run, work, groups, written);
   return groups;

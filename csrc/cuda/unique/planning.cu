@@ -21,9 +21,11 @@ PlanRules rules_for(const Launcher& run, const Work& work) {
   // same.
   const bool no_bitmap =
       work.nested || (!run.waits() && (work.small() || view.length > kPlanColumns));
+  const bool may_decode = !work.nested && !work.wants_appearance();
   return {.bitmap_bits = no_bitmap ? -1 : widest_bitmap(limits, work.count),
           .may_fit = may_fit(limits, view, work.count),
-          .may_decode = !work.nested && !work.wants_appearance(),
+          .may_decode = may_decode,
+          .may_move_tails = may_decode && run.waits() && work.scratch().sort.slots.tail.high,
           .must_fit = limits.fit_min_slices == 0,
           .must_cascade = limits.forced() == Strategy::kCascade};
 }
@@ -146,7 +148,8 @@ KeySource planned_keys(const Work& work, int bits) {
           .plain = {work.scratch().keys},
           .view = work.view(),
           .plan = work.job.common.plan.data(),
-          .nan = work.job.nan()};
+          .nan = work.job.nan(),
+          .ahead = static_cast<u32>(tuning.x0)};
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -7,6 +7,7 @@
 #include "cuda/primitives/scan.cuh"
 #include "cuda/primitives/steps.cuh"
 #include "cuda/slices/census.cuh"
+#include "cuda/sort/radix_sort.cuh"
 #include "cuda/sort/sample_sort.cuh"
 #include "cuda/unique/tie_tree.cuh"
 
@@ -15,16 +16,17 @@ namespace flaggems_cpp::cuda {
 // A call is in one phase at a time.
 namespace phase {
 
-inline constexpr Phases kSort = 1 << 0;     // Keys go to buckets and are ranked.
-inline constexpr Phases kGroups = 1 << 1;   // Groups leave their buckets.
-inline constexpr Phases kCascade = 1 << 2;  // Ties are split.
-inline constexpr Phases kBitmap = 1 << 3;   // Keys are marked, numbered and tallied.
-inline constexpr Phases kAppear = 1 << 4;   // Groups are put in order of first appearance.
-inline constexpr Phases kMembers = 1 << 5;  // Their members are listed.
-inline constexpr Phases kHash = 1 << 6;     // The hash table is filled or read.
+inline constexpr Phases kSort = 1 << 0;     // Keys go to buckets.
+inline constexpr Phases kRank = 1 << 1;     // They are ranked there.
+inline constexpr Phases kGroups = 1 << 2;   // Groups leave their buckets.
+inline constexpr Phases kCascade = 1 << 3;  // Ties are split.
+inline constexpr Phases kBitmap = 1 << 4;   // Keys are marked, numbered and tallied.
+inline constexpr Phases kAppear = 1 << 5;   // Groups are put in order of first appearance.
+inline constexpr Phases kMembers = 1 << 6;  // Their members are listed.
+inline constexpr Phases kHash = 1 << 7;     // The hash table is filled or read.
 
 // While hashing first sorts one slice of each group, the phases are these, shifted by their number.
-inline constexpr int kCount = 7;
+inline constexpr int kCount = 8;
 inline constexpr Phases kOuter = (1 << kCount) - 1;
 inline constexpr Phases kNested = kOuter << kCount;
 
@@ -80,17 +82,22 @@ struct ScratchShape {
   int bitmap_bits;      // Of the widest key, or -1.
   int phase_shift;      // Turns the phases into nested ones.
   Phases other_phases;  // Those in which the labels have to survive too.
+  SortSizes sort;
+  u32 tail_words = 0;  // Of a slice, if its tail may move with its key.
+  bool members = false;
 };
 
 // The buffers for grouping some slices.
 struct Scratch {
-  // Per slice: its place, key, slot or link while a strategy runs, and in the end its group.
+  // Per slice: a word of the sort's record, or its key, slot or link while a strategy runs, and in
+  // the end its group.
   Span<u32> label;
   // Per slice: it equals all that share its key. For the adjacent diff: it starts a run.
   Span<u8> flag;
   Span<u64> keys;        // Those that are not packed on the way into their buckets.
   Span<u64> small_keys;  // Those by a plan for the small sort.
   SortScratch sort;
+  RadixScratch radix;
   Span<uint2> bitmap;  // Of keys.
   Span<uint2> marks;   // Of first slices.
   TieArrays ties;
@@ -105,7 +112,7 @@ struct Scratch {
   Span<u32> new_size;    // and the sizes in that order.
 
   // A buffer lies above the earlier ones that are alive with it, so the order matters: with this
-  // one no phase takes more than 47 bytes a slice. then() places buffers that are to lie low.
+  // one no phase takes more than 47.5 bytes a slice. then() places buffers that are to lie low.
   template <class Then>
   void lay_out(JobArena& arena, const ScratchShape& shape, Then then) {
     using namespace phase;  // NOLINT(google-build-using-namespace)
@@ -113,36 +120,51 @@ struct Scratch {
       arena.place(span, name, length, lifetime << shape.phase_shift);
     };
     constexpr Phases kListed = kGroups | kCascade | kBitmap | kAppear | kMembers | kHash;
-    constexpr Phases kBuckets = kSort | kGroups | kMembers;
+    constexpr Phases kKeys = kSort | kRank;
+    constexpr Phases kBuckets = kSort | kRank | kGroups;
     const u32 n = shape.slices;
-    const u32 slots = n <= shape.small_slices ? 0 : BucketShape::slots_for(n, kBucketPercent);
-    sort.slot_count = slots;
+    const SortSizes& sizes = sort.sizes = shape.sort;
+    const u32 slots = sizes.slots;
+    const u32 radix_items = shape.members && slots != 0 ? n : 0;
     arena.place(label, "label", n, kOuter << shape.phase_shift | shape.other_phases);
     place(first, "first", n, kListed);
     place(size, "size", n, kListed);
     then();
-    place(keys, "keys", n, kSort);
-    place(sort.slots.tag, "slots.tag", slots, kSort | kGroups);
-    place(sort.slots.size, "slots.size", slots, kSort | kGroups);
-    place(ties.table, "ties.table", TieArrays::slots_for(n), kCascade);
-    place(ties.descendants, "ties.descendants", n, kCascade);
-    place(flag, "flag", n, kSort | kGroups | kCascade);
-    place(ties.keys, "ties.keys", n, kCascade);
-    place(ties.wide, "ties.wide", n, kCascade);
-    place(ties.open, "ties.open", n, kCascade);
-    place(ties.nodes, "ties.nodes", n, kCascade);
-    place(group_keys, "group_keys", n, kBitmap);
-    place(new_size, "new_size", n, kAppear | kMembers);
-    place(renumbered, "renumbered", n, kAppear);
+    place(keys, "keys", max<u64>(n, ceil_div<u64>(u64{slots} * shape.tail_words, 2)), kKeys);
     // The small sort lists members before it is known whether the cascade lets its groups stand.
     place(offsets, "offsets", n + 1, kGroups | kMembers | (slots == 0 ? kCascade : 0));
+    place(sort.slots.tag, "slots.tag", slots, kBuckets);
+    place(sort.bins.low, "bins.low", sizes.bin_slots, kBuckets);
+    place(ties.table, "ties.table", TieArrays::slots_for(n), kCascade);
+    place(ties.descendants, "ties.descendants", n, kCascade);
+    place(ties.open, "ties.open", n, kCascade);
+    place(flag, "flag", n, kBuckets | kCascade);
+    place(ties.keys, "ties.keys", n, kCascade);
+    place(ties.wide, "ties.wide", n, kCascade);
+    place(ties.nodes, "ties.nodes", n, kCascade);
+    place(new_size, "new_size", n, kAppear | kMembers);
+    place(group_keys, "group_keys", n, kBitmap | kMembers);
+    place(renumbered, "renumbered", n, kAppear);
+    place(sort.shifts, "shifts", sizes.shifts, kBuckets);
     place(sort.slots.low, "slots.low", slots, kBuckets);
     place(sort.slots.high, "slots.high", slots, kBuckets);
-    place(sort.slots.rank, "slots.rank", slots, kBuckets);
+    place(sort.bins.high, "bins.high", sizes.bin_slots, kSort);
+    place(sort.bins.tag, "bins.tag", sizes.bin_slots, kSort);
+    place(sort.slots.rank, "slots.rank", slots, kRank | kGroups);
+    place(sort.slots.size, "slots.size", slots, kRank | kGroups);
+    for (RadixItems& items : radix.items) {
+      place(items.label, "radix.label", radix_items, kMembers);
+      place(items.item, "radix.item", radix_items, kMembers);
+    }
+    place(radix.starts, "radix.starts", radix_items != 0 ? RadixScratch::kStarts : 0, kMembers);
     place(small_keys, "small_keys", min<i64>(n, shape.small_slices), kSort | kGroups);
     place(bitmap, "bitmap",
           shape.bitmap_bits < 0 ? 0 : Bitmap::words_for(u64{1} << shape.bitmap_bits), kBitmap);
     place(marks, "marks", Bitmap::words_for(n), kGroups | kAppear | kHash);
+    // Tails move only with keys that are not stored.
+    if (keys && slots != 0 && shape.tail_words != 0) {
+      sort.slots.tail = {keys.as<u32>(), keys.as<u32>().from(slots).only_if(shape.tail_words > 1)};
+    }
   }
 
   // Only what the adjacent diff and the steps after it need for a request. The flags are left out,

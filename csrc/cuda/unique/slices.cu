@@ -8,7 +8,17 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-void lay_out_hashing(JobArena& arena, Job& job) {
+SortSizes sort_sizes(const Device& device, const Job& job, u32 slices) {
+  return slices > job.limits.small_slices ? SortSizes::of(device, job.limits, slices) : SortSizes{};
+}
+
+// A slice that decodes, and is longer than its key by at most as much again, moves whole.
+u32 tail_words(const SliceView& view) {
+  const bool whole = view.chunks() == 1 && view.length <= kFewColumns;
+  return whole ? ceil_div<u32>(max<i64>(view.slice_bytes() - sizeof(u64), 0), sizeof(u32)) : 0;
+}
+
+void lay_out_hashing(JobArena& arena, const Device& device, Job& job) {
   constexpr Phases kHashing = phase::kHash | phase::kNested;
   HashScratch& hash = job.hash;
   const u32 slots = most_hash_slots(job.limits, job.view.count, job.request.sorted);
@@ -16,43 +26,44 @@ void lay_out_hashing(JobArena& arena, Job& job) {
   if (job.request.sorted) {
     arena.place(hash.representatives, "representatives", slots, kHashing);
     arena.place(hash.slot_of, "slot_of", slots, kHashing);
-    hash.nested.sort = job.scratch.sort;
-    hash.nested.lay_out(arena, {slots, job.limits.small_slices, -1, phase::kCount, phase::kHash},
+    hash.nested.sort = {.tables = job.scratch.sort.tables, .signals = job.scratch.sort.signals};
+    hash.nested.lay_out(arena,
+                        {slots, job.limits.small_slices, -1, phase::kCount, phase::kHash,
+                         sort_sizes(device, job, slots)},
                         [] {});
   }
 }
 
-void lay_out_sorting(JobArena& arena, Job& job) {
+void lay_out_sorting(JobArena& arena, const Device& device, Job& job) {
   const Tuning& limits = job.limits;
   const u32 slices = job.view.count;
   SortScratch& sort = job.scratch.sort;
   sort.signals = job.common.signals ? &job.signals()->sort : nullptr;
-  if (slices > limits.small_slices) {
-    const u32 capacity =
-        static_cast<u32>(min<i64>(CompactPolicy::kCapacity, limits.bucket_capacity));
-    sort.table_stride =
-        (BucketShape::most_buckets(slices, capacity, kBucketPercent, kMaxBlocks) + 1) / 2 * 2;
-    sort.sample_count = BucketShape::most_samples(slices, capacity);
-    arena.place(sort.tables, "tables", 2 * u64{BucketTable::kWords} * sort.table_stride, kAlways);
-    arena.place(sort.sample, "sample", sort.sample_count, kAlways);
-  }
-  const ScratchShape shape{slices, limits.small_slices, widest_bitmap(limits, slices), 0,
-                           phase::kNested};
+  const ScratchShape shape{.slices = slices,
+                           .small_slices = limits.small_slices,
+                           .bitmap_bits = widest_bitmap(limits, slices),
+                           .phase_shift = 0,
+                           .other_phases = phase::kNested,
+                           .sort = sort_sizes(device, job, slices),
+                           .tail_words = tail_words(job.view),
+                           .members = job.request.order != nullptr};
+  arena.place(sort.tables, "tables", 2 * u64{BucketTable::kWords} * shape.sort.table_stride,
+              kAlways);
   job.scratch.lay_out(arena, shape, [&] {
     if (job.route == Route::kPlanned && !job.request.padded() &&
         may_hash(limits, job.view, job.request.sorted)) {
-      lay_out_hashing(arena, job);
+      lay_out_hashing(arena, device, job);
     }
   });
 }
 
-Buffer<char> allocate_job_scratch(Job& job) {
+Buffer<char> allocate_job_scratch(const Device& device, Job& job) {
   return allocate_scratch<2 * phase::kCount>(job.context, job.ledger, [&](JobArena& arena) {
     job.common.lay_out(arena, job.view.count);
     if (job.adjacent()) {
       job.scratch.lay_out_adjacent(arena, job.view.count, job.request);
     } else {
-      lay_out_sorting(arena, job);
+      lay_out_sorting(arena, device, job);
     }
   });
 }
@@ -102,7 +113,7 @@ i64 unique_slices(Context& context, const Device& device, const SlicesCall& call
   }
   Buffer<u8> flags(context, job.adjacent() ? view.count : 0);
   job.scratch.flag = {flags.get(), view.count};
-  const Buffer<char> scratch = allocate_job_scratch(job);
+  const Buffer<char> scratch = allocate_job_scratch(device, job);
 
   const Work work{job, view.count};
   Launcher run = launcher_for(device, job);

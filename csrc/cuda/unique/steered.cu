@@ -54,17 +54,17 @@ void leave_buckets(Launcher& run, const Work& work, const Sort& sort) {
   const Scratch& scratch = work.scratch();
   Signals* const signals = work.job.signals();
   StoredPlan* const stored = work.job.common.plan.data();
-  const Buckets buckets = sort.buckets(scratch.sort);
+  const Buckets& buckets = sort.buckets;
   const LabelSink sink = work.full_sink(Order::kSorted);
   run.only_if(stored->is_next(NextStep::kSort), [&] {
     enter(run, work, phase::kGroups);
-    run(Scatter{buckets,
-                scratch.label,
-                work.count,
-                sink,
-                scratch.flag,
-                {&stored->plan.fitted},
-                has_form(signals, Form::kBuckets)});
+    bring_back(run, sort,
+               Labels{buckets.slots.rank,
+                      buckets.table,
+                      sink,
+                      scratch.flag,
+                      {&stored->plan.fitted},
+                      has_form(signals, Form::kBuckets)});
   });
   run.only_if({&signals->to_list},
               [&] { run(ListGroups{buckets, work.count, scratch.first, scratch.size, {}}); });

@@ -1,0 +1,139 @@
+// The kernel that makes the values from the groups' keys.
+#include "cuda/outputs/indices.cuh"
+
+namespace flaggems_cpp::cuda {
+namespace {
+
+constexpr u32 kDecodeBlocks = resident_blocks({kThreads, 6});
+constexpr u32 kDecodeBatch = 8;
+// The groups whose keys a block has in shared memory at once. Their tails follow.
+constexpr u32 kStagedGroups = kDecodeBatch * kThreads;
+
+// A thread owns one column of every `rows`-th group. The rows are whole warps' worth, and start at
+// a multiple of 32, so that warps write whole sectors.
+template <class Raw>
+class Decoder {
+ public:
+  FGC_DEVICE Decoder(const EmitTask& task, u64 extent)
+      : inner_(static_cast<u32>(task.request.inner)),
+        rows_(Grid::kWarps / static_cast<u32>(task.view.length) * 32),
+        row_(threadIdx.x / inner_ % rows_),
+        codec_(task.view.codec) {
+    const u32 plane = threadIdx.x / (rows_ * inner_);
+    const u32 column = plane * inner_ + threadIdx.x % inner_;
+    const bool in_tail = task.table.buckets.slots.tail.high && column * sizeof(Raw) >= sizeof(u64);
+    active_ = column < task.view.length;
+    code_ = task.table.plan->column[active_ ? column : 0];
+    staged_ = staged_keys() + (in_tail ? kStagedGroups : 0);
+    values_ =
+        reinterpret_cast<Raw*>(task.out.values) + plane * extent * inner_ + threadIdx.x % inner_;
+    codec_.width = sizeof(Raw);  // For the compiler to know.
+  }
+
+  // Writes the block's part of `count` groups from `first` on, whose keys are key_of(0) and so on.
+  template <class KeyOf, class TailOf>
+  FGC_DEVICE void write(u32 first, u32 count, u32 part, u32 parts, bool tails, KeyOf key_of,
+                        TailOf tail_of) const {
+    const u32 size = ceil_div(count, parts);
+    const u32 end = min((part + 1) * size, count);
+    FGC_NO_UNROLL
+    for (u32 begin = part * size; begin < end; begin += kStagedGroups) {
+      const u32 groups = min(end - begin, u32{kStagedGroups});
+      stage(staged_keys(), begin, groups, key_of);
+      if (tails) {
+        stage(staged_keys() + kStagedGroups, begin, groups, tail_of);
+      }
+      __syncthreads();
+      write_staged(first + begin, active_ ? groups : 0);
+      __syncthreads();
+    }
+  }
+
+  FGC_DEVICE void pad(u64 begin, u64 end, Raw fill) const {
+    for (u64 group = begin + blockIdx.x * rows_ + row_; active_ && group < end;
+         group += u64{gridDim.x} * rows_) {
+      values_[group * inner_] = fill;
+    }
+  }
+
+ private:
+  static FGC_DEVICE u64* staged_keys() { return reinterpret_cast<u64*>(shared_memory()); }
+
+  template <class WordOf>
+  static FGC_DEVICE void stage(u64* to, u32 begin, u32 groups, WordOf word_of) {
+    map_strided<kDecodeBatch>(
+        threadIdx.x, kThreads, groups, [&](u32 k) { return word_of(begin + k); },
+        [&](u32 k, u64 word) { to[k] = word; });
+  }
+
+  FGC_DEVICE void write_staged(u32 first, u32 groups) const {
+    const u32 start = row_ - first % 32 + (row_ < first % 32 ? rows_ : 0);
+    Raw* to = values_ + (u64{first} + start) * inner_;
+    FGC_NO_UNROLL
+    for (u32 k = start; k < groups; k += rows_, to += rows_ * inner_) {
+      const u64 key = staged_[k];
+      const u64 code =
+          code_.lower.bits == 0 ? code_.base + code_.upper.unpack(key) : code_.unpack(key);
+      store_output(to, static_cast<Raw>(codec_.decode(code)));
+    }
+  }
+
+  u32 inner_;
+  u32 rows_;
+  u32 row_;
+  Codec codec_;
+  bool active_;
+  ColumnCode code_;
+  const u64* staged_;
+  Raw* values_;
+};
+
+template <class Raw>
+__global__ void __launch_bounds__(kThreads, kDecodeBlocks)
+    decode_kernel(const __grid_constant__ EmitTask task) {
+  const u32 count = start_emitting(task);
+  if (count == 0) {
+    return;
+  }
+  const GroupTable& table = task.table;
+  const u64 extent = extent_of(task, count);
+  const u32 real = static_cast<u32>(min<u64>(extent, count));
+  if (has_indices(task.out)) {
+    write_indices(task, count, blockIdx.x, gridDim.x);
+  }
+  const Decoder<Raw> decoder(task, extent);
+  if (table.in_buckets()) {
+    for_bucket_parts(blockIdx.x, gridDim.x, table.buckets.count, [&](u32 b, u32 part, u32 parts) {
+      const BucketGroups own(table.buckets, b);
+      decoder.write(
+          own.before, count_before(own, real), part, parts,
+          static_cast<bool>(table.buckets.slots.tail.high), [&](u32 k) { return own.key(k); },
+          [&](u32 k) { return own.tail(k); });
+    });
+  } else {
+    const auto key_of = [&](u32 group) -> u64 { return table.keys[group]; };
+    decoder.write(0, real, blockIdx.x, gridDim.x, false, key_of, key_of);
+  }
+  decoder.pad(real, extent, padding<Raw>(task.request.fill, 0));
+}
+
+}  // namespace
+
+bool decode_keys(const Device& device, const EmitTask& task, i64 capacity) {
+  const GroupTable& table = task.table;
+  if (table.plan == nullptr) {
+    return false;
+  }
+  // Whole blocks for each bucket let the GPU even out their sizes.
+  const u32 buckets = table.in_buckets() ? table.buckets.count : 1;
+  const u32 blocks = max(blocks_for(capacity, tuning.x1 ? tuning.x1 : kStagedGroups, 1 << 20),
+                         blocks_for(capacity, kThreads, 6 * device.multiprocessors));
+  const u32 bytes = (table.buckets.slots.tail.high ? 2 : 1) * kStagedGroups * sizeof(u64);
+  with_width(task.view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    launch<decode_kernel<Raw>>(device, {ceil_div(blocks, buckets) * buckets, kThreads, bytes, true},
+                               task);
+  });
+  return true;
+}
+
+}  // namespace flaggems_cpp::cuda
