@@ -28,27 +28,30 @@ class CascadeKey {
   // No slice that differs from the pivot has this key, or the one before it.
   FGC_INLINE u64 of_pivot() const { return middle_ << next_bits_; }
 
+  // Those below a key's position code.
+  FGC_INLINE int next_bits() const { return next_bits_; }
+
   // For slices that first differ in `chunk`. If another thread has since made them agree there, the
   // key is arbitrary but still not the pivot's, so that the cascade ends.
-  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
-    return with_width(view.codec.width,
-                      [&](auto zero) { return of<decltype(zero)>(view, slice, pivot, chunk); });
+  FGC_INLINE u64 of(const SliceView& view, const char* slice, const SliceView& pivots,
+                    const char* pivot, i64 chunk) const {
+    return with_width(view.codec.width, [&](auto zero) {
+      return of<decltype(zero)>(view, slice, pivots, pivot, chunk);
+    });
   }
 
   template <class Raw>
-  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
+  FGC_INLINE u64 of(const SliceView& view, const char* slice, const SliceView& pivots,
+                    const char* pivot, i64 chunk) const {
     constexpr int kWidth = 8 * sizeof(Raw);
     constexpr int kElements = kChunkBytes / sizeof(Raw);
     const auto code = [&](const Chunk& of, int e) -> u64 {
       return view.codec.encode<Raw>(of.element<Raw>(e));
     };
     // Reading whole chunks lets the loads of their elements overlap.
-    const auto read = [&](const char* from, i64 index) {
-      return index < view.chunks() ? view.chunk<Raw>(from, index) : Chunk{0, 0};
-    };
-    const Chunk own = read(slice, chunk);
-    const Chunk other = read(pivot, chunk);
-    const Chunk next = read(slice, chunk + 1);
+    const Chunk own = view.chunk<Raw>(slice, chunk);
+    const Chunk other = pivots.chunk<Raw>(pivot, chunk);
+    const Chunk next = chunk + 1 < view.chunks() ? view.chunk<Raw>(slice, chunk + 1) : Chunk{0, 0};
     const Folder folder(view.codec);
     const u64 low = folder.fold(own.low) ^ folder.fold(other.low);
     const u64 high = folder.fold(own.high) ^ folder.fold(other.high);

@@ -22,19 +22,20 @@ struct alignas(16) Level {
 // Which columns are coded, and by which models.
 struct ModelShape {
   static constexpr u32 kMostModels = 128;
-  static constexpr u32 kMostLevels = 2048;  // In all models together.
+  static constexpr u32 kMostLevels = 2048;  // In all models together, frequent codes aside.
+  static constexpr u32 kModelLevels = 256;  // In one, with those.
   static constexpr u32 kMostSamples = 2048;
 
   u32 columns;
   int pooling;  // Neighbouring columns share a model, two to this power of them.
   u32 models;
-  u32 levels;  // The most in each.
+  u32 levels;  // Each one's share of kMostLevels.
   u32 samples;
 
   static FGC_INLINE ModelShape of(u32 columns, u32 samples) {
     const int pooling = bit_length((columns - 1) / kMostModels);
     const u32 models = ((columns - 1) >> pooling) + 1;
-    return {columns, pooling, models, min(kMostLevels / models, 256U), samples};
+    return {columns, pooling, models, min(kMostLevels / models, u32{kModelLevels}), samples};
   }
 
   // The k-th code of a model's sample.
@@ -44,10 +45,12 @@ struct ModelShape {
   }
 
   // Whether the run [begin, end) of a sorted sample with this many runs becomes a level. If there
-  // are too many, the quantiles do, and with them every frequent code.
+  // are too many, the quantiles do, and as many frequent codes as a model has room for. A code that
+  // is no level costs a key many bits.
   FGC_INLINE bool keeps(u32 begin, u32 end, u32 runs) const {
     const u32 step = ceil_div(samples, levels - 1);
-    return runs <= levels || end == samples || ceil_div(begin, step) * step < end;
+    const bool frequent = end - begin > 1 && (end - begin) * (kModelLevels - levels) >= samples;
+    return runs <= levels || frequent || end == samples || ceil_div(begin, step) * step < end;
   }
 
   // That run, as the model's level `index`.
@@ -133,7 +136,8 @@ struct TieProbe {
   static constexpr u32 kSlices = 256;
 
   u32 keyed;  // A hash of the columns that the key covers,
-  u32 later;  // and of a few of the others.
+  u32 later;  // of a few of the others,
+  u32 next;   // and of a few that a fitted key would reach at a bit each, if the slices are longer.
 
   // Requires an incomplete plan, whose key covers `columns` columns.
   static FGC_INLINE TieProbe of(const SliceView& view, const char* slice, int columns) {
@@ -152,7 +156,11 @@ struct TieProbe {
       for (int k = 0; k < kLater; ++k) {
         later = mix(later, max<i64>(view.length - 1 - k * step, columns));
       }
-      return TieProbe{static_cast<u32>(keyed), static_cast<u32>(later)};
+      u64 next = 0;
+      for (int column = 39; column < 64 && view.length > 128; column += 8) {
+        next = mix(next, column);
+      }
+      return TieProbe{static_cast<u32>(keyed), static_cast<u32>(later), static_cast<u32>(next)};
     });
   }
 

@@ -7,7 +7,8 @@ namespace flaggems_cpp {
 
 // `Parents` has get(item), set(item, parent) and link(root, parent), which succeeds only on a root
 // and returns the parent that it found. A parent is never larger than its child, so no cycle can
-// form, and a stale parent is still an ancestor.
+// form, and a stale parent is still an ancestor. get() and set() also learn how far the search has
+// come.
 template <class Parents>
 class UnionFind {
  public:
@@ -15,10 +16,11 @@ class UnionFind {
 
   // Splits the path on the way, which keeps chains from going quadratic.
   FGC_INLINE u32 find(u32 item) const {
-    for (u32 parent = parents_.get(item); parent != item;) {
-      const u32 grandparent = parents_.get(parent);
+    u32 parent = parents_.get(item, 0);
+    for (u32 steps = 0; parent != item; ++steps) {
+      const u32 grandparent = parents_.get(parent, steps);
       if (grandparent != parent) {
-        parents_.set(item, grandparent);
+        parents_.set(item, grandparent, steps);
       }
       item = parent;
       parent = grandparent;
@@ -26,17 +28,19 @@ class UnionFind {
     return item;
   }
 
-  FGC_INLINE void join(u32 a, u32 b) const {
+  // Returns the root that it put under another, if any.
+  FGC_INLINE u32 join(u32 a, u32 b) const {
     for (a = find(a), b = find(b); a != b;) {
       const u32 high = max(a, b);
       const u32 low = min(a, b);
       const u32 found = parents_.link(high, low);
       if (found == high) {
-        return;
+        return high;
       }
       a = find(found);
       b = find(low);
     }
+    return kNone;
   }
 
  private:

@@ -57,6 +57,13 @@ struct Tuning : SharedTuning {
   i64 guess_min_slices = 1024;
   i64 guess_slices = 512;
 
+  // From this many slices on, a bitmap gives way to the sort if this share of neighbouring slices
+  // use different sectors of it. That holds for keys of more than these bits: where only the values
+  // are wanted, and otherwise.
+  i64 scattered_min_slices = 1 << 20;
+  i64 scattered_percent = 50;
+  i64 scattered_mark_bits = 25;
+  i64 scattered_tally_bits = 16;
   // A partition's runs get shorter as its buckets get more, so from these counts on it takes the
   // largest tiles, and then the largest buckets.
   i64 large_tile_keys = 3 << 20;
@@ -66,9 +73,7 @@ struct Tuning : SharedTuning {
   // Tests lower this to get many buckets from few keys.
   i64 bucket_capacity = 1 << 20;
   i64 x0 = 128 << 10, x1 = 0, x2 = 0, x3 = 0;
-  // A sample is ranked by comparing all pairs up to the first size, and in slabs up to the second.
-  // A larger one is itself partitioned first.
-  i64 paired_samples = 2048;
+  // A sample is ranked in slabs up to this size. A larger one is itself partitioned first.
   i64 slab_samples = 56 << 10;
   // Tests set this to make a sort's first sample useless.
   i64 blind_sample = 0;
@@ -76,6 +81,8 @@ struct Tuning : SharedTuning {
   // them pair by pair. With 0 that is forced.
   i64 equal_columns_percent = 25;
 
+  // From this many slices on, a table with far fewer queries is not worth hashing, and they are.
+  i64 large_table_slices = 1 << 18;
   // index_of cuts slices into parts if they are at least this long, and too few to give every
   // warp one.
   i64 long_slice_bytes = 16 << 10;
@@ -97,6 +104,10 @@ struct Tuning : SharedTuning {
                                          FGC_SETTING(few_tests),
                                          FGC_SETTING(guess_min_slices),
                                          FGC_SETTING(guess_slices),
+                                         FGC_SETTING(scattered_min_slices),
+                                         FGC_SETTING(scattered_percent),
+                                         FGC_SETTING(scattered_mark_bits),
+                                         FGC_SETTING(scattered_tally_bits),
                                          FGC_SETTING(large_tile_keys),
                                          FGC_SETTING(large_bucket_keys),
                                          FGC_SETTING(bucket_capacity),
@@ -105,11 +116,12 @@ struct Tuning : SharedTuning {
                                          FGC_SETTING(x1),
                                          FGC_SETTING(x2),
                                          FGC_SETTING(x3),
-                                         FGC_SETTING(paired_samples),
+
                                          FGC_SETTING(slab_samples),
                                          FGC_SETTING(blind_sample),
                                          FGC_SETTING(equal_columns_percent),
                                          FGC_SETTING(long_slice_bytes),
+                                         FGC_SETTING(large_table_slices),
                                          FGC_SETTING(staging_bytes)});
     return own != nullptr ? own : find_shared(name);
   }

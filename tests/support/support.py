@@ -46,7 +46,9 @@ _SHARED = {
 _SMALL = {"one_block_slices": 0, "few_slices": 40, "spare_output_bytes": 0, "window_min_slices": 0}
 _LARGE = {"small_slices": 0, "few_slices": 0, "guess_min_slices": 1, "long_slice_bytes": 12}
 _LARGE |= {"window_min_slices": 0, "window_block_slices": 0, "window_slots": 8, "few_tests": 2}
-_SMALL_BUCKETS = {"bucket_capacity": 256, "paired_samples": 99, "slab_samples": 256}
+_LARGE |= {"large_table_slices": 0, "scattered_min_slices": 0, "scattered_percent": 2}
+_LARGE |= {"scattered_mark_bits": 9, "scattered_tally_bits": 7}
+_SMALL_BUCKETS = {"bucket_capacity": 256, "slab_samples": 256}
 _PART_STAGED = {"equal_columns_percent": 0, "staging_bytes": 160}
 _SCALES = {
     "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],

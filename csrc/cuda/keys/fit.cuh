@@ -9,13 +9,13 @@ namespace flaggems_cpp::cuda {
 
 struct Models {
   ModelShape shape;
-  Span<Level> levels;
-  Span<u32> counts;  // Of each model's levels.
+  Span<Level> levels;  // ModelShape::kModelLevels for each.
+  Span<u32> counts;    // Of each model's levels.
 };
 
 // A block owns models.
 struct MakeModels {
-  static constexpr Traits kTraits{};
+  static constexpr Traits kTraits{kMostThreads, 1};
 
   struct Shared {
     u64 code[ModelShape::kMostSamples];
@@ -29,11 +29,11 @@ struct MakeModels {
 
   u32 blocks(u32 /*full*/) const { return models.shape.models; }
 
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+  FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
     const ModelShape& shape = models.shape;
     for (u32 model = grid.block; model < shape.models; model += grid.blocks) {
-      map_strided<8>(
-          threadIdx.x, kThreads, shape.samples,
+      map_strided<2>(
+          threadIdx.x, kMostThreads, shape.samples,
           [&](u32 k) { return shape.draw(view, model, k, seed); },
           [&](u32 k, u64 code) { shared.code[k] = code; });
       sort(shared.code);
@@ -47,9 +47,9 @@ struct MakeModels {
           runs,
           [&](u32 r) { return shape.keeps(shared.run_start[r], shared.run_start[r + 1], runs); },
           shared.kept);
-      block_for(count, [&](u32 index) {
+      block_for<kMostThreads>(count, [&](u32 index) {
         const u32 begin = shared.run_start[shared.kept[index]];
-        models.levels[model * shape.levels + index] = shape.level(
+        models.levels[model * ModelShape::kModelLevels + index] = shape.level(
             shared.code[begin], begin, shared.run_start[shared.kept[index] + 1], index, count);
       });
       if (threadIdx.x == 0) {
@@ -63,7 +63,7 @@ struct MakeModels {
   // Lists the items that pass a test, and returns their number. Ends with a barrier.
   template <class Test>
   static FGC_DEVICE u32 list(u32 items, Test test, u16* passed) {
-    return scan_array(
+    return scan_array<kMostThreads>(
         items, [&](u32 i) { return test(i) ? 1U : 0U; },
         [&](u32 i, u32 before) {
           if (test(i)) {
@@ -77,8 +77,8 @@ struct MakeModels {
     __syncthreads();
     for (u32 size = 2; size <= models.shape.samples; size *= 2) {
       for (u32 gap = size / 2; gap > 0; gap /= 2) {
-        map_strided(
-            threadIdx.x, kThreads, models.shape.samples / 2,
+        map_strided<1>(
+            threadIdx.x, kMostThreads, models.shape.samples / 2,
             [&](u32 pair) {
               const u32 i = 2 * pair - (pair & (gap - 1));
               return Chunk{code[i], code[i + gap]};
@@ -102,7 +102,7 @@ struct FitKeys {
 
   struct Shared {
     Level level[ModelShape::kMostLevels];
-    u32 count[ModelShape::kMostModels];
+    u32 start[ModelShape::kMostModels + 1];  // Of each model.
   };
 
   SliceView view;
@@ -116,23 +116,15 @@ struct FitKeys {
   u32 blocks(u32 full) const { return blocks_for(view.count, kThreads, full); }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    const ModelShape& shape = models.shape;
-    block_for(shape.models, [&](u32 model) { shared.count[model] = models.counts[model]; });
-    __syncthreads();
-    block_for(shape.models * shape.levels, [&](u32 at) {
-      if (at % shape.levels < shared.count[at / shape.levels]) {
-        shared.level[at] = models.levels[at];
-      }
-    });
-    __syncthreads();
+    const u32 columns = load_models(shared);
     u32 most_bits = 0;
     bool nan_seen = false;
     FGC_NO_UNROLL
     for (u32 i = grid.spread_thread(); i < view.count; i += grid.threads()) {
       const KeyInterval interval = with_width(view.codec.width, [&](auto zero) {
-        return code_slice<decltype(zero)>(shared, view.slice(i), nan_seen);
+        return code_slice<decltype(zero)>(shared, columns, view.slice(i), nan_seen);
       });
-      const int own = shape.columns == view.length ? interval.bits() : KeyInterval::kIncomplete;
+      const int own = columns == view.length ? interval.bits() : KeyInterval::kIncomplete;
       most_bits = max<u32>(most_bits, own);
       keys[i] = interval.key();
       upper_halves[i] = static_cast<u32>(interval.key() >> 32);
@@ -146,10 +138,31 @@ struct FitKeys {
   }
 
  private:
+  // Returns the columns whose models have room. If those are not all, they have so many frequent
+  // codes that they fill a key. Ends with a barrier.
+  FGC_DEVICE u32 load_models(Shared& shared) const {
+    const ModelShape& shape = models.shape;
+    const u32 count = threadIdx.x < shape.models ? models.counts[threadIdx.x] : 0;
+    const u32 start = block_scan(count).before;
+    if (threadIdx.x <= shape.models) {
+      shared.start[threadIdx.x] = start;
+    }
+    const u32 loaded = block_sum(count != 0 && start + count <= ModelShape::kMostLevels ? 1 : 0);
+    constexpr u32 kTeam = 8;
+    for (u32 model = threadIdx.x / kTeam; model < loaded; model += kThreads / kTeam) {
+      map_strided(
+          threadIdx.x % kTeam, kTeam, shared.start[model + 1] - shared.start[model],
+          [&](u32 k) { return models.levels[model * ModelShape::kModelLevels + k]; },
+          [&](u32 k, const Level& level) { shared.level[shared.start[model] + k] = level; });
+    }
+    __syncthreads();
+    return min(loaded << shape.pooling, shape.columns);
+  }
+
   template <class Raw>
-  FGC_DEVICE KeyInterval code_slice(const Shared& shared, const char* slice, bool& nan_seen) const {
+  FGC_DEVICE KeyInterval code_slice(const Shared& shared, u32 columns, const char* slice,
+                                    bool& nan_seen) const {
     constexpr u32 kElements = kChunkBytes / sizeof(Raw);
-    const ModelShape shape = models.shape;
     const Codec codec = view.codec;
     const auto read = [&](u32 column) {
       return view.grain == kChunkBytes ? view.chunk<Chunk>(slice, column / kElements)
@@ -158,16 +171,17 @@ struct FitKeys {
     KeyInterval interval;
     Chunk next = read(0);
     FGC_NO_UNROLL
-    for (u32 column = 0; column < shape.columns && interval.has(2);) {
+    for (u32 column = 0; column < columns && interval.has(2);) {
       Chunk chunk = next;
-      const u32 end = min(column + kElements, shape.columns);
-      next = end < shape.columns ? read(end) : next;
+      const u32 end = min(column + kElements, columns);
+      next = end < columns ? read(end) : next;
       FGC_NO_UNROLL
       for (; column < end; ++column) {
         const Word<Raw> code = codec.encode<Raw>(static_cast<Raw>(chunk.low));
-        const u32 model = column >> shape.pooling;
+        const u32 model = column >> models.shape.pooling;
         nan_seen |= code == static_cast<Raw>(kMaxKey);
-        interval.add(code, &shared.level[model * shape.levels], shared.count[model]);
+        const u32 start = shared.start[model];
+        interval.add(code, &shared.level[start], shared.start[model + 1] - start);
         if constexpr (sizeof(Raw) == 8) {
           chunk.low = chunk.high;
         } else {

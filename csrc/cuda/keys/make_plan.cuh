@@ -92,11 +92,20 @@ struct MakePlan {
     shared.probe[threadIdx.x] = own;
     __syncthreads();
     // Half a turn meets every pair once.
-    bool clash = false;
+    u32 clashes = 0;
+    u32 lasting = 0;
+    FGC_UNROLL_BY_4
     for (u32 k = 1; k <= kThreads / 2; ++k) {
-      clash |= own.clashes(shared.probe[(threadIdx.x + k) % kThreads]);
+      const TieProbe other = shared.probe[(threadIdx.x + k) % kThreads];
+      clashes += own.clashes(other) ? 1 : 0;
+      lasting += own.clashes(other) && own.next == other.next ? 1 : 0;
     }
-    return block_sum(clash ? 1 : 0) >= kFewestClashes;
+    const bool varies = own.next != shared.probe[(threadIdx.x + 1) % kThreads].next;
+    const u32 threads = block_sum((clashes != 0 ? 1 : 0) | (varies ? 1 << 16 : 0));
+    const u32 pairs = block_sum(clashes | lasting << 16);
+    // Columns that vary, but only along with the first ones, would use up a fitted key in vain.
+    const bool in_vain = threads >> 16 > kThreads / 3 && 4 * (pairs >> 16) > 3 * (pairs & 0xffff);
+    return (threads & 0xffff) >= kFewestClashes && !in_vain;
   }
 
   // The first warp calls this. Returns whether it widened the codes.

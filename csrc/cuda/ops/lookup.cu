@@ -24,10 +24,11 @@ void enter(Launcher& run, const SliceSet& set) {
   });
 }
 
-void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64> positions) {
+void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64> positions,
+          Span<u32> by_slot = {}) {
   const SliceView view = with_common_grain(queries, set.slices);
   with_owner(view, [&]<class Own>(Own* /*kind*/) {
-    run(Find<Own>{{view}, {set, view.grain}, positions});
+    run(Find<Own>{{view}, {set, view.grain}, positions, by_slot});
   });
 }
 
@@ -38,8 +39,29 @@ Span<Unit> rows_of(const SliceSet& set) {
           set.capacity * (set.slices.slice_bytes() / sizeof(Unit))};
 }
 
+// Makes a set of the queries, and goes through the table once. Most of its slices are not in the
+// set, and an emptier one tells that sooner.
+void look_up_few(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
+                 bool equal_nan, Span<i64> positions) {
+  const u32 slots =
+      SlotFormat::slots_for_all(max(queries.count, min(4 * queries.count, 1U << 14))) / 4 * 4 + 4;
+  const Buffer<u32> memory(context, 2 * u64{slots});
+  const SliceSet set{queries, memory.get(), {queries.count, slots}, equal_nan};
+  const Span<u32> by_slot(memory.get() + slots, slots);
+  run(Fill{{memory.get(), 2 * u64{slots}}, 2 * slots, kNone});
+  enter(run, set);
+  with_owner(table, [&]<class Own>(Own* /*kind*/) {
+    run(NoteFirsts<Own>{{table}, {set, table.grain}, by_slot});
+  });
+  find(run, set, queries, positions, by_slot);
+}
+
 void look_up(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
              bool equal_nan, Span<i64> positions) {
+  if (table.count >= tuning.large_table_slices && queries.count <= table.count / 8) {
+    look_up_few(run, context, queries, table, equal_nan, positions);
+    return;
+  }
   const u32 slots = SlotFormat::slots_for_all(table.count);
   const Buffer<u32> memory(context, slots);
   const SliceSet set{table, memory.get(), {table.count, slots}, equal_nan};

@@ -102,8 +102,11 @@ constexpr u32 kSide = 64;
 template <class Raw>
 constexpr u32 kPitch = kSide + (sizeof(Raw) < 4 ? 4 / sizeof(Raw) : 1);
 
-// Turns dense slices into columns. A block owns square tiles, which it reads along the slices and
-// writes along the groups.
+// The most elements of a slice that lie side by side in the values.
+constexpr i64 kMostInner = 16;
+
+// Turns dense slices into columns, which may be a few elements wide. A block owns square tiles,
+// which it reads along the slices and writes along the groups.
 template <class Raw>
 __global__ void __launch_bounds__(kThreads)
     transpose_kernel(const __grid_constant__ EmitTask task) {
@@ -115,12 +118,14 @@ __global__ void __launch_bounds__(kThreads)
   write_indices(task, count, blockIdx.x, gridDim.x);
   const SliceView& view = task.view;
   const u64 extent = extent_of(task, count);
-  const u64 across = ceil_div<u64>(view.length, kSide);
+  const u32 inner = static_cast<u32>(task.request.inner);
+  const u32 width = kSide / inner * inner;
+  const u64 across = ceil_div<u64>(view.length, width);
   const u32 own = threadIdx.x % kSide;
   Raw* const tile = reinterpret_cast<Raw*>(shared_memory());
   for (u64 t = blockIdx.x; t < across * ceil_div<u64>(extent, kSide); t += gridDim.x) {
     const u64 first_group = t / across * kSide;
-    const i64 first_element = static_cast<i64>(t % across * kSide);
+    const i64 first_element = static_cast<i64>(t % across * width);
     const char* const from = view.data + min(first_element + own, view.length - 1) * sizeof(Raw);
     map_strided<8>(
         threadIdx.x / kSide, kLines, kSide,
@@ -130,13 +135,17 @@ __global__ void __launch_bounds__(kThreads)
         },
         [&](u32 g, Raw raw) { tile[g * kPitch<Raw> + own] = raw; });
     __syncthreads();
-    const u64 group = first_group + own;
-    const u32 elements =
-        group < extent ? static_cast<u32>(min<i64>(view.length - first_element, kSide)) : 0;
-    for (u32 e = threadIdx.x / kSide; e < elements; e += kLines) {
-      store_output(
-          reinterpret_cast<Raw*>(task.out.values) + (first_element + e) * extent + group,
-          group < count ? tile[own * kPitch<Raw> + e] : padding<Raw>(task.request.fill, 0));
+    const u32 elements = static_cast<u32>(min<i64>(view.length - first_element, width));
+    Raw* const values =
+        reinterpret_cast<Raw*>(task.out.values) + first_element * extent + first_group * inner;
+    // The tile's part of a row of the values.
+    for (u32 at = own; at < min<u64>(extent - first_group, kSide) * inner; at += kSide) {
+      const u32 g = at / inner;
+      const Raw* const slice = tile + g * kPitch<Raw> + at % inner;
+      const Raw fill = padding<Raw>(task.request.fill, at);
+      for (u32 e = threadIdx.x / kSide * inner; e < elements; e += kLines * inner) {
+        store_output(values + e * extent + at, first_group + g < count ? slice[e] : fill);
+      }
     }
     __syncthreads();
   }
@@ -151,8 +160,10 @@ bool gather_columns(const Device& device, const EmitTask& task) {
   const u32 room = static_cast<u32>(min<i64>(device.shared_bytes, tuning.staging_bytes)) /
                    kChunkBytes * kChunkBytes;
   const i64 row_bytes = i64{view.count} * view.codec.width;
+  // What is not staged is read at random, which is slow unless all blocks keep theirs in L2.
+  const i64 most_bytes = room + i64{device.l2_bytes} / 4 / device.multiprocessors;
   if (task.request.inner != 1 || view.slice_stride != view.codec.width ||
-      view.length <= kPlanColumns || view.count < kColumnThreads / 2 || row_bytes > 4 * i64{room}) {
+      view.length <= kPlanColumns || view.count < kColumnThreads / 2 || row_bytes > most_bytes) {
     return false;
   }
   // Two blocks on a multiprocessor overlap one's reads with the other's writes.
@@ -173,7 +184,11 @@ bool gather_columns(const Device& device, const EmitTask& task) {
 
 bool transpose_slices(const Device& device, const EmitTask& task, i64 capacity) {
   const SliceView& view = task.view;
-  if (task.request.inner != 1 || !view.dense() || view.length <= kFewColumns) {
+  const i64 inner = task.request.inner;
+  // A plain gather does well with wider pieces.
+  const bool narrow =
+      inner == 1 || (inner <= kMostInner && alignment_of(inner * view.codec.width) < 4);
+  if (!narrow || !view.dense() || view.length <= kFewColumns * inner) {
     return false;
   }
   const u32 blocks = blocks_for(ceil_div<u64>(view.length, kSide) * ceil_div<u64>(capacity, kSide),

@@ -4,7 +4,7 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-constexpr u32 kDecodeBlocks = resident_blocks({kThreads, 6});
+constexpr u32 kDecodeBlocks = resident_blocks({kThreads, 5});
 constexpr u32 kDecodeBatch = 8;
 // The groups whose keys a block has in shared memory at once. Their tails follow.
 constexpr u32 kStagedGroups = kDecodeBatch * kThreads;
@@ -127,7 +127,7 @@ bool decode_keys(const Device& device, const EmitTask& task, i64 capacity) {
   // Whole blocks for each bucket let the GPU even out their sizes.
   const u32 buckets = table.in_buckets() ? table.buckets.count : 1;
   const u32 blocks = max(blocks_for(capacity, tuning.x1 ? tuning.x1 : kStagedGroups, 1 << 20),
-                         blocks_for(capacity, kThreads, 6 * device.multiprocessors));
+                         blocks_for(capacity, kThreads, 5 * device.multiprocessors));
   const u32 bytes = (table.buckets.slots.tail.high ? 2 : 1) * kStagedGroups * sizeof(u64);
   with_width(task.view.codec.width, [&]<class Raw>(Raw /*zero*/) {
     launch<decode_kernel<Raw>>(device, {ceil_div(blocks, buckets) * buckets, kThreads, bytes, true},

@@ -1,6 +1,6 @@
 // Runs a loop of dependent steps inside one kernel, for work whose length depends on the data.
 //
-// Every step is cut into as many tasks as the grid has blocks, and blocks take tasks by ticket. A
+// Every step is cut into at most as many tasks as the grid has blocks, which take them by ticket. A
 // block waits only for tasks with earlier tickets, which running blocks hold. So unlike a barrier
 // over the grid, this ends however few blocks the GPU has room for, and a block that starts late
 // joins in wherever the others are.
@@ -12,20 +12,23 @@
 
 namespace flaggems_cpp::cuda {
 
-// In global memory, starting from zeros. A State says what a step does, and has ended().
+// In global memory, starting from zeros. A State says what a step does, and has ended() and
+// `tasks`.
 template <class State>
 struct StepQueue {
   alignas(128) u32 tickets;
-  u32 tasks_done;
-  alignas(128) u32 step;  // The one whose tasks may run, or kNone after the last.
-  State state;            // That step's.
+  alignas(128) u32 tasks_done;
+  // The tickets up to the end of the step that may run, from the second on. kNone after the last.
+  alignas(128) u32 released;
+  State state;  // That step's.
 };
 
 // In shared memory.
 template <class State>
 struct HeldTask {
   State state;
-  u32 ticket;  // kNone if there are no more steps.
+  u32 ticket;
+  u32 released;
 };
 
 // Calls work(state, grid) with the whole block for each task that it takes. Once a step is done,
@@ -34,30 +37,30 @@ template <class State, class Work, class Advance>
 FGC_DEVICE void run_steps(StepQueue<State>& queue, HeldTask<State>& held, const State& first,
                           Work work, Advance advance) {
   using Word = ::cuda::atomic_ref<u32, ::cuda::thread_scope_device>;
-  const u32 tasks = gridDim.x;
   FGC_NO_UNROLL
   for (;;) {
     if (threadIdx.x == 0) {
       const u32 ticket = atomicAdd(&queue.tickets, 1U);
-      u32 step = 0;
-      while (ticket >= tasks &&
-             (step = Word(queue.step).load(::cuda::memory_order_acquire)) < ticket / tasks) {
-        __nanosleep(20);
+      u32 released = first.tasks;
+      if (ticket >= released) {
+        while ((released = Word(queue.released).load(::cuda::memory_order_acquire)) <= ticket) {
+          __nanosleep(20);
+        }
       }
-      held = {step == 0 ? first : queue.state, step == kNone ? kNone : ticket};
+      held = {ticket < first.tasks ? first : queue.state, ticket, released};
     }
     __syncthreads();
-    if (held.ticket == kNone) {
+    if (held.released == kNone) {
       break;
     }
-    work(held.state, Grid{held.ticket % tasks, tasks});
+    work(held.state, Grid{held.ticket + held.state.tasks - held.released, held.state.tasks});
     __syncthreads();
     if (threadIdx.x == 0 &&
-        (Word(queue.tasks_done).fetch_add(1, ::cuda::memory_order_acq_rel) + 1) % tasks == 0) {
+        Word(queue.tasks_done).fetch_add(1, ::cuda::memory_order_acq_rel) + 1 == held.released) {
       const State next = advance(held.state);
       queue.state = next;
-      Word(queue.step)
-          .store(next.ended() ? kNone : held.ticket / tasks + 1, ::cuda::memory_order_release);
+      Word(queue.released)
+          .store(next.ended() ? kNone : held.released + next.tasks, ::cuda::memory_order_release);
     }
   }
 }

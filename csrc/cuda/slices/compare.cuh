@@ -5,6 +5,7 @@
 //   reset(item)                 comes before any of the next
 //   differs(item, pair, chunk)  for the first differing chunk, and perhaps for later ones
 //   settled(item, chunk)        may say that nothing from that chunk on matters
+//   kAnyDifference              is true if any differing chunk serves as well as the first
 #pragma once
 
 #include "cuda/primitives/loops.cuh"
@@ -166,7 +167,13 @@ struct CompareLong {
         pairs.reset(item);
       }
       i64 begin = pair.from + part * shared.segment_chunks;
-      for (bool open = pair.other != kNone && begin < chunks; warp_any(open);) {
+      bool open = pair.other != kNone && begin < chunks;
+      if (open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
+        open = !with_grain(task.view.grain, [&]<class Unit>(Unit /*unit*/) {
+          return differs_in_spots<Unit>(item, pair);
+        });
+      }
+      while (warp_any(open)) {
         const Shared::Segment found = compare_segments(shared, open, pair, begin);
         task.nan.raise_if(found.nan && !task.nan_differs);
         const u64 chunk = task.nan_differs && found.nan ? begin : found.chunk;
@@ -175,6 +182,26 @@ struct CompareLong {
         }
         begin += parts * shared.segment_chunks;
         open = open && chunk == kMaxKey && begin < chunks && !pairs.settled(item, begin);
+      }
+    }
+  }
+
+  // A team reads at least two chunks for each lane, where most pairs that differ do so at once.
+  static constexpr int kSpotCheckShift = 1;
+
+  template <class Unit>
+  FGC_DEVICE bool differs_in_spots(u32 item, const SlicePair& pair) const {
+    const Folder folder(task.view.codec);
+    const u32 chunks = Pairs::kAnyDifference ? static_cast<u32>(task.view.chunks()) : 0;
+    FGC_NO_UNROLL
+    for (u32 chunk = pair.from;; chunk = chunk == pair.from ? chunks / 2 : chunks - 1) {
+      if (!equal(folder, task.view.chunk<Unit>(task.view.slice(pair.slice), chunk),
+                 task.others.chunk<Unit>(task.others.slice(pair.other), chunk))) {
+        pairs.differs(item, pair, chunk);
+        return true;
+      }
+      if (chunks < 32 || chunk == chunks - 1) {
+        return false;
       }
     }
   }
@@ -228,6 +255,8 @@ void compare_pairs(Launcher& run, const Comparison& task, const Pairs& pairs) {
 
 // The part of `Pairs` that only records whether each pair differs.
 struct DifferenceFlags {
+  static constexpr bool kAnyDifference = true;
+
   Span<u8> flags;
 
   FGC_DEVICE void reset(u32 item) const { flags[item] = 0; }

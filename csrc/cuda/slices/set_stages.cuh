@@ -26,6 +26,7 @@ struct Find {
   OwnedSlices owned;
   SetTable set;
   Span<i64> positions;
+  Span<u32> by_slot{};  // If this is there, it has the positions, or kNone.
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
@@ -34,7 +35,29 @@ struct Find {
     const u32 slot = own.template probe<false>(set);
     const bool absent = (own.holds_nan() && set.nan_differs) || slot == kNone;
     if (own.leads()) {
-      store_output(&positions[own.slice()], absent ? -1 : i64{set.position_at(slot)});
+      const u32 position = absent ? kNone : by_slot ? by_slot[slot] : set.position_at(slot);
+      store_output(&positions[own.slice()], position == kNone ? -1 : i64{position});
+    }
+  }
+};
+
+// Notes for each entry of the set the first slice that equals it.
+template <class Own>
+struct NoteFirsts {
+  static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
+
+  OwnedSlices owned;
+  SetTable set;
+  Span<u32> by_slot;  // Starts out as kNone.
+
+  u32 blocks(u32 /*full*/) const { return owned.blocks(); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    Own own(grid, owned);
+    const u32 slot = own.template probe<false>(set);
+    // Reading first, through L1, keeps the copies of a slice from queueing on one address.
+    if (own.leads() && slot != kNone && own.slice() < by_slot[slot]) {
+      atomicMin(&by_slot[slot], own.slice());
     }
   }
 };

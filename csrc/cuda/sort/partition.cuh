@@ -34,7 +34,7 @@ struct Partition : PartitionTask {
     PackPlan plan;
     typename Search::Shortcuts shortcuts;
     u32 word[kTile];         // One of each key's, by its number.
-    u32 destination[kTile];  // At first the keys' high words.
+    u32 destination[kTile];  // Likewise at first, and then in the tile's order.
   };
 
   // A bin's word has two fields and a flag. The fields first count the tile's keys and its copies.
@@ -118,12 +118,14 @@ struct Partition : PartitionTask {
   FGC_DEVICE bool move_tile(const Block& block, const Search& search, u32 t, u32 next) const {
     Shared& shared = block.shared;
     const Tile tile = pass.tiles[t];
-    u32 at[kItems];
-    count_keys(block, search, tile, at);
+    // The high words of keys in wide bins. Packing leaves no registers for them, and an index that
+    // is not constant puts them in local memory.
     u32 high[kItems];
+    count_keys(block, search, tile, high);
+    u32 at[kItems];
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
-      high[k] = block.wide_bins != 0 && at[k] != kNone ? shared.destination[key_of(k)] : 0;
+      at[k] = key_of(k) < tile.count ? shared.destination[key_of(k)] : kNone;
     }
     if (next != kNone && !earlier.low) {
       const Tile ahead = pass.tiles[next];
@@ -139,12 +141,14 @@ struct Partition : PartitionTask {
         pass.shift(t, bin) = block.shifts[bin];
       }
     });
+    const bool many_wide = block.wide_bins > pass.bins / 8;
+    if (block.wide_bins != 0 && !many_wide) {
+      write_few_high_words(block, at, high);
+    }
     write_low_words(block, tile);
-    if (block.wide_bins > pass.bins / 8) {
+    if (many_wide) {
       stage(shared, tile, [&](u32 k) { return high[k]; });
       write_words(block, tile, pass.slots.high, Destination::kWide);
-    } else if (block.wide_bins != 0) {
-      write_few_high_words(block, at, high);
     }
     if (pass.slots.tag && earlier.low) {
       stage(shared, tile, [&](u32 k) { return earlier.tag[tile.begin + key_of(k)]; });
@@ -159,19 +163,14 @@ struct Partition : PartitionTask {
 
   static FGC_DEVICE u32 key_of(u32 k) { return threadIdx.x + k * kThreads; }
 
-  // Leaves the keys' words in shared memory. Some warps search while others wait for their keys.
+  // Leaves the keys' low words and destinations in shared memory. Some warps search while others
+  // wait for their keys.
   FGC_DEVICE void count_keys(const Block& block, const Search& search, const Tile& tile,
-                             u32 (&at)[kItems]) const {
+                             u32* high) const {
     const KeyRange segment =
         earlier.low ? buckets.range(pass.bucket(tile.segment, 0), pass.bins) : KeyRange{};
-    FGC_UNROLL
-    for (u32& own : at) {
-      own = kNone;
-    }
-    // The last batch comes first, and moves up in `at`, so that this loop need not be unrolled.
     FGC_NO_UNROLL
-    for (u32 batch = ceil_div(tile.count, kBatch * kThreads); batch-- > 0;) {
-      const u32 first = key_of(batch * kBatch);
+    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kThreads, high += kBatch) {
       u64 key[kBatch];
       if (earlier.low) {
         FGC_UNROLL
@@ -184,22 +183,10 @@ struct Partition : PartitionTask {
       }
       u32 bin[kBatch];
       search.find(key, bin);
-      FGC_UNROLL
-      for (u32 k = kItems; k-- > kBatch;) {
-        at[k] = at[k - kBatch];
-      }
-      FGC_UNROLL
-      for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {
-        block.shared.word[i] = static_cast<u32>(key[k]);
-        if (block.wide_bins != 0) {
-          block.shared.destination[i] = static_cast<u32>(key[k] >> 32);
-        }
-        at[k] = kNone;
-      }
       if (block.counts_copies) {
-        count_batch<true>(block, tile.count, first, key, bin, at);
+        count_batch<true>(block, tile.count, first, key, bin, high);
       } else {
-        count_batch<false>(block, tile.count, first, key, bin, at);
+        count_batch<false>(block, tile.count, first, key, bin, high);
       }
     }
   }
@@ -207,15 +194,25 @@ struct Partition : PartitionTask {
   template <bool kCopies>
   static FGC_DEVICE void count_batch(const Block& block, u32 count, u32 first,
                                      const u64 (&key)[kBatch], const u32 (&bin)[kBatch],
-                                     u32 (&at)[kItems]) {
+                                     u32* high) {
+    bool is_copy[kBatch];
+    u32 word[kBatch];
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      const bool is_copy = kCopies && key[k] == block.splitters[bin[k]];
-      if (first + k * kThreads < count) {
-        const u32 word = atomicAdd(&block.counters[bin[k]], is_copy ? 1U << Counter::kBits : 1U);
-        at[k] = bin[k] << 16 |
-                (is_copy ? Destination::kCopy | Counter::upper(word) : Counter::lower(word));
+      is_copy[k] = kCopies && key[k] == block.splitters[bin[k]];
+      const u32 one = is_copy[k] ? 1U << Counter::kBits : 1U;
+      word[k] = atomicAdd(&block.counters[bin[k]], first + k * kThreads < count ? one : 0);
+    }
+    FGC_UNROLL
+    for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {
+      block.shared.word[i] = static_cast<u32>(key[k]);
+      u32 at = bin[k] << 16 | (is_copy[k] ? Destination::kCopy | Counter::upper(word[k])
+                                          : Counter::lower(word[k]));
+      if ((word[k] & Counter::kWide) != 0) {
+        at |= Destination::kWide;
+        high[k] = static_cast<u32>(key[k] >> 32);
       }
+      block.shared.destination[i] = at;
     }
   }
 
@@ -275,7 +272,7 @@ struct Partition : PartitionTask {
         const Destination own{at[base + k]};
         const u32 position = own.is_copy() ? Counter::upper(word[k]) - 1 - own.key()
                                            : Counter::lower(word[k]) + own.key();
-        const u32 head = (own.word - own.key()) | (word[k] >> 31) * Destination::kWide;
+        const u32 head = own.word - own.key();
         if (own.word != kNone) {
           block.shared.destination[position] = head | key_of(base + k);
           at[base + k] = head | position;

@@ -33,7 +33,8 @@ class SortRules {
   }
 
   u32 rank_threads(u32 keys) const {
-    return threads(keys >= limits_.large_bucket_keys || !has_bins_for(keys, capacity(threads(false))));
+    return threads(keys >= limits_.large_bucket_keys ||
+                   !has_bins_for(keys, capacity(threads(false))));
   }
 
   u32 tile_threads(u32 keys, u32 bins) const {
@@ -70,16 +71,15 @@ class Sorter {
         stamp_(run.stamp()),
         seed_(scramble(input.seed + stamp_)) {}
 
+  void store_sample() { run_(StoreKeys{sample_of(shape()), sample_}); }
+
   Sort sort() {
-    const u32 rank_threads = rules_.rank_threads(input_.source.count);
-    BucketShape shape = shape_for(input_.source.count, rules_.capacity(rank_threads),
-                                  run_.multiprocessors() * kMostThreads / rank_threads);
-    shape.most_copies = input_.attempt == 0 ? shape.most_copies : 1;
+    const BucketShape shape = this->shape();
     choose_splitters(shape);
     KeySource source = input_.source;
     source.misfit.stamp = stamp_;
     Sort sort = partition(source, shape, 0, input_.record, input_.tags);
-    sort.rank_threads = rank_threads;
+    sort.rank_threads = rules_.rank_threads(source.count);
     if (input_.tails.high) {
       move_tails(sort);
     }
@@ -87,13 +87,20 @@ class Sorter {
   }
 
  private:
+  BucketShape shape() const {
+    const u32 rank_threads = rules_.rank_threads(input_.source.count);
+    BucketShape shape = shape_for(input_.source.count, rules_.capacity(rank_threads),
+                                  run_.multiprocessors() * kMostThreads / rank_threads);
+    shape.most_copies = input_.attempt == 0 ? shape.most_copies : 1;
+    return shape;
+  }
+
   // A call that cannot try again pays for a larger sample.
   BucketShape shape_for(u32 keys, u32 capacity, u32 wave) const {
     const bool two = scratch_.bins.low && rules_.takes_two_passes(keys, capacity);
     const BucketShape shape = BucketShape::of(
-        keys, {capacity, two ? kFullestPercent : kBucketPercent, wave,
-               two ? 0 : rules_.most_bins(), scratch_.sizes.slots, scratch_.sizes.slots / 2,
-               run_.waits() ? 3e-3F : 2e-5F});
+        keys, {capacity, two ? kFullestPercent : kBucketPercent, wave, two ? 0 : rules_.most_bins(),
+               scratch_.sizes.slots, scratch_.sizes.slots / 2, run_.waits() ? 3e-3F : 2e-5F});
     FGC_ASSERT(shape.count <= scratch_.sizes.table_stride);
     return shape;
   }
@@ -176,18 +183,18 @@ class Sorter {
     }
   }
 
-  void choose_splitters(const BucketShape& shape) {
+  KeySource sample_of(const BucketShape& shape) const {
     const KeySource& source = input_.source;
     const bool blind = limits_.blind_sample != 0 && input_.attempt == 0;
-    const KeySource sample = source.sampled(
+    return source.sampled(
         blind ? Sampler::blind() : Sampler::of(shape.samples, source.count, seed_), shape.samples);
-    if (shape.samples <= min<i64>(limits_.paired_samples, RankSample::kMostSamples) &&
-        (source.plan == nullptr || source.view.length <= kFewColumns)) {
-      run_(RankSample{sample, quantiles_of(shape, 0)});
-    } else {
-      run_(StoreKeys{sample, sample_});
-      rank_stored_sample(shape, 0, shape.samples);
+  }
+
+  void choose_splitters(const BucketShape& shape) {
+    if (!input_.sampled) {
+      run_(StoreKeys{sample_of(shape), sample_});
     }
+    rank_stored_sample(shape, 0, shape.samples);
   }
 
   // Fills the splitters of a level from `shape.samples` of the stored keys. If those are too many
@@ -244,6 +251,11 @@ SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys) {
   return {static_cast<u32>(u64{keys} * 100 / (two ? kFullestPercent : kBucketPercent) + spare),
           static_cast<u32>(two ? u64{keys} * 11 / 10 + min<u64>(spare, 1 << 19) : 0),
           static_cast<u32>(shifts), (buckets + 1) / 2 * 2};
+}
+
+void store_sample(Launcher& run, const Tuning& limits, const SortScratch& scratch,
+                  const KeySource& source, u32 seed) {
+  Sorter(run, limits, scratch, {.source = source, .seed = seed}).store_sample();
 }
 
 Sort partition_keys(Launcher& run, const Tuning& limits, const SortScratch& scratch,

@@ -58,8 +58,13 @@ struct SortInput {
   bool tags;         // Whether the slots get tags.
   TailSlots tails;   // If the slices' tails are to move too, which needs the records.
   u32 seed;
-  u32 attempt;  // From 0. Throws at kMostSortAttempts.
+  u32 attempt;   // From 0. Throws at kMostSortAttempts.
+  bool sampled;  // store_sample() has been called for it.
 };
+
+// The first stage of a first attempt, which does not need to know the keys' bits.
+void store_sample(Launcher& run, const Tuning& limits, const SortScratch& scratch,
+                  const KeySource& source, u32 seed);
 
 // Puts the keys in buckets, unless the sort fails. If the source has a guessed plan, a slice that
 // does not fit it makes the sort fail too.

@@ -41,43 +41,6 @@ struct Quantiles {
   }
 };
 
-// For a sample that every block can afford to pack. A warp owns samples, and compares each with
-// all.
-struct RankSample {
-  static constexpr Traits kTraits{kThreads, 1};
-  static constexpr u32 kMostSamples = 8 * kThreads;
-
-  struct Shared {
-    PackPlan plan;
-    u64 key[kMostSamples];
-  };
-
-  KeySource sample;
-  Quantiles quantiles;
-
-  u32 blocks(u32 full) const { return blocks_for(sample.count, Grid::kWarps, full); }
-
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    quantiles.buckets.empty(grid);
-    sample.prepare(shared.plan);
-    __syncthreads();
-    sample.for_each<kThreads>(shared.plan, 0, sample.count,
-                              [&](u32 i, u64 key, bool /*valid*/) { shared.key[i] = key; });
-    __syncthreads();
-    FGC_NO_UNROLL
-    for (u32 own = grid.spread_warp(); own < sample.count; own += grid.warps()) {
-      const u64 key = shared.key[own];
-      u32 counts = 0;  // The copies above the smaller keys.
-      FGC_UNROLL_BY_4
-      for (u32 i = lane(); i < sample.count; i += 32) {
-        counts += shared.key[i] < key ? 1 : shared.key[i] == key ? 1 << 16 : 0;
-      }
-      counts = warp_sum(counts);
-      quantiles.put(counts & 0xffff, counts >> 16, key, lane(), 32);
-    }
-  }
-};
-
 // For a sample that every block can afford to read. A few random samples cut it into slabs; a block
 // owns the slab that ends at one of them, or the one after all. What a block has no room for takes
 // the slab's end, which can only make the splitters worse.

@@ -21,6 +21,9 @@ struct MarkKeys {
   KeySource source;
   Bitmap bitmap;
   Span<u32> keys;  // Gets them, if wanted.
+  int mode = tuning.x2;
+  static constexpr u32 kBatch = KeySource::kBatch;
+  bool needs_cache() const { return mode != 0; }
 
   u32 blocks(u32 full) const { return blocks_for(source.count, kBlockThreads, full); }
 
@@ -29,17 +32,34 @@ struct MarkKeys {
     source.prepare(shared.plan);
     block_for<kBlockThreads>(kRecent, [&](u32 slot) { shared.recent[slot] = kNone; });
     __syncthreads();
-    source.for_each<kBlockThreads>(
-        shared.plan, share.begin, share.end, [&](u32 i, u64 wide, bool valid) {
-          const u32 key = static_cast<u32>(wide);
-          if (valid && keys) {
-            keys[i] = key;
-          }
-          if (valid &&
-              atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) != key) {
-            bitmap.mark(key);
-          }
-        });
+    FGC_NO_UNROLL
+    for (u32 base = share.begin + threadIdx.x; base < share.end; base += kBatch * kBlockThreads) {
+      u64 wide[kBatch];
+      source.load_keys<kBlockThreads>(shared.plan, base, share.end, wide);
+      bool known[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
+        const u32 key = static_cast<u32>(wide[k]);
+        if (keys && i < share.end) {
+          keys[i] = key;
+        }
+        known[k] = i >= share.end;
+        known[k] |= mode != 2 && !known[k] &&
+                    atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) == key;
+      }
+      if (mode != 0) {
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          known[k] = known[k] || bitmap.has(static_cast<u32>(wide[k]));
+        }
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        if (!known[k]) {
+          bitmap.mark(static_cast<u32>(wide[k]));
+        }
+      }
+    }
   }
 };
 

@@ -40,14 +40,16 @@ struct Cascade {
   Span<u32> size;  // If wanted, along with the first slices.
 
   // Few blocks get from step to step sooner.
-  u32 blocks(u32 full) const {
+  FGC_INLINE u32 blocks_to_compare(u32 slices, u32 most) const {
     constexpr u32 kChunksPerBlock = 256;
-    return blocks_for(view.count * static_cast<u64>(view.chunks()), kChunksPerBlock,
-                      comparing_blocks(view, full));
+    return blocks_for(slices * static_cast<u64>(view.chunks()), kChunksPerBlock, most);
   }
 
+  u32 blocks(u32 full) const { return blocks_to_compare(view.count, comparing_blocks(view, full)); }
+  int debug = tuning.x3 == 77;
+
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
-    const CascadeStep first = first_step();
+    const CascadeStep first = with_tasks(first_step());
     if (first.ended()) {
       if (grid.thread() == 0) {
         report({groups.get(), 0}, reply);
@@ -57,13 +59,44 @@ struct Cascade {
     run_steps(
         tree.signals->queue, shared.task, first,
         [&](const CascadeStep& step, Grid task) { work(step, task, shared); },
-        [&](const CascadeStep& step) { return after(step, reply); });
+        [&](const CascadeStep& step) {
+          const CascadeStep n = with_tasks(after(step, reply));
+#ifdef __CUDA_ARCH__
+          if (debug) {
+            u32* d = tree.signals->dbg;
+            u32 t;
+            asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t));
+            u32 k = ++d[0];
+            if (k < 99) {
+              d[2 * k] = t;
+              d[2 * k + 1] = step.count << 4 | (u32)step.kind;
+            }
+            if (n.ended()) {
+              for (u32 j = 2; j <= min(k, 98U); ++j)
+                printf("%c%u:%.1f ", "RCPSFNsmanrt"[d[2 * j + 1] & 15], d[2 * j + 1] >> 4,
+                       (d[2 * j] - d[2 * j - 2]) / 1e3);
+              printf("\n");
+            }
+          }
+#endif
+          return n;
+        });
   }
 
  private:
   FGC_DEVICE bool compares() const { return tied && !settled.raised(); }
   FGC_DEVICE bool splits_nans() const { return may_split && nan.raised(); }
   FGC_DEVICE u32 parts_for(u32 pairs) const { return comparing_parts(view, pairs, gridDim.x); }
+
+  FGC_DEVICE CascadeStep with_tasks(CascadeStep step) const {
+    constexpr u32 kSlicesPerTask = 128;
+    const bool reads_slices =
+        step.kind == Step::kCompare || step.kind == Step::kFindNans || step.kind == Step::kPlant;
+    step.tasks = reads_slices ? blocks_to_compare(step.count, gridDim.x)
+                              : blocks_for(step.kind == Step::kSplit ? step.count : view.count,
+                                           kSlicesPerTask, gridDim.x);
+    return step;
+  }
 
   FGC_DEVICE void report(const Recount& result, Reply<Answer> reply) const {
     tree.signals->result = result;
@@ -224,6 +257,7 @@ Groups cascade(Launcher& run, const Work& work, Groups groups) {
                      view.count,
                      parent_shift,
                      CascadeKey(view, parent_shift),
+                     RunKey(view, parent_shift),
                      {scramble(job.seed)},
                      scratch.label,
                      scratch.first,

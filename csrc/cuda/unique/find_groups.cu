@@ -20,18 +20,22 @@ std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& plann
   const u32 slots =
       hash_slots(job.limits, job.view, job.request.sorted, planner.plan().value_or(Plan{}),
                  [&] { return take_census(run, job.view, job.seed, job.common.census); });
-  return slots != 0 ? group_by_hash(run, work, slots) : std::nullopt;
+  if (slots == 0) {
+    return std::nullopt;
+  }
+  planner.forget_sample();
+  return group_by_hash(run, work, slots);
 }
 
-std::optional<Groups> group_by_keys(Launcher& run, const Work& work,
-                                    const std::optional<Plan>& plan) {
+std::optional<Groups> group_by_keys(Launcher& run, const Work& work, const Planner& planner) {
+  const std::optional<Plan>& plan = planner.plan();
   if (plan && plan->next == NextStep::kBitmap) {
     work.announce(Strategy::kBitmap);
     return group_by_bitmap(run, work, *plan);
   }
   if (plan && !work.small()) {
     work.announce(plan->complete ? Strategy::kPacked : Strategy::kCascade);
-    return group_by_rank(run, work, *plan);
+    return group_by_rank(run, work, *plan, planner.sampled());
   }
   work.announce(Strategy::kSmallSort);
   return plan && plan->raw ? group_small_by_prefix(run, work) : group_small_by_plan(run, work);
@@ -43,12 +47,12 @@ Groups group_by_plan(Launcher& run, const Work& work) {
     return *groups;
   }
   planner.finish();
-  if (const std::optional<Groups> groups = group_by_keys(run, work, planner.plan())) {
+  if (const std::optional<Groups> groups = group_by_keys(run, work, planner)) {
     return *groups;
   }
   planner.start_again();
   // NOLINTNEXTLINE(*-unchecked-optional-access): only a guess fails.
-  return group_by_keys(run, work, planner.plan()).value();
+  return group_by_keys(run, work, planner).value();
 }
 
 }  // namespace

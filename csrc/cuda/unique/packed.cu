@@ -32,7 +32,7 @@ bool stores_keys(const Plan& plan, u32 attempt) {
 
 // Partitions and ranks, and asks for the Outcome.
 Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutputs& outputs,
-               u32 attempt) {
+               u32 attempt, bool sampled) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   KeySource source = planned_keys(work, plan.bits);
@@ -45,7 +45,7 @@ Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutp
   const Sort sort = partition_keys(
       run, job.limits, scratch.sort,
       {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(),
-       moves_tails(plan) ? scratch.sort.slots.tail : TailSlots{}, job.seed, attempt});
+       moves_tails(plan) ? scratch.sort.slots.tail : TailSlots{}, job.seed, attempt, sampled});
   const Buckets& buckets = sort.buckets;
   enter(run, work, phase::kRank);
   if (outputs.members) {
@@ -103,10 +103,10 @@ Groups::Form list_groups(Launcher& run, const Work& work, const Groups& groups,
 }  // namespace
 
 Sort start_ranking(Launcher& run, const Work& work, const Plan& most) {
-  return rank_keys(run, work, most, outputs_for(work, most), 0);
+  return rank_keys(run, work, most, outputs_for(work, most), 0, false);
 }
 
-std::optional<Groups> group_by_rank(Launcher& run, const Work& work, Plan plan) {
+std::optional<Groups> group_by_rank(Launcher& run, const Work& work, Plan plan, bool sampled) {
   Groups groups{.flagged = !plan.complete && !plan.tails};
   const bool early_labels = groups.flagged || work.nested || work.wants_appearance();
   const LabelSink early_sink =
@@ -120,7 +120,7 @@ std::optional<Groups> group_by_rank(Launcher& run, const Work& work, Plan plan) 
     }
     plan.decodes = plan.decodes && !(moves_tails(plan) && stores_keys(plan, attempt));
     outputs = outputs_for(work, plan);
-    groups.sort = rank_keys(run, work, plan, outputs, attempt);
+    groups.sort = rank_keys(run, work, plan, outputs, attempt, sampled && attempt == 0);
     // Unless the answer is likely to matter, the scatter starts before it, and may be repeated.
     scattered = early_sink && !outputs.links && !outputs.members;
     if (scattered) {

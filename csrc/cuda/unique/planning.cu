@@ -1,5 +1,6 @@
 // The driver of planning. The decisions between its steps are the device's; see keys/plan.cuh.
 #include "cuda/keys/fit.cuh"
+#include "cuda/keys/locality.cuh"
 #include "cuda/keys/make_plan.cuh"
 #include "cuda/unique/planning.cuh"
 
@@ -11,6 +12,18 @@ constexpr u32 kFewElements = 8192;
 
 u32 planned_columns(const SliceView& view) {
   return static_cast<u32>(min<i64>(view.length, kPlanColumns));
+}
+
+// Keys of up to this many bits get a bitmap, if that is allowed, however they scatter.
+int sure_bitmap_bits(const Work& work) {
+  const Tuning& limits = work.job.limits;
+  const Request& request = work.job.request;
+  if (limits.forced() != Strategy::kAuto || work.count < limits.scattered_min_slices) {
+    return 64;
+  }
+  // Values alone take one access for each slice, and not three.
+  const bool only_marks = request.by_value() && request.inverse == nullptr && !request.counts;
+  return static_cast<int>(only_marks ? limits.scattered_mark_bits : limits.scattered_tally_bits);
 }
 
 PlanRules rules_for(const Launcher& run, const Work& work) {
@@ -52,15 +65,41 @@ bool Planner::wants_sketch() const {
           (view.length > kFewColumns || work_.nested || floats));
 }
 
+bool Planner::doubts_bitmap() const {
+  return sure_bitmap_bits(work_) < rules_.bitmap_bits;
+}
+
+CheckLocality Planner::locality_check() const {
+  const Job& job = work_.job;
+  return {planned_keys(work_, 64), job.common.plan.data(), sure_bitmap_bits(work_),
+          static_cast<u32>(job.limits.scattered_percent), job.seed};
+}
+
 // The host waits for a decision only if it has a choice to make by it.
 template <class Stage>
-void Planner::decide_by(const Stage& stage) {
+void Planner::decide_by(const Stage& stage, bool may_be_ready) {
   const bool foregone = work_.small() && !sketched_ && !rules_.may_fit && rules_.bitmap_bits < 0;
-  if (run_.waits() && !foregone) {
-    plan_ = run_.ask(stage);
-  } else {
+  const bool asks = run_.waits() && !foregone;
+  const Job& job = work_.job;
+  if (!asks) {
     run_(stage);
+    return;
   }
+  if (may_be_ready && doubts_bitmap()) {
+    run_(stage);
+    run_.start_asking(locality_check());
+  } else {
+    run_.start_asking(stage);
+  }
+  // The sort's first stage keeps the GPU busy while the answer is on its way.
+  sampled_ = may_be_ready && !work_.small();
+  if (sampled_) {
+    enter(run_, work_, phase::kSort);
+    run_.only_if(job.common.plan.data()->is_next(NextStep::kSort), [&] {
+      store_sample(run_, job.limits, work_.scratch().sort, planned_keys(work_, 64), job.seed);
+    });
+  }
+  plan_ = run_.answer<Plan>();
 }
 
 template <class Launch>
@@ -83,7 +122,8 @@ void Planner::sketch() {
                      .nan = job.nan(),
                      .sample = guess ? static_cast<u32>(job.limits.guess_slices) : kSketchSlices,
                      .seed = job.seed,
-                     .guess = guess});
+                     .guess = guess},
+            guess);
 }
 
 void Planner::survey(Count columns) {
@@ -99,7 +139,8 @@ void Planner::survey(Count columns) {
                      .stored = job.common.plan.data(),
                      .nan = job.nan(),
                      .follows_sketch = sketched_,
-                     .surveyed = ranges});
+                     .surveyed = ranges},
+            true);
 }
 
 // Leaves fitted keys in the scratch, their upper halves in the labels, and flags the exact slices.
@@ -116,7 +157,7 @@ void Planner::fit() {
   enter(run_, work_, phase::kSort);
   run_(MakeModels{work_.view(), models, job.seed});
   run_(FitKeys{work_.view(), models, scratch.keys, scratch.label, scratch.flag, bits, job.nan()});
-  decide_by(AdoptFit{work_.view(), rules_, bits, job.common.plan.data()});
+  decide_by(AdoptFit{work_.view(), rules_, bits, job.common.plan.data()}, true);
 }
 
 void Planner::finish() {
@@ -134,6 +175,9 @@ void Planner::finish() {
   }
   if (rules_.may_fit) {
     if_next(NextStep::kFit, [&] { fit(); });
+  }
+  if (!run_.waits() && doubts_bitmap()) {
+    run_(locality_check());
   }
 }
 

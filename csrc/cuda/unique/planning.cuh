@@ -7,6 +7,8 @@
 
 namespace flaggems_cpp::cuda {
 
+struct CheckLocality;
+
 class Planner {
  public:
   Planner(Launcher& run, const Work& work);
@@ -22,14 +24,19 @@ class Planner {
   // Empty where the host has not waited for it.
   const std::optional<Plan>& plan() const { return plan_; }
   const PlanRules& rules() const { return rules_; }
+  // True if the sort has its sample already, where the plan says to sort.
+  bool sampled() const { return sampled_; }
+  void forget_sample() { sampled_ = false; }
 
  private:
   bool may_guess() const;
   bool wants_sketch() const;
+  bool doubts_bitmap() const;
+  CheckLocality locality_check() const;
   void survey(Count columns);
   void fit();
   template <class Stage>
-  void decide_by(const Stage& stage);
+  void decide_by(const Stage& stage, bool may_be_ready);
   template <class Launch>
   void if_next(NextStep step, Launch launch);
 
@@ -37,6 +44,7 @@ class Planner {
   const Work& work_;
   PlanRules rules_;
   bool sketched_ = false;
+  bool sampled_ = false;
   std::optional<Plan> plan_;
 };
 

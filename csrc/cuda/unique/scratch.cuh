@@ -64,12 +64,12 @@ struct CommonScratch {
   Span<u32> sums;          // For scans.
   Span<u32> census;        // Its table.
 
-  void lay_out(JobArena& arena, u32 slices) {
+  void lay_out(JobArena& arena, u32 slices, u32 models) {
     arena.place(signals, "signals", 1, kAlways);
     arena.place(plan, "plan", 1, kAlways);
     arena.place(answers, "answers", kAnswerWords, kAlways);
-    arena.place(levels, "levels", ModelShape::kMostLevels, kAlways);
-    arena.place(level_counts, "level_counts", ModelShape::kMostModels, kAlways);
+    arena.place(levels, "levels", u64{models} * ModelShape::kModelLevels, kAlways);
+    arena.place(level_counts, "level_counts", models, kAlways);
     arena.place(sums, "sums", kScanSums, kAlways);
     arena.place(census, "census", Census::words_for(slices), kAlways);
   }

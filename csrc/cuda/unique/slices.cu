@@ -59,7 +59,9 @@ void lay_out_sorting(JobArena& arena, const Device& device, Job& job) {
 
 Buffer<char> allocate_job_scratch(const Device& device, Job& job) {
   return allocate_scratch<2 * phase::kCount>(job.context, job.ledger, [&](JobArena& arena) {
-    job.common.lay_out(arena, job.view.count);
+    const i64 models =
+        job.route == Route::kPlanned ? min<i64>(job.view.length, ModelShape::kMostModels) : 0;
+    job.common.lay_out(arena, job.view.count, static_cast<u32>(models));
     if (job.adjacent()) {
       job.scratch.lay_out_adjacent(arena, job.view.count, job.request);
     } else {

@@ -10,9 +10,9 @@
 // rounds logarithmic in that of the slices, whatever their length.
 #pragma once
 
-#include "core/cascade_key.h"
 #include "cuda/primitives/warp_list.cuh"
 #include "cuda/slices/compare.cuh"
+#include "cuda/unique/tie_runs.cuh"
 #include "cuda/unique/tie_tree.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -34,6 +34,7 @@ struct TieTree : TieArrays {
   u32 slices;
   int parent_shift;  // A key has the parent above this many bits.
   CascadeKey cascade_key;
+  RunKey run_key;  // For round 0.
   TagCode code;
   // A slice's group; then while it is open its slot in the table; in the end the node that it
   // equals.
@@ -46,6 +47,9 @@ struct TieTree : TieArrays {
 
   // Per slice: the first chunk in which it differs from its pivot, or kNone.
   FGC_INLINE Span<u32> difference() const { return wide.as<u32>(); }
+  // Per slice, up to round 1 and if runs count: the chunk in which its run ends.
+  FGC_DEVICE Span<u32> run_end() const { return open; }
+
   // The list of a round from 1 on. In round 0 all slices are open.
   FGC_DEVICE Span<u32> open_in(u32 round) const {
     return round % 2 == 0 ? open : wide.as<u32>().from(slices);
@@ -69,6 +73,7 @@ struct PivotPairs {
   // In place of a round: each pivot that has copies is paired with itself, from which only a NaN
   // differs.
   static constexpr u32 kNanRound = kNone;
+  static constexpr bool kAnyDifference = false;
 
   TieTree tree;
   u32 round;
@@ -87,7 +92,9 @@ struct PivotPairs {
     }
     const u32 pivot = tree.pivot_of(round, slice);
     const i64 from = round == 0 ? tree.shared_chunks
-                                : tree.cascade_key.chunk_of(tree.below_parent(tree.keys[slice]));
+                     : round == 1 && tree.run_key.usable()
+                         ? tree.run_end()[slice]
+                         : tree.cascade_key.chunk_of(tree.below_parent(tree.keys[slice]));
     return {slice, pivot != slice ? pivot : kNone, static_cast<u32>(from)};
   }
 
@@ -130,6 +137,9 @@ struct TieRounds {
         tree.difference()[slice] = kNone;
       }
     });
+    if (compared && tree.run_key.usable()) {
+      with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) { measure_runs<Unit>(grid); });
+    }
   }
 
   FGC_DEVICE void split(Grid grid, Shared& shared, const CascadeStep& step,
@@ -142,8 +152,12 @@ struct TieRounds {
       const u32 chunk = valid ? tree.difference()[slice] : kNone;
       u64 key = TieTree::kRootKey;
       if (chunk != kNone) {
+        const char* const own = view.slice(slice);
         key = tree.key_under(
-            pivot, tree.cascade_key.of(view, view.slice(slice), view.slice(pivot), chunk));
+            pivot,
+            step.round == 0 && tree.run_key.usable()
+                ? tree.run_key.of(view, own, view.slice(pivot), chunk, tree.run_end()[slice])
+                : RunKey::compare(tree.cascade_key, view, own, view, view.slice(pivot), chunk));
         tree.difference()[slice] = kNone;
       } else if (notes_copies && pivot != slice && tree.has_copies[pivot] == 0) {
         tree.has_copies[pivot] = 1;
@@ -179,6 +193,34 @@ struct TieRounds {
   }
 
  private:
+  // A lane looks whether its slice's run fills a chunk, and then the warp follows those that do.
+  template <class Unit>
+  FGC_DEVICE void measure_runs(Grid grid) const {
+    const u32 batch = clamp(tree.slices / (2 * grid.warps()), 1U, 32U);
+    const u32 last = static_cast<u32>(view.chunks() - 1);
+    for (u32 base = grid.spread_warp() * batch; base < tree.slices; base += grid.warps() * batch) {
+      const u32 slice = base + lane();
+      u32 end = lane() < batch && slice < tree.slices ? tree.difference()[slice] : kNone;
+      Chunk repeated{};
+      if (end < last) {
+        repeated = Run(view, view.slice(slice), end).repeated();
+      }
+      const bool goes_on = end < last && equal(Folder(view.codec),
+                                               view.chunk<Unit>(view.slice(slice), end), repeated);
+      for (u32 lanes = warp_ballot(goes_on); lanes != 0; lanes &= lanes - 1) {
+        const int own = __ffs(static_cast<int>(lanes)) - 1;
+        const u32 begin = __shfl_sync(kAllLanes, end, own);
+        const u64 word = __shfl_sync(kAllLanes, repeated.low, own);
+        const u32 found = end_of_run<Unit>(view, view.slice(base + own), {word, word}, begin + 1,
+                                           begin + min(last - begin, u32{Run::kMostChunks}));
+        end = lane() == static_cast<u32>(own) ? found : end;
+      }
+      if (end != kNone) {
+        tree.run_end()[slice] = end;
+      }
+    }
+  }
+
   // Returns the slot of the tie that has this key, if it is not kRootKey. Whole warps call this. Of
   // the lanes with one key a random one stands for pivot, so that a large tie does not queue up.
   FGC_DEVICE u32 join_tie(u32 slice, u64 key, u32 round) const {

@@ -12,7 +12,7 @@ struct CascadeStep {
   enum class Kind : u8 {
     kReset,      // Readies the first comparison, if that cuts slices into parts.
     kCompare,    // Compares the open slices with their pivots.
-    kPlant,      // Readies the tree, once some slice has differed.
+    kPlant,      // Readies the tree, once some slice has differed, and measures runs.
     kSplit,      // Retires the slices that were equal, and finds the others new pivots.
     kFindNans,   // Looks for NaNs in the pivots that have copies.
     kSplitNans,  // Makes each such copy a node.
@@ -28,6 +28,7 @@ struct CascadeStep {
   Kind kind;
   u32 round;  // From 0; for the steps after the sort, the merges that are done.
   u32 count;  // Of open slices; from the sort on, of nodes that are not roots.
+  u32 tasks = 0;
 
   FGC_DEVICE bool ended() const { return kind == Kind::kEnd; }
 };
@@ -39,6 +40,7 @@ struct CascadeSignals {
   u32 opened;                // The lengths of the next round's list,
   u32 nodes;                 // and of that of the nodes.
   Recount result;
+  u32 dbg[200];
 };
 
 // Each has an entry per slice. Once the rounds are over, the cascade has other uses for them.
