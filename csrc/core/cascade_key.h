@@ -33,26 +33,28 @@ class CascadeKey {
 
   // For slices that first differ in `chunk`. If another thread has since made them agree there, the
   // key is arbitrary but still not the pivot's, so that the cascade ends.
-  FGC_INLINE u64 of(const SliceView& view, const char* slice, const SliceView& pivots,
-                    const char* pivot, i64 chunk) const {
-    return with_width(view.codec.width, [&](auto zero) {
-      return of<decltype(zero)>(view, slice, pivots, pivot, chunk);
+  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
+    return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+      return of<Raw>(view.codec, view.chunk<Raw>(slice, chunk), after<Raw>(view, slice, chunk),
+                     view.chunk<Raw>(pivot, chunk), chunk);
     });
   }
 
+  // The chunk after one, or zeros.
+  template <class Unit>
+  static FGC_INLINE Chunk after(const SliceView& view, const char* slice, i64 chunk) {
+    return chunk + 1 < view.chunks() ? view.chunk<Unit>(slice, chunk + 1) : Chunk{0, 0};
+  }
+
+  // The same from that chunk of the slice, the next, and the pivot's.
   template <class Raw>
-  FGC_INLINE u64 of(const SliceView& view, const char* slice, const SliceView& pivots,
-                    const char* pivot, i64 chunk) const {
+  FGC_INLINE u64 of(const Codec& codec, Chunk own, Chunk next, Chunk other, i64 chunk) const {
     constexpr int kWidth = 8 * sizeof(Raw);
     constexpr int kElements = kChunkBytes / sizeof(Raw);
     const auto code = [&](const Chunk& of, int e) -> u64 {
-      return view.codec.encode<Raw>(of.element<Raw>(e));
+      return codec.encode<Raw>(of.element<Raw>(e));
     };
-    // Reading whole chunks lets the loads of their elements overlap.
-    const Chunk own = view.chunk<Raw>(slice, chunk);
-    const Chunk other = pivots.chunk<Raw>(pivot, chunk);
-    const Chunk next = chunk + 1 < view.chunks() ? view.chunk<Raw>(slice, chunk + 1) : Chunk{0, 0};
-    const Folder folder(view.codec);
+    const Folder folder(codec);
     const u64 low = folder.fold(own.low) ^ folder.fold(other.low);
     const u64 high = folder.fold(own.high) ^ folder.fold(other.high);
     if ((low | high) == 0) {

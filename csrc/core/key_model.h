@@ -149,16 +149,18 @@ struct TieProbe {
       };
       u64 keyed = 0;
       u64 later = 0;
+      FGC_UNROLL_BY_4
       for (int column = 0; column < columns; ++column) {
         keyed = mix(keyed, column);
       }
       const i64 step = max<i64>((view.length - columns) / kLater, 1);
+      FGC_UNROLL
       for (int k = 0; k < kLater; ++k) {
         later = mix(later, max<i64>(view.length - 1 - k * step, columns));
       }
       u64 next = 0;
-      for (int column = 39; column < 64 && view.length > 128; column += 8) {
-        next = mix(next, column);
+      if (view.length > 128) {
+        next = mix(mix(mix(mix(next, 39), 47), 55), 63);
       }
       return TieProbe{static_cast<u32>(keyed), static_cast<u32>(later), static_cast<u32>(next)};
     });

@@ -7,8 +7,7 @@ namespace flaggems_cpp {
 
 // `Parents` has get(item), set(item, parent) and link(root, parent), which succeeds only on a root
 // and returns the parent that it found. A parent is never larger than its child, so no cycle can
-// form, and a stale parent is still an ancestor. get() and set() also learn how far the search has
-// come.
+// form, and a stale parent is still an ancestor.
 template <class Parents>
 class UnionFind {
  public:
@@ -16,11 +15,10 @@ class UnionFind {
 
   // Splits the path on the way, which keeps chains from going quadratic.
   FGC_INLINE u32 find(u32 item) const {
-    u32 parent = parents_.get(item, 0);
-    for (u32 steps = 0; parent != item; ++steps) {
-      const u32 grandparent = parents_.get(parent, steps);
+    for (u32 parent = parents_.get(item); parent != item;) {
+      const u32 grandparent = parents_.get(parent);
       if (grandparent != parent) {
-        parents_.set(item, grandparent, steps);
+        parents_.set(item, grandparent);
       }
       item = parent;
       parent = grandparent;

@@ -139,8 +139,8 @@ class Cascade {
         const char* slice = data_at(at);
         const i64 chunk =
             slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
-        const u64 key = chunk == kSame ? keys_.of_pivot()
-                                       : keys_.of(ops_.view(), slice, ops_.view(), pivot, chunk);
+        const u64 key =
+            chunk == kSame ? keys_.of_pivot() : keys_.of(ops_.view(), slice, pivot, chunk);
         records_[at] = key << index_bits_ | slice_at(at);
         differs = differs || chunk != kSame;
       }

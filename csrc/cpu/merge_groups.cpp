@@ -8,10 +8,8 @@ namespace {
 struct SharedParents {
   u32* parent;
 
-  u32 get(u32 item, u32 /*steps*/ = 0) const {
-    return std::atomic_ref(parent[item]).load(std::memory_order_relaxed);
-  }
-  void set(u32 item, u32 to, u32 /*steps*/ = 0) const {
+  u32 get(u32 item) const { return std::atomic_ref(parent[item]).load(std::memory_order_relaxed); }
+  void set(u32 item, u32 to) const {
     std::atomic_ref(parent[item]).store(to, std::memory_order_relaxed);
   }
   u32 link(u32 root, u32 to) const {

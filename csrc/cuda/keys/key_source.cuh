@@ -54,7 +54,7 @@ struct KeySource {
   Flag nan{};
   Flag misfit{};  // Has a word only if the plan is a guess.
   Sampler sampler{};
-  u32 ahead = 0;
+  u32 prefetched_planes = 0;  // The arrays that hold the slices, if it pays to read ahead in them.
 
   FGC_INLINE KeySource sampled(const Sampler& by, u32 samples) const {
     KeySource sample = *this;
@@ -134,20 +134,22 @@ struct KeySource {
     }
   }
 
-  // Has L2 fetch the end of these slices, if they lie side by side. A block calls this.
+  // Has L2 fetch a batch of slices for each thread of the block, if slices lie side by side.
   template <u32 kBlockThreads>
-  FGC_DEVICE void prefetch_keys(u32 begin, u32 slices) const {
+  FGC_DEVICE void prefetch_keys(u32 begin) const {
     constexpr u32 kLine = 128;
-    if (plan == nullptr || view.subset != nullptr || view.slice_stride > kLine / 2) {
+    if (prefetched_planes == 0 || begin >= count) {
       return;
     }
-    const u32 planes =
-        view.column_major() ? static_cast<u32>(min<i64>(view.length, kFewColumns)) : 1;
-    const u32 bytes = slices * static_cast<u32>(view.slice_stride);
-    const char* const from = view.data + begin * view.slice_stride;
-    for (u32 back = kLine * (threadIdx.x / planes + 1); back <= min(bytes, ahead / planes);
-         back += kLine * (kBlockThreads / planes)) {
-      prefetch(from + threadIdx.x % planes * view.element_stride + (bytes - back));
+    const u32 stride = static_cast<u32>(view.slice_stride);
+    const u32 bytes = min(count - begin, kBatch * kBlockThreads) * stride;
+    const char* from = view.data + u64{begin} * stride;
+    FGC_NO_UNROLL
+    for (u32 plane = 0; plane < prefetched_planes; ++plane, from += view.element_stride) {
+      FGC_NO_UNROLL
+      for (u32 byte = kLine * threadIdx.x; byte < bytes; byte += kLine * kBlockThreads) {
+        prefetch(from + byte);
+      }
     }
   }
 

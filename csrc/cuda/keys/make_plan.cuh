@@ -18,6 +18,7 @@ struct MakePlan {
     SurveyMemory survey;
     int bits[kPlanColumns];
     TieProbe probe[TieProbe::kSlices];
+    u32 last_with[4 * TieProbe::kSlices];  // A table of probes, by their `keyed`.
   };
 
   SliceView view;
@@ -90,22 +91,19 @@ struct MakePlan {
     const TieProbe own =
         TieProbe::of(view, view.slice(sampled_slice(threadIdx.x, view.count, seed)), shape.exact);
     shared.probe[threadIdx.x] = own;
+    block_for(4 * kThreads, [&](u32 slot) { shared.last_with[slot] = threadIdx.x; });
     __syncthreads();
-    // Half a turn meets every pair once.
-    u32 clashes = 0;
-    u32 lasting = 0;
-    FGC_UNROLL_BY_4
-    for (u32 k = 1; k <= kThreads / 2; ++k) {
-      const TieProbe other = shared.probe[(threadIdx.x + k) % kThreads];
-      clashes += own.clashes(other) ? 1 : 0;
-      lasting += own.clashes(other) && own.next == other.next ? 1 : 0;
-    }
+    // Each probe meets the one that came to its slot before it.
+    const TieProbe other =
+        shared.probe[atomicExch(&shared.last_with[own.keyed % (4 * kThreads)], threadIdx.x)];
+    const bool clash = own.clashes(other);
     const bool varies = own.next != shared.probe[(threadIdx.x + 1) % kThreads].next;
-    const u32 threads = block_sum((clashes != 0 ? 1 : 0) | (varies ? 1 << 16 : 0));
-    const u32 pairs = block_sum(clashes | lasting << 16);
+    const u32 sums = block_sum((clash ? 1 : 0) | (clash && own.next == other.next ? 1 << 10 : 0) |
+                               (varies ? 1 << 20 : 0));
+    const u32 clashes = sums % 1024;
     // Columns that vary, but only along with the first ones, would use up a fitted key in vain.
-    const bool in_vain = threads >> 16 > kThreads / 3 && 4 * (pairs >> 16) > 3 * (pairs & 0xffff);
-    return (threads & 0xffff) >= kFewestClashes && !in_vain;
+    const bool in_vain = sums >> 20 > kThreads / 3 && 4 * ((sums >> 10) % 1024) > 3 * clashes;
+    return clashes >= kFewestClashes && !in_vain;
   }
 
   // The first warp calls this. Returns whether it widened the codes.

@@ -78,15 +78,18 @@ struct Packer {
       any |= value;
     }
     left_out |= any & static_cast<W>(own.left_out);
-    u32 d = 0;
+    add_digit(own.digit[0], element);
     FGC_NO_UNROLL
-    do {
-      const PackColumn::Digit digit = own.digit[d];
-      FGC_UNROLL
-      for (u32 k = 0; k < kRows; ++k) {
-        key[k] += (static_cast<u32>(element[k] >> digit.from) & digit.mask) * digit.weight;
-      }
-    } while (++d < own.digits);
+    for (u32 d = 1; d < own.digits; ++d) {
+      add_digit(own.digit[d], element);
+    }
+  }
+
+  FGC_DEVICE void add_digit(PackColumn::Digit digit, const W (&element)[kRows]) {
+    FGC_UNROLL
+    for (u32 k = 0; k < kRows; ++k) {
+      key[k] += (static_cast<u32>(element[k] >> digit.from) & digit.mask) * digit.weight;
+    }
   }
 
   // For any layout. Several columns are loaded before the first is used, so that those which share

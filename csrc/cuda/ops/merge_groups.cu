@@ -10,31 +10,31 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-// The first steps of a search go through L1, where a large set's root stays; link() corrects what
-// is stale. A long path is one that many threads are splitting at once. Its length halves with each
-// step only if they see and keep each other's work.
+// Loads go through L1, where a large set's root stays; link() corrects what is stale.
 struct Forest {
-  u32 kCachedSteps = static_cast<u32>(tuning.x1 ? tuning.x1 : 4);
-
   Span<u32> parent;
   u32 count;
   Flag out_of_range;
 
-  FGC_DEVICE u32 get(u32 item, u32 steps) const {
-    return steps < kCachedSteps ? parent[item] : static_cast<const volatile u32&>(parent[item]);
-  }
+  FGC_DEVICE u32 get(u32 item) const { return parent[item]; }
+  FGC_DEVICE void set(u32 item, u32 to) const { parent[item] = to; }
+  FGC_DEVICE u32 link(u32 root, u32 to) const { return atomicCAS(&parent[root], root, to); }
 
-  FGC_DEVICE void set(u32 item, u32 to, u32 steps) const {
-    if (steps < kCachedSteps && !always) {
-      parent[item] = to;
-    } else {
-      atomicMin(&parent[item], to);
+  // Threads that link the pairs of a chain at the same time make one long path. If each then moves
+  // its item up to the root, and sees where the others have moved theirs, every step halves it.
+  // That takes loads from L2, which only a path that looks long is worth.
+  FGC_DEVICE void lift(u32 item) const {
+    u32 above = get(item);
+    for (u32 step = 0;; ++step) {
+      const u32 next = step < cached ? get(above) : static_cast<const volatile u32&>(parent[above]);
+      if (next == above) {
+        return;
+      }
+      above = next;
+      set(item, above);
     }
   }
-  bool always = tuning.x2 & 1;
-  bool after = tuning.x2 & 2;
-
-  FGC_DEVICE u32 link(u32 root, u32 to) const { return atomicCAS(&parent[root], root, to); }
+  u32 cached = static_cast<u32>(tuning.x1);
 };
 
 struct Plant {
@@ -45,7 +45,7 @@ struct Plant {
   u32 blocks(u32 full) const { return blocks_for(forest.count, kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
-    grid_for(grid, forest.count, [&](u32 item) { forest.parent[item] = item; });
+    grid_for(grid, forest.count, [&](u32 item) { forest.set(item, item); });
     if (grid.thread() == 0) {
       *forest.out_of_range.word = 0;
     }
@@ -68,9 +68,9 @@ struct Join {
         const u64 a = pairs.item<decltype(zero)>(0, pair);
         const u64 b = pairs.item<decltype(zero)>(1, pair);
         if (a < forest.count && b < forest.count) {
-          const u32 linked = sets.join(static_cast<u32>(a), static_cast<u32>(b));
-          if (forest.after && linked != kNone) {
-            sets.find(linked);
+          if (const u32 linked = sets.join(static_cast<u32>(a), static_cast<u32>(b));
+              linked != kNone && forest.cached != 77) {
+            forest.lift(linked);
           }
         } else {
           forest.out_of_range.raise_if(true);
@@ -126,7 +126,7 @@ bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u3
     arena.place(sums, "sums", kScanSums, kAlways);
     arena.place(signal, "signal", 1, kAlways);
   });
-  const Forest forest{.parent = parent, .count = items, .out_of_range = {signal.data()}};
+  const Forest forest{parent, items, {signal.data()}};
   Launcher run(device);
   run(Plant{forest});
   run(Join{forest, pairs});

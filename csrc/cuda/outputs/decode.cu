@@ -4,10 +4,12 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-constexpr u32 kDecodeBlocks = resident_blocks({kThreads, 5});
+constexpr u32 kDecodeBlocks = resident_blocks({kThreads, 4});
 constexpr u32 kDecodeBatch = 8;
 // The groups whose keys a block has in shared memory at once. Their tails follow.
 constexpr u32 kStagedGroups = kDecodeBatch * kThreads;
+
+using Batch = u64[kDecodeBatch];
 
 // A thread owns one column of every `rows`-th group. The rows are whole warps' worth, and start at
 // a multiple of 32, so that warps write whole sectors.
@@ -30,18 +32,18 @@ class Decoder {
     codec_.width = sizeof(Raw);  // For the compiler to know.
   }
 
-  // Writes the block's part of `count` groups from `first` on, whose keys are key_of(0) and so on.
-  template <class KeyOf, class TailOf>
-  FGC_DEVICE void write(u32 first, u32 count, u32 part, u32 parts, bool tails, KeyOf key_of,
-                        TailOf tail_of) const {
+  // Writes the block's part of `count` groups from `first` on, whose keys load_keys() gets.
+  template <class LoadKeys, class LoadTails>
+  FGC_DEVICE void write(u32 first, u32 count, u32 part, u32 parts, bool tails, LoadKeys load_keys,
+                        LoadTails load_tails) const {
     const u32 size = ceil_div(count, parts);
     const u32 end = min((part + 1) * size, count);
     FGC_NO_UNROLL
     for (u32 begin = part * size; begin < end; begin += kStagedGroups) {
       const u32 groups = min(end - begin, u32{kStagedGroups});
-      stage(staged_keys(), begin, groups, key_of);
+      stage(staged_keys(), begin, groups, load_keys);
       if (tails) {
-        stage(staged_keys() + kStagedGroups, begin, groups, tail_of);
+        stage(staged_keys() + kStagedGroups, begin, groups, load_tails);
       }
       __syncthreads();
       write_staged(first + begin, active_ ? groups : 0);
@@ -59,23 +61,35 @@ class Decoder {
  private:
   static FGC_DEVICE u64* staged_keys() { return reinterpret_cast<u64*>(shared_memory()); }
 
-  template <class WordOf>
-  static FGC_DEVICE void stage(u64* to, u32 begin, u32 groups, WordOf word_of) {
-    map_strided<kDecodeBatch>(
-        threadIdx.x, kThreads, groups, [&](u32 k) { return word_of(begin + k); },
-        [&](u32 k, u64 word) { to[k] = word; });
+  template <class Load>
+  static FGC_DEVICE void stage(u64* to, u32 begin, u32 groups, Load load) {
+    Batch words;
+    load(begin + threadIdx.x, groups - min(threadIdx.x, groups), words);
+    FGC_UNROLL
+    for (u32 k = 0; k < kDecodeBatch; ++k) {
+      to[threadIdx.x + k * kThreads] = words[k];
+    }
   }
 
   FGC_DEVICE void write_staged(u32 first, u32 groups) const {
     const u32 start = row_ - first % 32 + (row_ < first % 32 ? rows_ : 0);
     Raw* to = values_ + (u64{first} + start) * inner_;
-    FGC_NO_UNROLL
-    for (u32 k = start; k < groups; k += rows_, to += rows_ * inner_) {
-      const u64 key = staged_[k];
-      const u64 code =
-          code_.lower.bits == 0 ? code_.base + code_.upper.unpack(key) : code_.unpack(key);
-      store_output(to, static_cast<Raw>(codec_.decode(code)));
+    const auto each = [&](auto code_of) {
+      FGC_UNROLL_BY_4
+      for (u32 k = start; k < groups; k += rows_, to += rows_ * inner_) {
+        store_output(to, static_cast<Raw>(code_of(staged_[k])));
+      }
+    };
+    if (code_.lower.bits != 0 || codec_.kind == Kind::kFloat) {
+      each([&](u64 key) { return codec_.decode(code_.unpack(key)); });
+      return;
     }
+    // Flipping an integer's sign bit is an addition.
+    using W = Word<Raw>;
+    const W base = static_cast<W>(code_.base + codec_.flip());
+    const W mask = static_cast<W>(low_mask(code_.upper.bits));
+    const Field field = code_.upper;
+    each([&](u64 key) { return base + ((static_cast<W>(key >> field.to) & mask) << field.from); });
   }
 
   u32 inner_;
@@ -98,6 +112,14 @@ __global__ void __launch_bounds__(kThreads, kDecodeBlocks)
   const GroupTable& table = task.table;
   const u64 extent = extent_of(task, count);
   const u32 real = static_cast<u32>(min<u64>(extent, count));
+  if (table.in_buckets()) {
+    for_bucket_parts(blockIdx.x, gridDim.x, table.buckets.count, [&](u32 b, u32 part, u32 parts) {
+      const BucketGroups own(table.buckets, b);
+      const u32 size = ceil_div(own.count, parts);
+      own.prefetch_groups(part * size, min(size, own.count - min(part * size, own.count)),
+                          has_indices(task.out));
+    });
+  }
   if (has_indices(task.out)) {
     write_indices(task, count, blockIdx.x, gridDim.x);
   }
@@ -107,12 +129,20 @@ __global__ void __launch_bounds__(kThreads, kDecodeBlocks)
       const BucketGroups own(table.buckets, b);
       decoder.write(
           own.before, count_before(own, real), part, parts,
-          static_cast<bool>(table.buckets.slots.tail.high), [&](u32 k) { return own.key(k); },
-          [&](u32 k) { return own.tail(k); });
+          static_cast<bool>(table.buckets.slots.tail.high),
+          [&](u32 k, u32 groups, Batch& keys) { own.load_keys(k, groups, keys); },
+          [&](u32 k, u32 groups, Batch& tails) { own.load_tails(k, groups, tails); });
     });
   } else {
-    const auto key_of = [&](u32 group) -> u64 { return table.keys[group]; };
-    decoder.write(0, real, blockIdx.x, gridDim.x, false, key_of, key_of);
+    const auto load = [&](u32 first, u32 groups, Batch& keys) {
+      u32 words[kDecodeBatch];
+      load_strided<kThreads>(table.keys, first, groups, words);
+      FGC_UNROLL
+      for (u32 k = 0; k < kDecodeBatch; ++k) {
+        keys[k] = words[k];
+      }
+    };
+    decoder.write(0, real, blockIdx.x, gridDim.x, false, load, load);
   }
   decoder.pad(real, extent, padding<Raw>(task.request.fill, 0));
 }
@@ -126,8 +156,8 @@ bool decode_keys(const Device& device, const EmitTask& task, i64 capacity) {
   }
   // Whole blocks for each bucket let the GPU even out their sizes.
   const u32 buckets = table.in_buckets() ? table.buckets.count : 1;
-  const u32 blocks = max(blocks_for(capacity, tuning.x1 ? tuning.x1 : kStagedGroups, 1 << 20),
-                         blocks_for(capacity, kThreads, 5 * device.multiprocessors));
+  const u32 blocks = max(blocks_for(capacity, tuning.x3 > 100 ? tuning.x3 : kStagedGroups, 1 << 20),
+                         blocks_for(capacity, kThreads, 4 * device.multiprocessors));
   const u32 bytes = (table.buckets.slots.tail.high ? 2 : 1) * kStagedGroups * sizeof(u64);
   with_width(task.view.codec.width, [&]<class Raw>(Raw /*zero*/) {
     launch<decode_kernel<Raw>>(device, {ceil_div(blocks, buckets) * buckets, kThreads, bytes, true},

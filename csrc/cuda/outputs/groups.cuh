@@ -20,8 +20,12 @@ struct LabelSink {
       label[slice] = group;
     }
     if (inverse) {
-      store_output(&inverse[slice], group < limit ? i64{group} : -1);
+      put_inverse(slice, group);
     }
+  }
+
+  FGC_DEVICE void put_inverse(u64 slice, u32 group) const {
+    store_output(&inverse[slice], group < limit ? i64{group} : -1);
   }
 };
 
@@ -36,15 +40,45 @@ class BucketGroups {
         copies_(buckets.table.copies(b)),
         range_(buckets.range(b)) {}
 
-  FGC_DEVICE u64 key(u32 k) const { return slots_.key(first_slot_ + k, range_); }
-  FGC_DEVICE u64 tail(u32 k) const { return slots_.tail[first_slot_ + k]; }
-  FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }
-  FGC_DEVICE u32 size(u32 k) const {
-    const u32 stored = slots_.size[first_slot_ + k];
-    return stored != 0 ? stored : copies_;
+  // These get the entries of the groups from k on, as load_strided() does.
+  template <u32 kBatch>
+  FGC_DEVICE void load_keys(u32 k, u32 groups, u64 (&key)[kBatch]) const {
+    slots_.load<kThreads>(first_slot_ + k, groups, range_, key);
   }
-  // In place of the size if the members were listed: the slices in the bucket's earlier groups.
-  FGC_DEVICE u32 start(u32 k) const { return slots_.size[first_slot_ + k]; }
+
+  template <u32 kBatch>
+  FGC_DEVICE void load_tails(u32 k, u32 groups, u64 (&tail)[kBatch]) const {
+    u32 high[kBatch];
+    u32 low[kBatch];
+    load_strided<kThreads>(slots_.tail.high, first_slot_ + k, groups, high);
+    load_strided<kThreads>(slots_.tail.low, first_slot_ + k, slots_.tail.low ? groups : 0, low);
+    FGC_UNROLL
+    for (u32 j = 0; j < kBatch; ++j) {
+      tail[j] = u64{high[j]} << 32 | low[j];
+    }
+  }
+
+  // Has L2 fetch what `groups` groups from k on have in the slots. A block calls this.
+  FGC_DEVICE void prefetch_groups(u32 k, u32 groups, bool sizes) const {
+    for (u32 at = 32 * threadIdx.x; at < groups; at += 32 * kThreads) {
+      const auto fetch = [&](auto array) {
+        if (array) {
+          prefetch(&array[first_slot_ + k + at]);
+        }
+      };
+      fetch(slots_.low);
+      fetch(slots_.high.only_if(range_.wide()));
+      fetch(slots_.tail.high);
+      fetch(slots_.tail.low);
+      fetch(slots_.size.only_if(sizes));
+    }
+  }
+
+  FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }
+  // A stored size of 0 stands for the copies.
+  FGC_DEVICE u32 size_from(u32 stored) const { return stored != 0 ? stored : copies_; }
+  // The size. If the members were listed, the slices in the bucket's earlier groups instead.
+  FGC_DEVICE u32 stored_size(u32 k) const { return slots_.size[first_slot_ + k]; }
 
   u32 count;
   u32 before;

@@ -65,16 +65,16 @@ FGC_DEVICE void write_indices(const EmitTask& task, u32 count, u32 block, u32 bl
     for_bucket_parts(block, blocks, task.table.buckets.count, [&](u32 b, u32 part, u32 parts) {
       const BucketGroups own(task.table.buckets, b);
       const u32 keys_before = out.offsets != nullptr ? task.table.buckets.table.keys_before(b) : 0;
-      map_strided<8>(
-          part * blockDim.x + threadIdx.x, parts * blockDim.x, count_before(own, real),
-          [&](u32 k) {
-            const u32 start = out.offsets != nullptr ? own.start(k) : 0;
-            return uint2{out.indices != nullptr ? own.first(k) : 0,
-                         out.counts != nullptr ? own.size(k) : start};
-          },
-          [&](u32 k, uint2 entry) {
-            write_index_outputs(out, own.before + k, entry.x, entry.y, keys_before + entry.y);
-          });
+      const u32 size = ceil_div(count_before(own, real), parts);
+      const u32 end = min((part + 1) * size, count_before(own, real));
+      const auto write = [&](i64* to, auto fetch, auto finish) {
+        map_strided<8>(part * size + threadIdx.x, blockDim.x, to != nullptr ? end : 0, fetch,
+                       [&](u32 k, u32 entry) { store_output(to + own.before + k, finish(entry)); });
+      };
+      const auto stored = [&](u32 k) { return own.stored_size(k); };
+      write(out.counts, stored, [&](u32 entry) { return own.size_from(entry); });
+      write(out.offsets, stored, [&](u32 start) { return keys_before + start; });
+      write(out.indices, [&](u32 k) { return own.first(k); }, [](u32 slice) { return slice; });
     });
   } else {
     map_strided(

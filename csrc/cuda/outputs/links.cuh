@@ -11,23 +11,28 @@ namespace flaggems_cpp::cuda {
 // The payload that brings each slice its link, and marks the first slices. All copies of a splitter
 // get the first of them, which so links to itself.
 struct Links {
-  Span<u32> tag;
+  Span<u32> slots;  // The tags.
   BucketTable table;
   Span<u32> links;  // These may be the sort's record.
   Bitmap firsts;
 
-  FGC_DEVICE u32 of_slot(u32 slot) const { return tag[slot]; }
-  FGC_DEVICE u32 of_copies(u32 b) const { return table.first_copy(b); }
-  static FGC_DEVICE u32 finished(u32 /*b*/, u32 link) { return link; }
-  FGC_DEVICE Links started() const { return *this; }
+  FGC_DEVICE u32 of_bucket(u32 b) const { return table.first_copy(b); }
 
-  FGC_DEVICE void put(u32 i, u32 link, bool valid) const {
-    const u32 marks = warp_ballot(valid && (link == i || (link & kFirstLink) != 0));
-    if (valid) {
-      links[i] = link;
-    }
-    if (lane() == 0) {
-      firsts.words[i / 32].x = marks;
+  static FGC_DEVICE u32 word(u32 link, u32 first_copy, bool is_copy) {
+    return is_copy ? first_copy : link;
+  }
+
+  FGC_DEVICE void put(const Tile& tile, const u32* words) const {
+    for (u32 k = threadIdx.x; k - lane() < tile.count; k += kMostThreads) {
+      const u32 i = tile.begin + k;
+      const u32 link = k < tile.count ? words[k] : 0;
+      const u32 marks = warp_ballot(k < tile.count && (link == i || (link & kFirstLink) != 0));
+      if (k < tile.count) {
+        links[i] = link;
+      }
+      if (lane() == 0) {
+        firsts.words[i / 32].x = marks;
+      }
     }
   }
 };

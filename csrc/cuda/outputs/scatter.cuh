@@ -10,34 +10,39 @@ namespace flaggems_cpp::cuda {
 struct Labels {
   static constexpr u32 kAlone = 1U << 31;
 
-  Span<u16> rank;
+  Span<u16> slots;  // The ranks.
   BucketTable table;
   LabelSink sink;       // Its labels may be the sort's record.
   Span<u8> alone;       // If wanted: the slice is known to have its key to itself.
   Flag keeps_alone;     // If raised, those that are set already stay so.
   Flag drops_labels{};  // If raised, only the sink's inverse is wanted after all.
-  bool keeps = false;
 
-  FGC_DEVICE u32 of_slot(u32 slot) const { return rank[slot]; }
-  static FGC_DEVICE u32 of_copies(u32 /*b*/) { return 0; }
-  FGC_DEVICE u32 finished(u32 b, u32 word) const {
-    return table.groups_before(b) + word + (word & kAloneInBucket) * (kAlone / kAloneInBucket - 1);
+  FGC_DEVICE u32 of_bucket(u32 b) const { return table.groups_before(b); }
+
+  static FGC_DEVICE u32 word(u32 rank, u32 groups_before, bool /*is_copy*/) {
+    return groups_before + rank + (rank & kAloneInBucket) * (kAlone / kAloneInBucket - 1);
   }
 
-  FGC_DEVICE Labels started() const {
-    const bool labels = !drops_labels.raised();
-    return {.sink = {sink.label.only_if(labels), sink.inverse, sink.limit},
-            .alone = alone.only_if(labels),
-            .keeps = keeps_alone.raised()};
-  }
-
-  FGC_DEVICE void put(u32 i, u32 word, bool valid) const {
-    if (valid) {
-      sink.put(i, word & ~kAlone);
+  FGC_DEVICE void put(const Tile& tile, const u32* words) const {
+    const auto each = [&](auto f) {
+      FGC_UNROLL_BY_4
+      for (u32 i = threadIdx.x; i < tile.count; i += kMostThreads) {
+        f(u64{tile.begin} + i, words[i]);
+      }
+    };
+    if (sink.inverse) {
+      each([&](u64 i, u32 word) { sink.put_inverse(i, word & ~kAlone); });
     }
-    if (valid && alone && (!keeps || word >= kAlone)) {
-      alone[i] = word >= kAlone ? 1 : 0;
+    if (!sink.label || drops_labels.raised()) {
+      return;
     }
+    const bool keeps = keeps_alone.raised();
+    each([&](u64 i, u32 word) {
+      sink.label[i] = word & ~kAlone;
+      if (alone && (!keeps || word >= kAlone)) {
+        alone[i] = word >= kAlone ? 1 : 0;
+      }
+    });
   }
 };
 
@@ -61,12 +66,14 @@ struct ListGroups {
       map_strided(
           part * kThreads + threadIdx.x, parts * kThreads, groups.count,
           [&](u32 k) {
-            return uint2{groups.first(k), offsets ? groups.start(k) : size ? groups.size(k) : 0};
+            return uint2{groups.first(k), offsets || size ? groups.stored_size(k) : 0};
           },
           [&](u32 k, uint2 entry) {
             first[groups.before + k] = entry.x;
-            if (offsets || size) {
-              (offsets ? offsets : size)[groups.before + k] = keys_before + entry.y;
+            if (offsets) {
+              offsets[groups.before + k] = keys_before + entry.y;
+            } else if (size) {
+              size[groups.before + k] = groups.size_from(entry.y);
             }
           });
       if (offsets && b + 1 == buckets.count && part == 0 && threadIdx.x == 0) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/primitives/warp.cuh"
+#include "cuda/runtime/span.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -49,6 +50,17 @@ FGC_DEVICE void map_strided(u32 first, u32 step, u32 count, Fetch fetch, Use use
         use(i + k * step, values[k]);
       }
     }
+  }
+}
+
+// Gets array[first + k * kStep] for the k * kStep below `count`, and otherwise `rest`. All these
+// loads are in flight at once, which a fetch that computes with what it loads may prevent.
+template <u32 kStep, class T, u32 kBatch>
+FGC_DEVICE void load_strided(Span<T> array, u32 first, u32 count, u32 (&words)[kBatch],
+                             u32 rest = 0) {
+  FGC_UNROLL
+  for (u32 k = 0; k < kBatch; ++k) {
+    words[k] = k * kStep < count ? array[u64{first} + k * kStep] : rest;
   }
 }
 

@@ -168,7 +168,7 @@ struct CompareLong {
       }
       i64 begin = pair.from + part * shared.segment_chunks;
       bool open = pair.other != kNone && begin < chunks;
-      if (open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
+      if (Pairs::kAnyDifference && open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
         open = !with_grain(task.view.grain, [&]<class Unit>(Unit /*unit*/) {
           return differs_in_spots<Unit>(item, pair);
         });
@@ -192,7 +192,7 @@ struct CompareLong {
   template <class Unit>
   FGC_DEVICE bool differs_in_spots(u32 item, const SlicePair& pair) const {
     const Folder folder(task.view.codec);
-    const u32 chunks = Pairs::kAnyDifference ? static_cast<u32>(task.view.chunks()) : 0;
+    const u32 chunks = static_cast<u32>(task.view.chunks());
     FGC_NO_UNROLL
     for (u32 chunk = pair.from;; chunk = chunk == pair.from ? chunks / 2 : chunks - 1) {
       if (!equal(folder, task.view.chunk<Unit>(task.view.slice(pair.slice), chunk),

@@ -37,14 +37,13 @@ class BucketRanker : public Trie<Policy> {
       : Base(memory, own.fill), facts(own), first_slot(buckets.first_slot(b)) {
     FGC_ASSERT(own.fill < buckets.capacity);
     const Slots& slots = buckets.slots;
-    const u64 splitter = own.range.splitter;
     this->split_numbers(
-        words, bit_length(own.range.reach),
-        [&](u32 k) { return slots.low[slot(k)] - static_cast<u32>(splitter); },
-        [&](u32 k) { return (u64{slots.high[slot(k)]} << 32 | slots.low[slot(k)]) - splitter; });
+        words, own.range.splitter, bit_length(own.range.reach),
+        [&](u32 k) { return slots.low[slot(k)]; }, [&](u32 k) { return slots.high[slot(k)]; });
   }
 
-  FGC_DEVICE u32 slot(u32 k) const { return first_slot + ThreadItems<Policy>::item(k); }
+  // In 64 bits, so that k becomes a constant offset from one address.
+  FGC_DEVICE u64 slot(u32 k) const { return u64{first_slot + threadIdx.x} + k * kThreads; }
   FGC_DEVICE bool wide() const { return facts.range.wide(); }
   FGC_DEVICE u32 has_copies() const { return min(facts.copies, 1U); }
 
@@ -85,7 +84,7 @@ class BucketRanker : public Trie<Policy> {
     FGC_NO_UNROLL
     for (int byte = first_byte; byte < tails.view.slice_bytes() && !this->all_alone(); byte += 4) {
       __syncthreads();
-      each_tied([&](u32 k, u32& entry) { entry = slot(k); });
+      each_tied([&](u32 k, u32& entry) { entry = static_cast<u32>(slot(k)); });
       __syncthreads();
       with_width(tails.view.codec.width, [&](auto zero) {
         read_tails<decltype(zero)>(tails, tags, list, listed.total, byte);
@@ -151,10 +150,17 @@ FGC_DEVICE void for_each_bucket(GridOf<Policy::kThreads> grid, TrieMemory<Policy
     const auto facts = next;
     if (const u32 ahead = b + grid.blocks; ahead < buckets.count) {
       next = Ranker::Facts::of(buckets, ahead);
-      // Buckets are rarely less than half full.
-      if (const u32 slot = 16 * threadIdx.x; slot < buckets.capacity / 2) {
+      // Buckets are rarely much fuller or emptier than their neighbours.
+      if (const u32 slot = 16 * threadIdx.x; slot < facts.fill) {
         prefetch(buckets.slots.low.data() + buckets.first_slot(ahead) + slot);
+        if (facts.range.wide()) {
+          prefetch(buckets.slots.high.data() + buckets.first_slot(ahead) + slot);
+        }
       }
+    }
+    if (const TailSlots& tail = buckets.slots.tail; tail.high && 16 * threadIdx.x < facts.fill) {
+      prefetch(tail.high.data() + buckets.first_slot(b) + 16 * threadIdx.x);
+      prefetch((tail.low ? tail.low : tail.high).data() + buckets.first_slot(b) + 16 * threadIdx.x);
     }
     Ranker ranker(memory, buckets, b, facts);
     f(b, ranker);

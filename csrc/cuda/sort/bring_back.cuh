@@ -5,10 +5,10 @@
 // where the input's order would take one for each key.
 //
 // A `Payload` has:
-//   of_slot(slot), of_copies(bucket)   the word of a key,
-//   finished(bucket, word)             and what becomes of that
-//   started()                          itself, once it has read the flags that steer put()
-//   put(i, word, i is valid)           which whole warps call for 32 keys in a row
+//   slots                             an array, with something for each slot
+//   of_bucket(b)                      something for each bucket
+//   word(those two, it is a copy)     the word of a key; a copy has no slot, and gets 0 for it
+//   put(tile, its keys' words)        which the block calls
 #pragma once
 
 #include "cuda/primitives/cache.cuh"
@@ -20,9 +20,9 @@ namespace flaggems_cpp::cuda {
 template <class Payload>
 struct BringBack {
   static constexpr Traits kTraits{kMostThreads, 2};
-  static constexpr u32 kBatch = 4;
-  // The first of the tile's words, which the bins' shifts follow.
-  using Shared = u32;
+  static constexpr u32 kBatch = 8;
+  // For the first bin its shift and of_bucket(). The tile's words follow the last.
+  using Shared = uint2;
 
   Payload payload;
   Buckets buckets;
@@ -33,65 +33,68 @@ struct BringBack {
   Span<u32> brought;
 
   u32 blocks(u32 /*full*/) const { return pass.tiles.count(); }
-  u32 shared_bytes() const { return (pass.tiles.largest() + pass.bins) * sizeof(u32); }
+  u32 shared_bytes() const {
+    return pass.bins * sizeof(Shared) + pass.tiles.largest() * sizeof(u32);
+  }
 
   FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
     if (buckets.failed.raised()) {
       return;
     }
-    u32* const words = &shared;
-    u32* const shifts = words + pass.tiles.largest();
+    uint2* const bins = &shared;
+    u32* const words = reinterpret_cast<u32*>(bins + pass.bins);
     const Tile tile = pass.tiles[grid.block];
-    if (32 * threadIdx.x < tile.count) {
-      prefetch(pass.destinations.data() + tile.begin + 32 * threadIdx.x);
-    }
+    pass.prefetch_record(grid.block, tile);
     map_strided(
-        threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(grid.block, bin); },
-        [&](u32 bin, u32 shift) { shifts[bin] = shift; });
+        threadIdx.x, kMostThreads, pass.bins,
+        [&](u32 bin) {
+          return uint2{pass.shift(grid.block, bin),
+                       payload.of_bucket(pass.bucket(tile.segment, bin))};
+        },
+        [&](u32 bin, uint2 own) { bins[bin] = own; });
     __syncthreads();
     if (brought) {
-      collect(tile, words, shifts, [&](u32 b, bool is_copy, u32 slot) {
-        return is_copy ? payload.finished(b, payload.of_copies(b)) : brought[slot];
+      collect(tile, bins, words, brought, [&](u32 of_slot, u32 of_bucket, bool is_copy) {
+        return is_copy ? Payload::word(0, of_bucket, true) : of_slot;
       });
     } else {
-      collect(tile, words, shifts, [&](u32 b, bool is_copy, u32 slot) {
-        return payload.finished(b, is_copy ? payload.of_copies(b) : payload.of_slot(slot));
+      collect(tile, bins, words, payload.slots, [&](u32 of_slot, u32 of_bucket, bool is_copy) {
+        return Payload::word(of_slot, of_bucket, is_copy);
       });
     }
     __syncthreads();
     if (in_place) {
-      block_for<kMostThreads>(tile.count,
-                              [&](u32 i) { pass.destinations[tile.begin + i] = words[i]; });
-      return;
-    }
-    const Payload own = payload.started();
-    FGC_UNROLL_BY_4
-    for (u32 i = threadIdx.x; i - lane() < tile.count; i += kMostThreads) {
-      own.put(tile.begin + i, i < tile.count ? words[i] : 0, i < tile.count);
+      FGC_UNROLL_BY_4
+      for (u32 i = threadIdx.x; i < tile.count; i += kMostThreads) {
+        pass.destinations[u64{tile.begin} + i] = words[i];
+      }
+    } else {
+      payload.put(tile, words);
     }
   }
 
  private:
-  template <class WordOf>
-  FGC_DEVICE void collect(const Tile& tile, u32* words, const u32* shifts, WordOf word_of) const {
+  template <class T, class WordOf>
+  FGC_DEVICE void collect(const Tile& tile, const uint2* bins, u32* words, Span<T> slots,
+                          WordOf word_of) const {
     FGC_NO_UNROLL
     for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
-      Destination own[kBatch];
-      u32 word[kBatch];
+      u32 record[kBatch];
+      load_strided<kMostThreads>(pass.destinations, tile.begin + first, tile.count - first, record,
+                                 Destination::kCopy);
+      u32 found[kBatch];
       FGC_UNROLL
-      for (u32 k = 0, p = first; k < kBatch; ++k, p += kMostThreads) {
-        own[k] = {p < tile.count ? load_last(pass.destinations[tile.begin + p])
-                                 : Destination::kCopy};
+      for (u32 k = 0; k < kBatch; ++k) {
+        const Destination own{record[k]};
+        const u32 slot = first + k * kMostThreads + bins[own.bin()].x;
+        found[k] = own.is_copy() ? 0 : slots[slot];
       }
       FGC_UNROLL
-      for (u32 k = 0, p = first; k < kBatch; ++k, p += kMostThreads) {
-        word[k] = word_of(pass.bucket(tile.segment, own[k].bin()), own[k].is_copy(),
-                          p + shifts[own[k].bin()]);
-      }
-      FGC_UNROLL
-      for (u32 k = 0, p = first; k < kBatch; ++k, p += kMostThreads) {
-        if (p < tile.count) {
-          words[own[k].key()] = word[k];
+      for (u32 k = 0; k < kBatch; ++k) {
+        const Destination own{record[k]};
+        const u32 word = word_of(found[k], bins[own.bin()].y, own.is_copy());
+        if (first + k * kMostThreads < tile.count) {
+          words[own.key()] = word;
         }
       }
     }

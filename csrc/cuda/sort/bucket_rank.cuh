@@ -20,7 +20,9 @@ struct RankOutputs {
   bool links;    // Per slot, in place of its tag, and then nothing else.
   bool members;  // All keys' numbers in sorted order; a group's start then replaces its size.
 
-  FGC_INLINE bool needs_tags() const { return firsts || tails || links || members; }
+  FGC_INLINE bool needs_tags(bool moved_tails) const {
+    return firsts || (tails && !moved_tails) || links || members;
+  }
 
   FGC_INLINE RankOutputs under(const Plan& plan) const {
     RankOutputs own = *this;
@@ -95,9 +97,16 @@ struct RankGroups {
     if (threadIdx.x < ranker.has_copies()) {
       array[ranker.first_slot] = for_copies;
     }
-    const u32 first = ranker.first_slot + ranker.has_copies();
-    block_for<Policy::kThreads>(
-        ranker.cells(), [&](u32 cell) { array[first + cell] = base + ranker.picked(cell); });
+    write_cells(ranker, array, [&](u32 cell) { return base + ranker.picked(cell); });
+  }
+
+  template <class T, class EntryOf>
+  static FGC_DEVICE void write_cells(const Ranker& ranker, Span<T> array, EntryOf entry_of) {
+    const u64 first = ranker.first_slot + ranker.has_copies();
+    FGC_UNROLL_BY_4
+    for (u32 cell = threadIdx.x; cell < ranker.cells(); cell += Policy::kThreads) {
+      array[first + cell] = static_cast<T>(entry_of(cell));
+    }
   }
 
   FGC_DEVICE void write_keys(Ranker& ranker) const {
@@ -133,20 +142,23 @@ struct RankGroups {
       if (threadIdx.x < ranker.has_copies()) {
         slots.size[ranker.first_slot] = 0;
       }
-      const u32 first = ranker.first_slot + ranker.has_copies();
-      block_for<Policy::kThreads>(ranker.cells(), [&](u32 cell) {
-        slots.size[first + cell] =
-            static_cast<u16>(wanted.members ? ranker.start_of(cell) : ranker.size_of(cell));
+      write_cells(ranker, slots.size, [&](u32 cell) {
+        return wanted.members ? ranker.start_of(cell) : ranker.size_of(cell);
       });
     }
     if (wanted.ranks) {
       // Only the cascade wants to know which keys are alone, and it never follows decodable ones.
-      const bool flags = counted && !wanted.keys && !wanted.tails;
-      ranker.owned().each([&](u32 k) {
-        const bool alone = flags && ranker.size_of(ranker.cell(k)) == 1;
-        slots.rank[ranker.slot(k)] =
-            static_cast<u16>((ranker.cell(k) + ranker.has_copies()) | (alone ? kAloneInBucket : 0));
-      });
+      const auto write = [&](auto flag_of) {
+        ranker.owned().each([&](u32 k) {
+          slots.rank[ranker.slot(k)] =
+              static_cast<u16>((ranker.cell(k) + ranker.has_copies()) | flag_of(k));
+        });
+      };
+      if (counted && !wanted.keys && !wanted.tails) {
+        write([&](u32 k) { return ranker.size_of(ranker.cell(k)) == 1 ? kAloneInBucket : 0; });
+      } else {
+        write([](u32 /*k*/) { return 0U; });
+      }
     }
   }
 

@@ -30,11 +30,26 @@ struct KeySlots {
   Span<u32> high;  // and its high word, if the range is wide.
   Span<u32> tag;   // The key's number, if wanted.
 
-  FGC_DEVICE u64 key(u32 slot, const KeyRange& range) const {
-    const u32 word = low[slot];
-    const u32 carry = word < static_cast<u32>(range.splitter) ? 1 : 0;
-    return u64{range.wide() ? high[slot] : static_cast<u32>(range.splitter >> 32) + carry} << 32 |
-           word;
+  // Gets the keys of the slots first + k * kStep, as far as those lie within `count` of the first.
+  // The others are the range's first.
+  template <u32 kStep, u32 kKeys>
+  FGC_DEVICE void load(u32 first, u32 count, const KeyRange& range, u64 (&key)[kKeys]) const {
+    const u32 base = static_cast<u32>(range.splitter);
+    u32 word[kKeys];
+    load_strided<kStep>(low, first, count, word, base);
+    if (range.wide()) {
+      u32 upper[kKeys];
+      load_strided<kStep>(high, first, count, upper, static_cast<u32>(range.splitter >> 32));
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        key[k] = u64{upper[k]} << 32 | word[k];
+      }
+      return;
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kKeys; ++k) {
+      key[k] = range.splitter + (word[k] - base);
+    }
   }
 };
 
@@ -42,10 +57,6 @@ struct KeySlots {
 struct TailSlots {
   Span<u32> high;
   Span<u32> low;  // If they are more than four bytes.
-
-  FGC_DEVICE u64 operator[](u32 slot) const {
-    return u64{high[slot]} << 32 | (low ? low[slot] : 0);
-  }
 };
 
 // Ranking replaces the keys, tags and tails by entries for the bucket's groups, from its first slot
@@ -90,12 +101,19 @@ struct Buckets {
 
   FGC_DEVICE u32 first_slot(u32 b) const { return b * capacity; }
 
-  // That of `buckets` buckets from b on.
+  // That of `buckets` buckets from b on, by their ends().
+  FGC_DEVICE KeyRange range(u32 b, u32 buckets, const Chunk& ends) const {
+    const u64 last =
+        b + buckets == count ? low_mask(key_bits) : ends.high - (ends.high != ends.low ? 1 : 0);
+    return {ends.low, last - ends.low};
+  }
+
   FGC_DEVICE KeyRange range(u32 b, u32 buckets = 1) const {
-    const u64 own = table.splitter(b);
-    const u64 next = table.splitter(min(b + buckets, count - 1));
-    return {own,
-            b + buckets == count ? low_mask(key_bits) - own : next - own - (next != own ? 1 : 0)};
+    return range(b, buckets, ends(b, buckets));
+  }
+
+  FGC_DEVICE Chunk ends(u32 b, u32 buckets) const {
+    return {table.splitter(b), table.splitter(min(b + buckets, count - 1))};
   }
 
   // Readies the table for a partition.

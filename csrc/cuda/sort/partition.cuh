@@ -7,6 +7,7 @@
 #include "cuda/keys/key_source.cuh"
 #include "cuda/sort/bucket_search.cuh"
 #include "cuda/sort/pass.cuh"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -15,6 +16,8 @@ struct PartitionTask {
   KeySlots earlier;  // For a second pass, in place of the source.
   Buckets buckets;
   Pass pass;
+  bool tags_only_with_copies = false;
+  bool x = tuning.x3 != 1;
 };
 
 // A block owns tiles. Its thread t owns the keys t + k * kThreads of each, and likewise the bins.
@@ -29,12 +32,19 @@ struct Partition : PartitionTask {
   static_assert(kTile <= Destination::kWide);
   using Search = BucketSearch<kThreads>;
 
-  // The bins' splitters follow, then their Counters, and then their shifts.
+  // The bins' splitters follow, then their Counters, and then their shifts. What a block keeps from
+  // tile to tile is here too: packing takes all the registers, and spilling them is slow with so
+  // little L1 left.
   struct alignas(16) Shared {
     PackPlan plan;
-    typename Search::Shortcuts shortcuts;
+    Search search;
     u32 word[kTile];         // One of each key's, by its number.
     u32 destination[kTile];  // Likewise at first, and then in the tile's order.
+    KeyRange segment_range;
+    Tile tile;
+    u32 tile_number;
+    u32 wide_bins;
+    bool counts_copies;
   };
 
   // A bin's word has two fields and a flag. The fields first count the tile's keys and its copies.
@@ -57,206 +67,272 @@ struct Partition : PartitionTask {
   u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBin * pass.bins; }
   u32 blocks(u32 full) const { return min(pass.tiles.count(), full); }
 
-  // What a block keeps from tile to tile of a segment.
-  struct Block {
-    Shared& shared;
-    u64* splitters;
-    u32* counters;
-    u32* shifts;
-    bool counts_copies;
-    u32 wide_bins;
-  };
-
-  // A block takes a stretch of tiles if that spares it a change of splitters. Otherwise
-  // neighbouring tiles go at the same time, so that the neighbouring runs that they write meet in
-  // L2.
   FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
     FGC_ASSERT(pass.bins <= kThreadBins * kThreads && pass.tiles.largest() <= kTile);
-    u64* const splitters = reinterpret_cast<u64*>(&shared + 1);
-    u32* const counters = reinterpret_cast<u32*>(splitters + pass.bins);
-    Block block{shared, splitters, counters, counters + pass.bins, buckets.counts_copies.raised()};
-    const u32 tiles = pass.tiles.count();
-    const u32 stretch = ceil_div(tiles, grid.blocks);
-    const u32 step = earlier.low ? 1 : grid.blocks;
-    const u32 end = earlier.low ? min((grid.block + 1) * stretch, tiles) : tiles;
+    if (threadIdx.x == 0) {
+      take_tile(shared, earlier.low ? grid.block * stretch() : grid.block);
+      shared.counts_copies = buckets.counts_copies.raised();
+    }
     source.prepare(shared.plan);
+    __syncthreads();
     FGC_NO_UNROLL
-    for (u32 t = earlier.low ? grid.block * stretch : grid.block; t < end;) {
-      const u32 segment = t / pass.tiles.per_segment;
-      if (!enter_segment(block, segment)) {
+    for (bool fresh = true; shared.tile_number != kNone;) {
+      if (fresh && !enter_segment(shared)) {
         return;
       }
-      const Search search(shared.shortcuts, splitters, pass.bins);
-      FGC_NO_UNROLL
-      for (; t < min(end, (segment + 1) * pass.tiles.per_segment); t += step) {
-        if (!move_tile(block, search, t, t + step < end ? t + step : kNone)) {
-          return;
-        }
+      // The high words of keys in wide bins. Their index is not constant, so they take no
+      // registers.
+      u32 high[kItems];
+      count_keys(shared, high);
+      const u32 segment = shared.tile.segment;
+      if (!move_tile(shared, high)) {
+        return;
       }
+      fresh = shared.tile.segment != segment;
     }
   }
 
  private:
-  // Returns false if the sort has failed.
-  FGC_DEVICE bool enter_segment(Block& block, u32 segment) const {
-    constexpr u32 kFault = 1 << 16;
-    u32 found = threadIdx.x == 0 && buckets.failed.raised() ? kFault : 0;
-    map_strided<kThreadBins>(
-        threadIdx.x, kThreads, pass.bins,
-        [&](u32 bin) { return buckets.range(pass.bucket(segment, bin), pass.step); },
-        [&](u32 bin, const KeyRange& range) {
-          block.splitters[bin] = range.splitter;
-          block.counters[bin] = range.wide() ? Counter::kWide : 0;
-          found += range.wide() ? 1 : 0;
-        });
-    block.wide_bins = block_sum<kThreads>(found);
-    return block.wide_bins < kFault;
-  }
-
-  // Likewise. A thread's `at` are Destinations, with a position in the place of the key's number:
-  // first that among the bin's keys or copies, and then that in the tile's order.
-  FGC_DEVICE bool move_tile(const Block& block, const Search& search, u32 t, u32 next) const {
-    Shared& shared = block.shared;
-    const Tile tile = pass.tiles[t];
-    // The high words of keys in wide bins. Packing leaves no registers for them, and an index that
-    // is not constant puts them in local memory.
-    u32 high[kItems];
-    count_keys(block, search, tile, high);
-    u32 at[kItems];
-    FGC_UNROLL
-    for (u32 k = 0; k < kItems; ++k) {
-      at[k] = key_of(k) < tile.count ? shared.destination[key_of(k)] : kNone;
-    }
-    if (next != kNone && !earlier.low) {
-      const Tile ahead = pass.tiles[next];
-      source.template prefetch_keys<kThreads>(ahead.begin, ahead.count);
-    }
-    __syncthreads();
-    if (!list_destinations(block, tile, at)) {
-      return false;
-    }
-    block_for<kThreads>(pass.bins, [&](u32 bin) {
-      block.counters[bin] &= Counter::kWide;
-      if (pass.shifts) {
-        pass.shift(t, bin) = block.shifts[bin];
-      }
-    });
-    const bool many_wide = block.wide_bins > pass.bins / 8;
-    if (block.wide_bins != 0 && !many_wide) {
-      write_few_high_words(block, at, high);
-    }
-    write_low_words(block, tile);
-    if (many_wide) {
-      stage(shared, tile, [&](u32 k) { return high[k]; });
-      write_words(block, tile, pass.slots.high, Destination::kWide);
-    }
-    if (pass.slots.tag && earlier.low) {
-      stage(shared, tile, [&](u32 k) { return earlier.tag[tile.begin + key_of(k)]; });
-      write_words(block, tile, pass.slots.tag, 0);
-    }
-    if (pass.slots.tag && block.counts_copies) {
-      note_first_copies(block, tile);
-    }
-    __syncthreads();
-    return true;
-  }
-
   static FGC_DEVICE u32 key_of(u32 k) { return threadIdx.x + k * kThreads; }
+  static FGC_DEVICE u64* splitters(Shared& shared) { return reinterpret_cast<u64*>(&shared + 1); }
+  FGC_DEVICE u32* counters(Shared& shared) const {
+    return reinterpret_cast<u32*>(splitters(shared) + pass.bins);
+  }
+  FGC_DEVICE u32* shifts(Shared& shared) const { return counters(shared) + pass.bins; }
 
-  // Leaves the keys' low words and destinations in shared memory. Some warps search while others
-  // wait for their keys.
-  FGC_DEVICE void count_keys(const Block& block, const Search& search, const Tile& tile,
-                             u32* high) const {
-    const KeyRange segment =
-        earlier.low ? buckets.range(pass.bucket(tile.segment, 0), pass.bins) : KeyRange{};
-    FGC_NO_UNROLL
-    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kThreads, high += kBatch) {
-      u64 key[kBatch];
-      if (earlier.low) {
-        FGC_UNROLL
-        for (u32 k = 0; k < kBatch; ++k) {
-          key[k] = earlier.key(tile.begin + min(first + k * kThreads, tile.count - 1), segment);
-        }
-      } else {
-        source.template load_keys<kThreads>(block.shared.plan, tile.begin + first,
-                                            tile.begin + tile.count, key);
-      }
-      u32 bin[kBatch];
-      search.find(key, bin);
-      if (block.counts_copies) {
-        count_batch<true>(block, tile.count, first, key, bin, high);
-      } else {
-        count_batch<false>(block, tile.count, first, key, bin, high);
+  // In a second pass a block takes a stretch of tiles, which spares it most changes of splitters.
+  // In a first, neighbouring tiles go at the same time, so that the runs which they write meet in
+  // L2.
+  FGC_DEVICE u32 stretch() const { return ceil_div(pass.tiles.count(), gridDim.x); }
+
+  FGC_DEVICE u32 tile_after(u32 t) const {
+    return !earlier.low ? t + gridDim.x : (t + 1) % stretch() != 0 ? t + 1 : kNone;
+  }
+
+  FGC_DEVICE void take_tile(Shared& shared, u32 t) const {
+    shared.tile_number = t < pass.tiles.count() ? t : kNone;
+    shared.tile = t < pass.tiles.count() ? pass.tiles[t] : Tile{};
+  }
+
+  // Returns false if the sort has failed. Ends with a barrier.
+  FGC_DEVICE bool enter_segment(Shared& shared) const {
+    constexpr u32 kFault = 1 << 16;
+    const u32 segment = shared.tile.segment;
+    if (!earlier.low) {
+      source.template prefetch_keys<kThreads>(shared.tile.begin);
+    }
+    if (earlier.low && threadIdx.x == 0) {
+      shared.segment_range = buckets.range(pass.bucket(segment, 0), pass.bins);
+    }
+    u32 found = threadIdx.x == 0 && buckets.failed.raised() ? kFault : 0;
+    Chunk ends[kThreadBins];
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      ends[k] = buckets.ends(pass.bucket(segment, min(key_of(k), pass.bins - 1)), pass.step);
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      if (const u32 bin = key_of(k); bin < pass.bins) {
+        const KeyRange range = buckets.range(pass.bucket(segment, bin), pass.step, ends[k]);
+        splitters(shared)[bin] = range.splitter;
+        counters(shared)[bin] = range.wide() ? Counter::kWide : 0;
+        found += range.wide() ? 1 : 0;
       }
     }
+    found = block_sum<kThreads>(found);
+    if (threadIdx.x == 0) {
+      shared.wide_bins = found;
+    }
+    shared.search.build(splitters(shared), pass.bins);
+    return found < kFault;
+  }
+
+  // Leaves the keys' low words and destinations in shared memory. Those have, in the place of the
+  // key's number, its position among the bin's keys or copies. Some warps search while others wait
+  // for their keys.
+  FGC_DEVICE void count_keys(Shared& shared, u32* high) const {
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first - lane() < shared.tile.count; first += kBatch * kThreads) {
+      u64 key[kBatch];
+      load_keys(shared, first, key);
+      u32 bin[kBatch];
+      shared.search.find(splitters(shared), key, bin);
+      if (shared.counts_copies) {
+        count_batch<true>(shared, first, key, bin, high + first / kThreads);
+      } else {
+        count_batch<false>(shared, first, key, bin, high + first / kThreads);
+      }
+    }
+  }
+
+  FGC_DEVICE void load_keys(const Shared& shared, u32 first, u64 (&key)[kBatch]) const {
+    const Tile tile = shared.tile;
+    if (!earlier.low) {
+      const u32 next = first - threadIdx.x + kBatch * kThreads;
+      source.template prefetch_keys<kThreads>(tile.begin +
+                                              (next < tile.count ? next : gridDim.x * tile.count));
+      source.template load_keys<kThreads>(shared.plan, tile.begin + first, tile.begin + tile.count,
+                                          key);
+      return;
+    }
+    earlier.template load<kThreads>(tile.begin + first, tile.count - min(first, tile.count),
+                                    shared.segment_range, key);
   }
 
   template <bool kCopies>
-  static FGC_DEVICE void count_batch(const Block& block, u32 count, u32 first,
-                                     const u64 (&key)[kBatch], const u32 (&bin)[kBatch],
-                                     u32* high) {
+  FGC_DEVICE void count_batch(Shared& shared, u32 first, const u64 (&key)[kBatch],
+                              const u32 (&bin)[kBatch], u32* high) const {
+    const u32 count = shared.tile.count;
     bool is_copy[kBatch];
     u32 word[kBatch];
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      is_copy[k] = kCopies && key[k] == block.splitters[bin[k]];
-      const u32 one = is_copy[k] ? 1U << Counter::kBits : 1U;
-      word[k] = atomicAdd(&block.counters[bin[k]], first + k * kThreads < count ? one : 0);
+      is_copy[k] = kCopies && key[k] == splitters(shared)[bin[k]];
+    }
+    if (!kCopies && x && __popc(warp_ballot(__shfl_up_sync(kAllLanes, bin[0], 1) != bin[0])) < 12) {
+      // Ordered input would queue on one counter, so a run of lanes with one bin shares an atomic.
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        const bool valid = first + k * kThreads < count;
+        const LaneRun run = run_of(valid ? bin[k] : kNone);
+        word[k] =
+            valid && run.first == lane() ? atomicAdd(&counters(shared)[bin[k]], run.length) : 0;
+        word[k] = __shfl_sync(kAllLanes, word[k], static_cast<int>(run.first)) + lane() - run.first;
+      }
+    } else {
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        const u32 one = is_copy[k] ? 1U << Counter::kBits : 1U;
+        word[k] = atomicAdd(&counters(shared)[bin[k]], first + k * kThreads < count ? one : 0);
+      }
     }
     FGC_UNROLL
     for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {
-      block.shared.word[i] = static_cast<u32>(key[k]);
+      shared.word[i] = static_cast<u32>(key[k]);
       u32 at = bin[k] << 16 | (is_copy[k] ? Destination::kCopy | Counter::upper(word[k])
                                           : Counter::lower(word[k]));
       if ((word[k] & Counter::kWide) != 0) {
         at |= Destination::kWide;
         high[k] = static_cast<u32>(key[k] >> 32);
       }
-      block.shared.destination[i] = at;
+      shared.destination[i] = at;
     }
+  }
+
+  // Returns false if the sort has failed. Otherwise it takes the next tile, and ends with a
+  // barrier.
+  FGC_DEVICE bool move_tile(Shared& shared, const u32* high) const {
+    const Tile tile = shared.tile;
+    const u32 t = shared.tile_number;
+    const bool many_wide = shared.wide_bins > pass.bins / 8;
+    const bool tags = pass.slots.tag && (shared.counts_copies || !tags_only_with_copies);
+    u32 at[kItems];
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      at[k] = key_of(k) < tile.count ? shared.destination[key_of(k)] : 0;
+    }
+    __syncthreads();
+    if (!list_destinations(shared, tile, at)) {
+      return false;
+    }
+    if (threadIdx.x == 0) {
+      take_tile(shared, tile_after(t));
+    }
+    if (shared.wide_bins != 0 && !many_wide) {
+      write_few_high_words(shared, at, high);
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      if (const u32 bin = key_of(k); bin < pass.bins) {
+        counters(shared)[bin] &= Counter::kWide;
+        if (pass.shifts) {
+          pass.shift(t, bin) = shifts(shared)[bin];
+        }
+      }
+    }
+    write_low_words(shared, tile, tags && !earlier.low);
+    if (many_wide) {
+      stage(shared, tile, [&](u32 k) { return high[k]; });
+      write_words(shared, tile, pass.slots.high, Destination::kWide);
+    }
+    if (tags && earlier.low) {
+      stage(shared, tile, [&](u32 k) { return earlier.tag[u64{tile.begin} + key_of(k)]; });
+      write_words(shared, tile, pass.slots.tag, 0);
+    }
+    if (tags && shared.counts_copies) {
+      note_first_copies(shared, tile);
+    }
+    __syncthreads();
+    return true;
   }
 
   // Also reserves the runs, and works out their shifts. Returns false if the sort has failed. Ends
   // with a barrier.
-  FGC_DEVICE bool list_destinations(const Block& block, const Tile& tile, u32 (&at)[kItems]) const {
-    u32* const counters = block.counters;
+  FGC_DEVICE bool list_destinations(Shared& shared, const Tile& tile, u32 (&at)[kItems]) const {
+    u32* const counter = counters(shared);
     const u32 first_bin = tile.segment * pass.bins;
-    bool failed = threadIdx.x == 0 && buckets.failed.raised();
-    u32 before[kThreadBins];
+    u32 keys[kThreadBins];
+    u32 before[kThreadBins] = {};
     FGC_UNROLL
-    for (u32 k = 0, bin = threadIdx.x; k < kThreadBins; ++k, bin += kThreads) {
-      const u32 word = bin < pass.bins ? counters[bin] : 0;
-      before[k] = Counter::lower(word) != 0
-                      ? atomicAdd(&pass.fill[first_bin + bin], Counter::lower(word))
-                      : 0;
-      if (Counter::upper(word) != 0) {
-        atomicAdd(&buckets.table.copies(pass.bucket(tile.segment, bin)), Counter::upper(word));
-      }
-      if (bin < pass.bins) {
-        block.shifts[bin] = Counter::lower(word);
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      keys[k] = key_of(k) < pass.bins ? Counter::lower(counter[key_of(k)]) : 0;
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      if (keys[k] != 0) {
+        before[k] = atomicAdd(&pass.fill[u64{first_bin} + key_of(k)], keys[k]);
       }
     }
-    const auto size_of = [&](u32 bin) {
-      return Counter::lower(counters[bin]) + Counter::upper(counters[bin]);
-    };
-    scan_array<kThreads>(pass.bins, size_of, [&](u32 bin, u32 start) {
-      counters[bin] =
-          (counters[bin] & Counter::kWide) | (start + size_of(bin)) << Counter::kBits | start;
+    block_for<kThreads>(shared.counts_copies ? pass.bins : 0, [&](u32 bin) {
+      if (const u32 copies = Counter::upper(counter[bin]); copies != 0) {
+        atomicAdd(&buckets.table.copies(pass.bucket(tile.segment, bin)), copies);
+      }
     });
-    place_keys(block, tile.count, at);
+    find_starts(counter);
+    if (shared.counts_copies) {
+      place_keys<true>(shared, tile.count, at);
+    } else {
+      place_keys<false>(shared, tile.count, at);
+    }
+    bool failed = false;
     FGC_UNROLL
-    for (u32 k = 0, bin = threadIdx.x; k < kThreadBins; ++k, bin += kThreads) {
-      if (bin < pass.bins) {
-        failed |= before[k] + block.shifts[bin] >= pass.capacity;
-        block.shifts[bin] =
-            (first_bin + bin) * pass.capacity + before[k] - Counter::lower(counters[bin]);
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      if (const u32 bin = key_of(k); bin < pass.bins) {
+        failed |= before[k] + keys[k] >= pass.capacity;
+        shifts(shared)[bin] =
+            (first_bin + bin) * pass.capacity + before[k] - Counter::lower(counter[bin]);
       }
     }
     buckets.failed.raise_if(failed);
     return !block_any(failed);
   }
 
-  static FGC_DEVICE void place_keys(const Block& block, u32 count, u32 (&at)[kItems]) {
+  // A thread owns a run of bins, whose odd length avoids bank conflicts. Ends with a barrier.
+  FGC_DEVICE void find_starts(u32* counter) const {
+    const u32 first = kThreadBins * threadIdx.x;
+    u32 word[kThreadBins];
+    u32 sum = 0;
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      word[k] = first + k < pass.bins ? counter[first + k] : 0;
+      sum += word[k] & ~Counter::kWide;
+    }
+    u32 start = block_scan<kThreads>(Counter::lower(sum) + Counter::upper(sum)).before;
+    FGC_UNROLL
+    for (u32 k = 0; k < kThreadBins; ++k) {
+      if (first + k >= pass.bins) {
+        break;
+      }
+      const u32 end = start + Counter::lower(word[k]) + Counter::upper(word[k]);
+      counter[first + k] = (word[k] & Counter::kWide) | end << Counter::kBits | start;
+      start = end;
+    }
+    __syncthreads();
+  }
+
+  // The positions in `at` become those in the tile's order.
+  template <bool kCopies>
+  FGC_DEVICE void place_keys(Shared& shared, u32 count, u32 (&at)[kItems]) const {
     FGC_UNROLL
     for (u32 base = 0; base < kItems; base += kBatch) {
       if (base * kThreads >= count) {
@@ -265,57 +341,71 @@ struct Partition : PartitionTask {
       u32 word[kBatch];
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
-        word[k] = at[base + k] != kNone ? block.counters[at[base + k] >> 16] : 0;
+        word[k] = counters(shared)[at[base + k] >> 16];
       }
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
         const Destination own{at[base + k]};
-        const u32 position = own.is_copy() ? Counter::upper(word[k]) - 1 - own.key()
-                                           : Counter::lower(word[k]) + own.key();
-        const u32 head = own.word - own.key();
-        if (own.word != kNone) {
-          block.shared.destination[position] = head | key_of(base + k);
-          at[base + k] = head | position;
+        const Destination placed =
+            own.with(kCopies && own.is_copy() ? Counter::upper(word[k]) - 1 - own.key()
+                                              : own.word + word[k]);
+        if (key_of(base + k) < count) {
+          shared.destination[placed.key()] = own.with(key_of(base + k)).word;
         }
+        at[base + k] = placed.word;
       }
     }
   }
 
-  // Calls f(position, destination, slot, word) in the tile's order.
+  struct Move {
+    Destination to;
+    u32 slot;
+    u32 word;
+  };
+
+  // Calls f(first, moves) for batches of positions in the tile's order, from `first` in steps of
+  // kThreads. Those past the end count as copies.
   template <class F>
-  static FGC_DEVICE void for_each_move(const Block& block, const Tile& tile, F f) {
+  FGC_DEVICE void for_each_batch(Shared& shared, const Tile& tile, F f) const {
     FGC_NO_UNROLL
     for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kThreads) {
-      Destination to[kBatch];
-      u32 slot[kBatch];
-      u32 word[kBatch];
+      Move moves[kBatch];
       FGC_UNROLL
       for (u32 k = 0, p = first; k < kBatch; ++k, p += kThreads) {
-        to[k] = {p < tile.count ? block.shared.destination[p] : Destination::kCopy};
-        slot[k] = p + block.shifts[to[k].bin()];
-        word[k] = block.shared.word[to[k].key()];
+        const Destination to{p < tile.count ? shared.destination[p] : Destination::kCopy};
+        moves[k] = {to, p + shifts(shared)[to.bin()], shared.word[to.key()]};
       }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        f(first + k * kThreads, to[k], slot[k], word[k]);
-      }
+      f(first, moves);
     }
   }
 
-  // Also the record, and in a first pass the tags.
-  FGC_DEVICE void write_low_words(const Block& block, const Tile& tile) const {
-    const bool tags = pass.slots.tag && !earlier.low;
-    for_each_move(block, tile, [&](u32 position, Destination to, u32 slot, u32 word) {
-      if (!to.is_copy()) {
-        pass.slots.low[slot] = word;
+  // Also the record, and the keys' numbers as `tags`.
+  FGC_DEVICE void write_low_words(Shared& shared, const Tile& tile, bool tags) const {
+    for_each_batch(shared, tile, [&](u32 first, const Move(&moves)[kBatch]) {
+      FGC_UNROLL
+      for (const Move& move : moves) {
+        store_if(!move.to.is_copy(), pass.slots.low, move.slot, move.word);
       }
-      if (tags && !to.is_copy()) {
-        pass.slots.tag[slot] = tile.begin + to.key();
+      if (tags) {
+        FGC_UNROLL
+        for (const Move& move : moves) {
+          store_if(!move.to.is_copy(), pass.slots.tag, move.slot, tile.begin + move.to.key());
+        }
       }
-      if (pass.destinations && position < tile.count) {
-        pass.destinations[tile.begin + position] = to.word;
+      if (pass.destinations) {
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          store_if(first + k * kThreads < tile.count, pass.destinations,
+                   u64{tile.begin + first} + k * kThreads, moves[k].to.word);
+        }
       }
     });
+  }
+
+  static FGC_DEVICE void store_if(bool wanted, Span<u32> array, u64 index, u32 word) {
+    if (wanted) {
+      array[index] = word;
+    }
   }
 
   // Replaces the keys' words, between two barriers.
@@ -335,36 +425,50 @@ struct Partition : PartitionTask {
   }
 
   // For the keys whose destinations have these flags.
-  static FGC_DEVICE void write_words(const Block& block, const Tile& tile, Span<u32> array,
-                                     u32 flags) {
-    for_each_move(block, tile, [&](u32 /*position*/, Destination to, u32 slot, u32 word) {
-      if ((to.word & (Destination::kCopy | flags)) == flags) {
-        array[slot] = word;
+  FGC_DEVICE void write_words(Shared& shared, const Tile& tile, Span<u32> array, u32 flags) const {
+    for_each_batch(shared, tile, [&](u32 /*first*/, const Move(&moves)[kBatch]) {
+      FGC_UNROLL
+      for (const Move& move : moves) {
+        store_if((move.to.word & (Destination::kCopy | flags)) == flags, array, move.slot,
+                 move.word);
       }
     });
   }
 
-  FGC_DEVICE void write_few_high_words(const Block& block, const u32 (&at)[kItems],
-                                       const u32 (&high)[kItems]) const {
+  FGC_DEVICE void write_few_high_words(Shared& shared, const u32 (&at)[kItems],
+                                       const u32* high) const {
+    u32 flags = 0;
+    FGC_UNROLL
+    for (const u32 word : at) {
+      flags |= word;
+    }
+    if ((flags & Destination::kWide) == 0) {
+      return;
+    }
+    u32 word[kItems];
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      word[k] = high[k];
+    }
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
       if ((at[k] & (Destination::kCopy | Destination::kWide)) == Destination::kWide) {
         const Destination own{at[k]};
-        pass.slots.high[own.key() + block.shifts[own.bin()]] = high[k];
+        pass.slots.high[own.key() + shifts(shared)[own.bin()]] = word[k];
       }
     }
   }
 
   // In a second pass, the keys' words must be their tags.
-  FGC_DEVICE void note_first_copies(const Block& block, const Tile& tile) const {
-    u32* const first_copy = block.shifts;
+  FGC_DEVICE void note_first_copies(Shared& shared, const Tile& tile) const {
+    u32* const first_copy = shifts(shared);
     __syncthreads();
     block_for<kThreads>(pass.bins, [&](u32 bin) { first_copy[bin] = kNone; });
     __syncthreads();
     block_for<kThreads>(tile.count, [&](u32 position) {
-      if (const Destination to{block.shared.destination[position]}; to.is_copy()) {
+      if (const Destination to{shared.destination[position]}; to.is_copy()) {
         atomicMin(&first_copy[to.bin()],
-                  earlier.low ? block.shared.word[to.key()] : tile.begin + to.key());
+                  earlier.low ? shared.word[to.key()] : tile.begin + to.key());
       }
     });
     __syncthreads();

@@ -6,6 +6,7 @@
 // of the second pass's input.
 #pragma once
 
+#include "cuda/primitives/cache.cuh"
 #include "cuda/sort/buckets.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -48,6 +49,11 @@ struct Destination {
   FGC_DEVICE u32 bin() const { return word >> 16; }
   FGC_DEVICE u32 key() const { return word & (kWide - 1); }
   FGC_DEVICE bool is_copy() const { return (word & kCopy) != 0; }
+
+  // With the low bits of `number` as the key's.
+  FGC_DEVICE Destination with(u32 number) const {
+    return {(word & ~(kWide - 1)) | (number & (kWide - 1))};
+  }
 };
 
 struct Pass {
@@ -66,6 +72,15 @@ struct Pass {
   FGC_DEVICE u32 bucket(u32 segment, u32 bin) const { return (segment * bins + bin) * step; }
 
   FGC_DEVICE u32& shift(u32 tile, u32 bin) const { return shifts[tile * bins + bin]; }
+
+  // A block of kMostThreads calls this.
+  FGC_DEVICE void prefetch_record(u32 t, const Tile& tile) const {
+    if (const u32 word = 32 * threadIdx.x; word < tile.count) {
+      prefetch(destinations.data() + tile.begin + word);
+    } else if (const u32 bin = 32 * (kMostThreads - 1 - threadIdx.x); bin < bins) {
+      prefetch(&shift(t, bin));
+    }
+  }
 };
 
 }  // namespace flaggems_cpp::cuda

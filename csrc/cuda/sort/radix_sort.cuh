@@ -63,15 +63,12 @@ struct MoveByDigit : RadixPass {
     u16 of_warp[Grid::kWarps][kMostDigits];
     u32 next[kMostDigits];   // The position for the block's next item with a digit.
     u32 shift[kMostDigits];  // From the tile's order to the positions.
-    uint2 moved[kTile];
+    u32 label[kTile];
+    u32 item[kTile];
   };
 
   RadixItems to;
-  // In its place for the last pass: the items, and the position of each label's first, which must
-  // start out as kNone.
-  Span<i64> order;
-  Span<u32> offsets;
-  u32 labels;  // The offset of this one is the count.
+  Span<i64> order;  // For the last pass, in the place of its items.
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const Share share = Share::of(grid, count);
@@ -80,26 +77,43 @@ struct MoveByDigit : RadixPass {
     FGC_NO_UNROLL
     for (u32 begin = share.begin; begin < share.end; begin += kTile) {
       const u32 size = min(share.end - begin, u32{kTile});
+      if (const u32 ahead = begin + kTile + 32 * threadIdx.x;
+          threadIdx.x < kTile / 32 && ahead < share.end) {
+        prefetch(&from.label[ahead]);
+      }
       order_tile(shared, begin, size);
       write_tile(shared, size);
-    }
-    if (offsets && grid.thread() == 0) {
-      offsets[labels] = count;
     }
   }
 
  private:
-  // The lanes whose digit is the same, among `lanes`.
-  FGC_DEVICE u32 peers_of(u32 digit, u32 lanes) const {
+  // The lanes whose digit is the same.
+  template <int kBits>
+  static FGC_DEVICE u32 peers_of(u32 digit) {
+    u32 others = 0;
     FGC_UNROLL
-    for (int bit = 0; bit < kMostBits; ++bit) {
-      if (bit % 2 == 0 && bit >= 4 && bit >= bits) {
-        break;
-      }
-      const bool set = (digit >> bit & 1) != 0;
-      lanes &= warp_ballot(set) ^ (set ? 0 : kAllLanes);
+    for (int bit = 0; bit < kBits; ++bit) {
+      const u32 own = static_cast<u32>(static_cast<int>(digit << (31 - bit)) >> 31);
+      others |= warp_ballot(own != 0) ^ own;
     }
-    return lanes;
+    return ~others;
+  }
+
+  // Ranks each of a warp's items among its earlier ones with the same digit, and counts them.
+  template <int kBits>
+  FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u16* counts) const {
+    const u32 earlier = (1U << lane()) - 1;
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      const u32 digit = digit_of(label[k]);
+      const u32 peers = peers_of<kBits>(digit);
+      __syncwarp();
+      rank[k] = counts[digit] + __popc(peers & earlier);
+      __syncwarp();
+      if (peers >> lane() == 1) {
+        counts[digit] = static_cast<u16>(rank[k] + 1);
+      }
+    }
   }
 
   // Ends with a barrier.
@@ -107,30 +121,20 @@ struct MoveByDigit : RadixPass {
     const u32 first = warp() * 32 * kItems + lane();
     u16* const own = shared.of_warp[warp()];
     u32 label[kItems];
-    FGC_UNROLL
-    for (u32 k = 0, i = first; k < kItems; ++k, i += 32) {
-      label[k] = i < size ? load_last(from.label[begin + i]) : 0;
-    }
+    // Items past the end have the last digit, so they stay there.
+    const u32 left = size - min(first, size);
+    load_strided<32>(from.label, begin + first, left, label, kNone);
     if (from.item && 32 * threadIdx.x < size) {
       prefetch(from.item.data() + begin + 32 * threadIdx.x);
     }
     for (u32 digit = lane(); digit < digits(); digit += 32) {
       own[digit] = 0;
     }
-    u32 rank[kItems] = {};
-    FGC_UNROLL
-    for (u32 k = 0, i = first; k < kItems; ++k, i += 32) {
-      if (k % 4 == 0 && i - lane() >= size) {
-        break;
-      }
-      const u32 digit = digit_of(label[k]);
-      const u32 peers = peers_of(digit, warp_ballot(i < size));
-      __syncwarp();
-      rank[k] = own[digit] + count_below(peers, lane());
-      __syncwarp();
-      if (peers >> lane() == 1) {
-        own[digit] = static_cast<u16>(rank[k] + 1);
-      }
+    u32 rank[kItems];
+    if (bits <= 7) {
+      rank_in_warp<7>(label, rank, own);
+    } else {
+      rank_in_warp<kMostBits>(label, rank, own);
     }
     __syncthreads();
     find_starts(shared);
@@ -139,10 +143,16 @@ struct MoveByDigit : RadixPass {
       rank[k] += own[digit_of(label[k])];
     }
     FGC_UNROLL
-    for (u32 k = 0, i = first; k < kItems; ++k, i += 32) {
-      if (i < size) {
-        shared.moved[rank[k]] = {label[k], from.item ? load_last(from.item[begin + i]) : begin + i};
-      }
+    for (u32 k = 0; k < kItems; ++k) {
+      shared.label[rank[k]] = label[k];
+      label[k] = begin + first + 32 * k;
+    }
+    if (from.item) {
+      load_strided<32>(from.item, begin + first, left, label);
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kItems; ++k) {
+      shared.item[rank[k]] = label[k];
     }
     __syncthreads();
   }
@@ -179,18 +189,50 @@ struct MoveByDigit : RadixPass {
   FGC_DEVICE void write_tile(const Shared& shared, u32 size) const {
     FGC_UNROLL_BY_4
     for (u32 i = threadIdx.x; i < size; i += kThreads) {
-      const uint2 own = shared.moved[i];
+      const uint2 own{shared.label[i], shared.item[i]};
       const u32 position = i + shared.shift[digit_of(own.x)];
-      if (!order) {
-        to.label[position] = own.x;
+      to.label[position] = own.x;
+      if (order) {
+        store_output(&order[position], own.y);
+      } else {
         to.item[position] = own.y;
-        continue;
-      }
-      store_output(&order[position], own.y);
-      if (i == 0 || shared.moved[i - 1].x != own.x) {
-        atomicMin(&offsets[own.x], position);
       }
     }
+  }
+};
+
+// Finds where each label starts among sorted ones, in which all occur. A thread owns four at a
+// time.
+struct FindOffsets {
+  static constexpr Traits kTraits{kThreads, 8};
+
+  Span<u32> sorted;  // With room for a multiple of four.
+  u32 count;
+  Span<u32> offsets;  // The last is the count.
+
+  u32 blocks(u32 full) const { return blocks_for(count, 8 * kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    struct Labels {
+      uint4 own;
+      u32 before;
+    };
+    map_strided<2>(
+        grid.thread(), grid.threads(), ceil_div(count, 4U),
+        [&](u32 q) { return Labels{sorted.as<uint4>()[q], sorted[max(4 * q, 1U) - 1]}; },
+        [&](u32 q, const Labels& found) {
+          const u32 label[] = {q == 0 ? kNone : found.before, found.own.x, found.own.y, found.own.z,
+                               found.own.w};
+          FGC_UNROLL
+          for (u32 k = 0, i = 4 * q; k < 4; ++k, ++i) {
+            if (i < count && label[k + 1] != label[k]) {
+              offsets[label[k + 1]] = i;
+            }
+            if (i + 1 == count) {
+              offsets[label[k + 1] + 1] = count;
+            }
+          }
+        });
   }
 };
 

@@ -78,15 +78,21 @@ class Sorter {
     choose_splitters(shape);
     KeySource source = input_.source;
     source.misfit.stamp = stamp_;
-    Sort sort = partition(source, shape, 0, input_.record, input_.tags);
+    Sort sort = partition(source, shape, 0, input_.record, input_.tags || tags_may_follow());
     sort.rank_threads = rules_.rank_threads(source.count);
     if (input_.tails.high) {
-      move_tails(sort);
+      move_tails(sort, source.view, input_.tails);
+    }
+    if (tags_may_follow()) {
+      run_.only_if(sort.buckets.undecodable, [&] { move_tails(sort, {}, {scratch_.slots.tag}); });
     }
     return sort;
   }
 
  private:
+  // Whole slices need tags after all where they turn out not to decode.
+  bool tags_may_follow() const { return input_.tails.high && !input_.tags; }
+
   BucketShape shape() const {
     const u32 rank_threads = rules_.rank_threads(input_.source.count);
     BucketShape shape = shape_for(input_.source.count, rules_.capacity(rank_threads),
@@ -162,22 +168,20 @@ class Sorter {
       sort.second = second;
     }
     with_policy(threads, [&]<class Own>(Own /*policy*/) {
-      run_(Partition<Own>{{source, {}, buckets, sort.first}});
+      run_(Partition<Own>{{source, {}, buckets, sort.first, tags_may_follow()}});
       if (sort.second) {
-        run_(Partition<Own>{{{}, sort.first.slots, buckets, *sort.second}});
+        run_(Partition<Own>{{{}, sort.first.slots, buckets, *sort.second, tags_may_follow()}});
       }
     });
     return sort;
   }
 
   // Between two passes the tails lie where the keys' high words and their tags did.
-  void move_tails(const Sort& sort) {
-    const KeySource& source = input_.source;
-    const TailSlots& tails = input_.tails;
+  void move_tails(const Sort& sort, const SliceView& view, const TailSlots& tails) {
     const TailSlots between{scratch_.bins.high,
                             scratch_.bins.tag.only_if(static_cast<bool>(tails.low))};
     run_(MoveTails{
-        source.view, {}, sort.buckets, sort.first, sort.second ? between : tails, source.nan});
+        view, {}, sort.buckets, sort.first, sort.second ? between : tails, input_.source.nan});
     if (sort.second) {
       run_(MoveTails{{}, between, sort.buckets, *sort.second, tails, {}});
     }

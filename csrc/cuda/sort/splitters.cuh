@@ -134,8 +134,9 @@ struct RankSlabs {
     trie.owned().fill(offset, [&](u32 k) { return shared.trie.key[ThreadItems<Policy>::item(k)]; });
     typename Trie<Policy>::Words words;
     trie.split_numbers(
-        words, bit_length(slab.high - slab.low), [&](u32 k) { return static_cast<u32>(offset[k]); },
-        [&](u32 k) { return offset[k]; });
+        words, 0, bit_length(slab.high - slab.low),
+        [&](u32 k) { return static_cast<u32>(offset[k]); },
+        [&](u32 k) { return static_cast<u32>(offset[k] >> 32); });
     quantiles.put_cells(trie, below, [&](u32 k) { return slab.low + offset[k]; });
   }
 };
@@ -158,7 +159,8 @@ struct RankQuantiles {
       const u32 first = sample.table.keys_before(b);
       quantiles.put(first, ranker.facts.copies, splitter, threadIdx.x, Policy::kThreads);
       quantiles.put_cells(ranker, first + ranker.facts.copies, [&](u32 k) {
-        return ranker.wide() ? sample.slots.key(ranker.slot(k), ranker.facts.range)
+        const u64 slot = ranker.slot(k);
+        return ranker.wide() ? u64{sample.slots.high[slot]} << 32 | sample.slots.low[slot]
                              : splitter + ranker.words[k];
       });
     });

@@ -7,22 +7,23 @@
 
 namespace flaggems_cpp::cuda {
 
-// Follows the record of one pass. A block owns tiles.
+// Follows the record of one pass. A block owns one word of the slices of a tile.
 struct MoveTails {
-  static constexpr Traits kTraits{kMostThreads, 1};
-  // The first of the tile's tails, which the bins' shifts follow.
+  static constexpr Traits kTraits{kMostThreads, 2};
+  static constexpr u32 kBatch = 8;
+  // The first of the tile's words, which the bins' shifts follow.
   using Shared = u32;
 
   SliceView view;     // Slices of one chunk, whose first half is the key.
-  TailSlots earlier;  // For a second pass, in place of the view.
+  TailSlots earlier;  // For a second pass, in place of the view. Without either, tags are moved.
   Buckets buckets;
   Pass pass;
   TailSlots to;
   Flag nan;
 
-  u32 blocks(u32 full) const { return min(pass.tiles.count(), full); }
-  FGC_INLINE u32 tail_words() const { return (to.low ? 2 : 1) * pass.tiles.largest(); }
-  u32 shared_bytes() const { return (tail_words() + pass.bins) * sizeof(u32); }
+  FGC_INLINE u32 words() const { return to.low ? 2 : 1; }
+  u32 blocks(u32 /*full*/) const { return words() * pass.tiles.count(); }
+  u32 shared_bytes() const { return (pass.tiles.largest() + pass.bins) * sizeof(u32); }
 
   FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
     // Copies have no slots, so the cascade will have to compare the tails.
@@ -31,67 +32,65 @@ struct MoveTails {
     if (counts_copies || buckets.failed.raised()) {
       return;
     }
-    u32* const high = &shared;
-    u32* const low = high + pass.tiles.largest();
-    u32* const shifts = high + tail_words();
-    FGC_NO_UNROLL
-    for (u32 t = grid.block; t < pass.tiles.count(); t += grid.blocks) {
-      const Tile tile = pass.tiles[t];
-      for (u32 p = 32 * threadIdx.x; p < tile.count; p += 32 * kMostThreads) {
-        prefetch(pass.destinations.data() + tile.begin + p);
-      }
-      read_tails(tile, [&](u32 i, u64 tail) {
-        high[i] = static_cast<u32>(tail >> 32);
-        if (to.low) {
-          low[i] = static_cast<u32>(tail);
-        }
-      });
-      map_strided(
-          threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(t, bin); },
-          [&](u32 bin, u32 shift) { shifts[bin] = shift; });
-      __syncthreads();
-      map_strided<8>(
+    const u32 t = grid.block / words();
+    const bool low = grid.block % words() != 0;
+    const Tile tile = pass.tiles[t];
+    u32* const word = &shared;
+    u32* const shifts = word + pass.tiles.largest();
+    pass.prefetch_record(t, tile);
+    if (view.data != nullptr) {
+      with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) { read_tails<Unit>(tile, low, word); });
+    } else {
+      const Span<u32> from = low ? earlier.low : earlier.high;
+      map_strided<kBatch>(
           threadIdx.x, kMostThreads, tile.count,
-          [&](u32 p) { return Destination{pass.destinations[tile.begin + p]}; },
-          [&](u32 p, Destination own) {
-            const u32 slot = p + shifts[own.bin()];
-            to.high[slot] = high[own.key()];
-            if (to.low) {
-              to.low[slot] = low[own.key()];
-            }
-          });
-      __syncthreads();
+          [&](u32 i) { return from ? from[tile.begin + i] : tile.begin + i; },
+          [&](u32 i, u32 own) { word[i] = own; });
+    }
+    map_strided(
+        threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(t, bin); },
+        [&](u32 bin, u32 shift) { shifts[bin] = shift; });
+    __syncthreads();
+    const Span<u32> array = low ? to.low : to.high;
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
+      u32 record[kBatch];
+      load_strided<kMostThreads>(pass.destinations, tile.begin + first, tile.count - first, record);
+      FGC_UNROLL
+      for (u32 k = 0, p = first; k < kBatch; ++k, p += kMostThreads) {
+        const Destination own{record[k]};
+        const uint2 move{p + shifts[own.bin()], word[own.key()]};
+        if (p < tile.count) {
+          array[move.x] = move.y;
+        }
+      }
     }
   }
 
  private:
-  // Calls use(a slice's number in the tile, its tail).
-  template <class Use>
-  FGC_DEVICE void read_tails(const Tile& tile, Use use) const {
-    if (earlier.high) {
-      map_strided<8>(
-          threadIdx.x, kMostThreads, tile.count, [&](u32 i) { return earlier[tile.begin + i]; },
-          use);
-      return;
-    }
+  template <class Unit>
+  FGC_DEVICE void read_tails(const Tile& tile, bool low, u32* word) const {
     const Folder folder(view.codec);
+    const bool inspects = !low && folder.kind() == Kind::kFloat;
     bool nan_seen = false;
     bool negative_zero = false;
-    with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) {
-      map_strided(
-          threadIdx.x, kMostThreads, tile.count,
-          [&](u32 i) {
-            return chunk_once<Unit>(view, view.data + (tile.begin + i) * view.slice_stride, 0);
-          },
-          [&](u32 i, Chunk chunk) {
-            if (folder.kind() == Kind::kFloat) {
-              nan_seen |= has_nan(folder, chunk);
-              negative_zero |=
-                  Chunk{folder.fold_zeros(chunk.low), folder.fold_zeros(chunk.high)} != chunk;
-            }
-            use(i, tail_of(chunk));
-          });
-    });
+    const char* const slices = view.data + tile.begin * view.slice_stride;
+    for (u32 byte = 128 * threadIdx.x;
+         view.dense() && view.slice_stride <= kChunkBytes && byte < tile.count * view.slice_stride;
+         byte += 128 * kMostThreads) {
+      prefetch(slices + byte);
+    }
+    map_strided<2>(
+        threadIdx.x, kMostThreads, tile.count,
+        [&](u32 i) { return view.chunk<Unit>(slices + i * view.slice_stride, 0); },
+        [&](u32 i, Chunk chunk) {
+          if (inspects) {
+            nan_seen |= has_nan(folder, chunk);
+            negative_zero |=
+                Chunk{folder.fold_zeros(chunk.low), folder.fold_zeros(chunk.high)} != chunk;
+          }
+          word[i] = static_cast<u32>(tail_of(chunk) >> (low ? 0 : 32));
+        });
     nan.raise_if(nan_seen);
     buckets.undecodable.raise_if(nan_seen || negative_zero);
   }

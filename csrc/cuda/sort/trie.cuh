@@ -24,12 +24,23 @@ class ThreadItems {
   FGC_DEVICE void each(F f) const {
     FGC_UNROLL
     for (u32 k = 0; k < Policy::kItems; ++k) {
+      if (k >= count_) {
+        break;
+      }
+      f(k);
+    }
+  }
+
+  // Likewise, but also for a few k past the last item, so that the calls' loads overlap.
+  template <class F>
+  FGC_DEVICE void each_and_more(F f) const {
+    constexpr u32 kTogether = 4;
+    FGC_UNROLL
+    for (u32 k = 0; k < Policy::kItems; ++k) {
       if (k % kTogether == 0 && k >= count_) {
         break;
       }
-      if (k < count_) {
-        f(k);
-      }
+      f(k);
     }
   }
 
@@ -45,9 +56,6 @@ class ThreadItems {
   static FGC_DEVICE u32 item(u32 k) { return threadIdx.x + k * Policy::kThreads; }
 
  private:
-  // Items between two branches, whose accesses can overlap.
-  static constexpr u32 kTogether = 4;
-
   u32 count_;
 };
 
@@ -95,18 +103,30 @@ class Trie {
     }
   }
 
-  // Splits by numbers of `bits` bits, whose low words are low(k). If there are over 32 they are
-  // whole(k), and otherwise `words` keeps them.
-  template <class Low, class Whole>
-  FGC_DEVICE void split_numbers(Words& words, int bits, Low low, Whole whole) {
+  // The first split: by the offsets of some numbers from `base`, which have `bits` bits. low(k)
+  // loads a number's low word and, if there are over 32, high(k) its high word. If there are not,
+  // `words` keeps the offsets.
+  template <class Low, class High>
+  FGC_DEVICE void split_numbers(Words& words, u64 base, int bits, Low low, High high) {
     constexpr int kLevelBits = 6;
     const int shift = max(bits - 32, 0);
+    if (shift > 0) {
+      owned_.fill(words, low);
+      owned_.fill(cell_, high);
+      FGC_UNROLL
+      for (u32 k = 0; k < Policy::kItems; ++k) {
+        words[k] = static_cast<u32>(((u64{cell_[k]} << 32 | words[k]) - base) >> shift);
+        cell_[k] = 0;
+      }
+    }
     FGC_NO_UNROLL
     for (bool top = true; top || (shift > 0 && !all_alone()); top = false) {
-      if (top && shift > 0) {
-        owned_.fill(words, [&](u32 k) { return whole(k) >> shift; });
-      } else {
+      if (!top || shift == 0) {
         owned_.fill(words, low);
+        FGC_UNROLL
+        for (u32& word : words) {
+          word -= static_cast<u32>(base);
+        }
       }
       split(words, top ? bits - shift : shift, !top && shift > kLevelBits);
       if (!top) {
@@ -194,7 +214,8 @@ class Trie {
     cells_ = number(quads);
     __syncthreads();
     const u16* before = reinterpret_cast<const u16*>(level.before);
-    owned_.each([&](u32 k) {
+    // Cell 0 stays that, so the items past the last do no harm.
+    owned_.each_and_more([&](u32 k) {
       cell_[k] = before[cell_[k] / 32] + count_below(marks[cell_[k] / 32], cell_[k] % 32);
     });
     return left;

@@ -21,7 +21,7 @@ struct MarkKeys {
   KeySource source;
   Bitmap bitmap;
   Span<u32> keys;  // Gets them, if wanted.
-  int mode = tuning.x2;
+  int mode = tuning.x2 == 0;
   static constexpr u32 kBatch = KeySource::kBatch;
   bool needs_cache() const { return mode != 0; }
 
@@ -44,7 +44,7 @@ struct MarkKeys {
           keys[i] = key;
         }
         known[k] = i >= share.end;
-        known[k] |= mode != 2 && !known[k] &&
+        known[k] |= !known[k] &&
                     atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) == key;
       }
       if (mode != 0) {

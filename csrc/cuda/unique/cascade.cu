@@ -95,6 +95,9 @@ struct Cascade {
     step.tasks = reads_slices ? blocks_to_compare(step.count, gridDim.x)
                               : blocks_for(step.kind == Step::kSplit ? step.count : view.count,
                                            kSlicesPerTask, gridDim.x);
+    if (step.kind == Step::kSort) {
+      step.tasks = max(step.tasks, blocks_for(step.count, 2 * Grid::kWarps, gridDim.x));
+    }
     return step;
   }
 
@@ -147,7 +150,8 @@ struct Cascade {
       case Step::kSort:
       case Step::kMerge: {
         const u32 merges = step.kind == Step::kMerge ? step.round + 1 : 0;
-        const bool sorted = u64{MergeTile::kSize} << merges >= step.count;
+        const bool sorted =
+            step.count <= kFewNodes || u64{MergeTile::kSize} << merges >= step.count;
         return {sorted ? Step::kAddUp : Step::kMerge, merges, step.count};
       }
       default:
@@ -190,12 +194,16 @@ struct Cascade {
   FGC_DEVICE void sort(const CascadeStep& step, Grid grid, MergeRuns::Shared& shared) const {
     const Tiling tiling(1, step.count);
     if (step.kind == Step::kMerge) {
-      MergeRuns{tiling, MergeTile::kSize << step.round, nodes_after(tree, step.round),
-                nodes_after(tree, step.round + 1)}
+      MergeRuns{tiling, MergeTile::kSize << step.round, nodes_after(tree, step.count, step.round),
+                nodes_after(tree, step.count, step.round + 1)}
           .run(grid, shared);
       return;
     }
-    SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, 0)}.run(grid, shared.tile);
+    if (step.count <= kFewNodes) {
+      rank_nodes(grid, shared.tile, tree, step.count);
+    } else {
+      SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, step.count, 0)}.run(grid, shared.tile);
+    }
     // The last blocks have the fewest tiles.
     count_descendants({grid.blocks - 1 - grid.block, grid.blocks}, tree);
   }

@@ -60,15 +60,15 @@ void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) 
   const u32 parts =
       blocks_for(work.count, MoveByDigit::kTile, min(run.blocks(), u32{RadixPass::kMostBlocks}));
   RadixPass pass{{scratch.label}, work.count, 0, bits, parts, scratch.radix.starts};
-  run(Fill{scratch.offsets, groups, kNone});
   for (int done = 0; done < passes; ++done, pass.shift += bits) {
     const bool last = done + 1 == passes;
     const RadixItems& to = scratch.radix.items[done % 2];
     run(CountDigits{pass});
     scan(run, DigitStarts{pass.starts, pass.digits() * parts}, work.job.common.sums);
-    run(MoveByDigit{pass, to, order.only_if(last), scratch.offsets.only_if(last), groups});
+    run(MoveByDigit{pass, to, order.only_if(last)});
     pass.from = to;
   }
+  run(FindOffsets{pass.from.label, work.count, scratch.offsets});
 }
 
 void sort_few_members(Launcher& run, const Work& work, Span<i64> order) {

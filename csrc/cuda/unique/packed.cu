@@ -44,7 +44,7 @@ Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutp
   }
   const Sort sort = partition_keys(
       run, job.limits, scratch.sort,
-      {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(),
+      {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(moves_tails(plan)),
        moves_tails(plan) ? scratch.sort.slots.tail : TailSlots{}, job.seed, attempt, sampled});
   const Buckets& buckets = sort.buckets;
   enter(run, work, phase::kRank);

@@ -193,7 +193,11 @@ KeySource planned_keys(const Work& work, int bits) {
           .view = work.view(),
           .plan = work.job.common.plan.data(),
           .nan = work.job.nan(),
-          .ahead = static_cast<u32>(tuning.x0)};
+          .prefetched_planes =
+              tuning.x0 && !work.nested && work.job.view.length <= kFewColumns &&
+                      work.job.view.slice_stride <= 64
+                  ? (work.job.view.column_major() ? static_cast<u32>(work.job.view.length) : 1U)
+                  : 0U};
 }
 
 }  // namespace flaggems_cpp::cuda

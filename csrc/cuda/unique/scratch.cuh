@@ -125,7 +125,7 @@ struct Scratch {
     const u32 n = shape.slices;
     const SortSizes& sizes = sort.sizes = shape.sort;
     const u32 slots = sizes.slots;
-    const u32 radix_items = shape.members && slots != 0 ? n : 0;
+    const u32 radix_items = shape.members && slots != 0 ? ceil_div(n, 4U) * 4 : 0;
     arena.place(label, "label", n, kOuter << shape.phase_shift | shape.other_phases);
     place(first, "first", n, kListed);
     place(size, "size", n, kListed);

@@ -152,12 +152,12 @@ struct TieRounds {
       const u32 chunk = valid ? tree.difference()[slice] : kNone;
       u64 key = TieTree::kRootKey;
       if (chunk != kNone) {
-        const char* const own = view.slice(slice);
-        key = tree.key_under(
-            pivot,
-            step.round == 0 && tree.run_key.usable()
-                ? tree.run_key.of(view, own, view.slice(pivot), chunk, tree.run_end()[slice])
-                : RunKey::compare(tree.cascade_key, view, own, view, view.slice(pivot), chunk));
+        u32* const end =
+            step.round == 0 && tree.run_key.usable() ? &tree.run_end()[slice] : nullptr;
+        key = tree.key_under(pivot, with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+                               return tree.run_key.of<Raw>(view, view.slice(slice),
+                                                           view.slice(pivot), chunk, end);
+                             }));
         tree.difference()[slice] = kNone;
       } else if (notes_copies && pivot != slice && tree.has_copies[pivot] == 0) {
         tree.has_copies[pivot] = 1;
@@ -203,7 +203,7 @@ struct TieRounds {
       u32 end = lane() < batch && slice < tree.slices ? tree.difference()[slice] : kNone;
       Chunk repeated{};
       if (end < last) {
-        repeated = Run(view, view.slice(slice), end).repeated();
+        repeated.low = repeated.high = run_before(view, view.slice(slice), end);
       }
       const bool goes_on = end < last && equal(Folder(view.codec),
                                                view.chunk<Unit>(view.slice(slice), end), repeated);
@@ -212,7 +212,7 @@ struct TieRounds {
         const u32 begin = __shfl_sync(kAllLanes, end, own);
         const u64 word = __shfl_sync(kAllLanes, repeated.low, own);
         const u32 found = end_of_run<Unit>(view, view.slice(base + own), {word, word}, begin + 1,
-                                           begin + min(last - begin, u32{Run::kMostChunks}));
+                                           begin + min(last - begin, u32{kMostRunChunks}));
         end = lane() == static_cast<u32>(own) ? found : end;
       }
       if (end != kNone) {

@@ -10,28 +10,23 @@
 
 namespace flaggems_cpp::cuda {
 
-// The endless run of the element that a pivot has before some chunk.
-struct Run {
-  // Bounds the time that a warp spends on a slice.
-  static constexpr u32 kMostChunks = 8192;
+// Bounds the time that a warp spends on a slice's run.
+inline constexpr u32 kMostRunChunks = 8192;
 
-  SliceView view;
-  const char* element;
+// The element that a slice has before some chunk, or its first, repeated.
+FGC_DEVICE u64 run_before(const SliceView& view, const char* slice, u32 chunk) {
+  return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    const i64 element = max<i64>(i64{chunk} * (kChunkBytes / sizeof(Raw)) - 1, 0);
+    return load<Raw>(slice + element * view.element_stride) * (kMaxKey / low_mask(8 * sizeof(Raw)));
+  });
+}
 
-  FGC_DEVICE Run(const SliceView& slices, const char* pivot, u32 chunk)
-      : view(slices),
-        element(pivot + max<i64>(i64{chunk} * kChunkBytes / view.codec.width - 1, 0) *
-                            view.element_stride) {
-    view.element_stride = 0;
-  }
-
-  FGC_DEVICE Chunk repeated() const {
-    const u64 word = with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-      return load<Raw>(element) * (kMaxKey / low_mask(8 * sizeof(Raw)));
-    });
-    return {word, word};
-  }
-};
+// What a slice would have in some chunk if it were all one run.
+FGC_DEVICE Chunk chunk_of_run(const SliceView& view, u64 run, u32 chunk) {
+  const int bits =
+      8 * static_cast<int>(min<i64>(view.slice_bytes() - i64{chunk} * kChunkBytes, kChunkBytes));
+  return {run & low_mask(bits), run & low_mask(max(bits - 64, 0))};
+}
 
 // The first chunk from `begin` on that is not `repeated`, but at most `last`. A warp calls this.
 template <class Unit>
@@ -59,10 +54,9 @@ FGC_OUTLINED u32 end_of_run(const SliceView& view, const char* slice, Chunk repe
   return last;
 }
 
-// Replaces the next bits of a CascadeKey.
+// A CascadeKey whose next bits may be a second one.
 class RunKey {
  public:
-  // For CascadeKeys of `budget` bits.
   RunKey(const SliceView& view, int budget)
       : first_(view, budget),
         usable_(view.chunks() >= kFewestChunks &&
@@ -71,28 +65,31 @@ class RunKey {
 
   FGC_DEVICE bool usable() const { return usable_; }
 
-  // For a slice that differs from its pivot in `chunk`, and from the Run there in no chunk before
-  // `end`. Sets that to the chunk before which all slices with the same key agree.
+  // For a slice that first differs from its pivot in `chunk`. If runs count, `end` has the first
+  // chunk that may not be all run_before(), and gets that before which slices with this key agree.
   //
   // The slices that take a second key are those that leave the pivot just as the run does, so all
   // keys with one position code are of one kind.
+  template <class Raw>
   FGC_DEVICE u64 of(const SliceView& view, const char* slice, const char* pivot, u32 chunk,
-                    u32& end) const {
-    const Run run(view, pivot, chunk);
-    const u64 key = compare(first_, view, slice, view, pivot, chunk);
-    const u64 of_run = compare(first_, run.view, run.element, view, pivot, chunk);
-    if (of_run == 0 || (key ^ of_run) >> first_.next_bits() != 0) {
-      end = chunk;
+                    u32* end) const {
+    const Chunk other = view.chunk<Raw>(pivot, chunk);
+    const u64 run = end != nullptr ? run_before(view, pivot, chunk) : 0;
+    const u32 run_end = end != nullptr ? *end : chunk;
+    const u64 key = first_.of<Raw>(view.codec, view.chunk<Raw>(slice, chunk),
+                                   CascadeKey::after<Raw>(view, slice, chunk), other, chunk);
+    if (end == nullptr) {
       return key;
     }
-    const u64 second = compare(second_, view, slice, run.view, run.element, end);
+    const u64 of_run = first_.of<Raw>(view.codec, chunk_of_run(view, run, chunk), {}, other, chunk);
+    if (of_run == 0 || (key ^ of_run) >> first_.next_bits() != 0) {
+      *end = chunk;
+      return key;
+    }
+    const u64 second = second_.of<Raw>(view.codec, view.chunk<Raw>(slice, run_end),
+                                       CascadeKey::after<Raw>(view, slice, run_end),
+                                       chunk_of_run(view, run, run_end), run_end);
     return (key & ~low_mask(first_.next_bits())) | (second != 0 ? second : second_.of_pivot());
-  }
-
-  static __device__ __noinline__ u64 compare(const CascadeKey& key, const SliceView& view,
-                                             const char* slice, const SliceView& pivots,
-                                             const char* pivot, u32 chunk) {
-    return key.of(view, slice, pivots, pivot, chunk);
   }
 
  private:

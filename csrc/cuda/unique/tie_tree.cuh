@@ -45,14 +45,17 @@ struct CascadeSignals {
 
 // Each has an entry per slice. Once the rounds are over, the cascade has other uses for them.
 struct TieArrays {
-  Span<u32> table;  // Of pivots, by their keys. It has a quarter more entries.
+  Span<u32> table;  // Of pivots, by their keys. It has slots_for() entries.
   Span<u32> descendants;
   Span<u64> keys;
   Span<u64> wide;  // Two arrays of words: the differences, and a list of open slices.
   Span<u32> open;  // The other such list.
   Span<u32> nodes;
 
-  static FGC_INLINE u32 slots_for(u32 slices) { return slices + slices / 4 + 1; }
+  // A step of a few slices lasts as long as its longest probe, so those get a far emptier table.
+  static FGC_INLINE u32 slots_for(u32 slices) {
+    return slices + slices / 4 + 3 * min(slices, 1U << 17) + 1;
+  }
 };
 
 }  // namespace flaggems_cpp::cuda
