@@ -54,7 +54,6 @@ struct KeySource {
   Flag nan{};
   Flag misfit{};  // Has a word only if the plan is a guess.
   Sampler sampler{};
-  u32 prefetched_planes = 0;  // The arrays that hold the slices, if it pays to read ahead in them.
 
   FGC_INLINE KeySource sampled(const Sampler& by, u32 samples) const {
     KeySource sample = *this;
@@ -130,25 +129,6 @@ struct KeySource {
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
         f(base + k * kBlockThreads, key[k], base + k * kBlockThreads < end);
-      }
-    }
-  }
-
-  // Has L2 fetch a batch of slices for each thread of the block, if slices lie side by side.
-  template <u32 kBlockThreads>
-  FGC_DEVICE void prefetch_keys(u32 begin) const {
-    constexpr u32 kLine = 128;
-    if (prefetched_planes == 0 || begin >= count) {
-      return;
-    }
-    const u32 stride = static_cast<u32>(view.slice_stride);
-    const u32 bytes = min(count - begin, kBatch * kBlockThreads) * stride;
-    const char* from = view.data + u64{begin} * stride;
-    FGC_NO_UNROLL
-    for (u32 plane = 0; plane < prefetched_planes; ++plane, from += view.element_stride) {
-      FGC_NO_UNROLL
-      for (u32 byte = kLine * threadIdx.x; byte < bytes; byte += kLine * kBlockThreads) {
-        prefetch(from + byte);
       }
     }
   }

@@ -31,8 +31,9 @@ struct CheckLocality {
     Plan plan = stored->plan;
     if (plan.next == NextStep::kBitmap && plan.bits > sure_bits && scatters(shared)) {
       plan.next = NextStep::kSort;
+      plan.sorts_exactly = 1;
       if (threadIdx.x == 0) {
-        stored->plan.next = plan.next;
+        stored->plan = plan;
       }
     }
     reply.send(plan);

@@ -21,12 +21,12 @@ struct Plan : PlanShape {
   NextStep next;
   u32 survey_columns;
   u32 bitmap_words;
-  u32 fitted;      // The keys are not packed but stored, and their leading bits count.
-  u32 exact_keys;  // The same as `complete`.
-  bool raw;        // A key is the leading columns' codes, whole.
-  bool nan;        // A planned column holds one. A sample cannot rule that out.
-  bool decodes;    // The values are to be made from the keys, and from any tails.
-  bool tails;      // The keys leave out so little of a slice that the sort can compare that too.
+  u32 fitted;         // The keys are not packed but stored, and their leading bits count.
+  u32 sorts_exactly;  // The keys are complete, and the next step is to sort them.
+  bool raw;           // A key is the leading columns' codes, whole.
+  bool nan;           // A planned column holds one. A sample cannot rule that out.
+  bool decodes;       // The values are to be made from the keys, and from any tails.
+  bool tails;         // The keys leave out so little of a slice that the sort can compare that too.
 };
 
 struct StoredPlan {
@@ -57,7 +57,7 @@ struct PlanRules {
     const bool bitmap = shape.complete && shape.bits <= bitmap_bits;
     Plan plan{shape, bitmap ? NextStep::kBitmap : NextStep::kSort};
     plan.bitmap_words = bitmap ? Bitmap::words_for(u64{1} << shape.bits) : 0;
-    plan.exact_keys = shape.complete ? 1 : 0;
+    plan.sorts_exactly = shape.complete && !bitmap ? 1 : 0;
     plan.decodes = may_decode && shape.decodes(view);
     plan.tails = !shape.complete && !must_cascade &&
                  view.slice_bytes() - i64{shape.exact} * view.codec.width <= kMostTailBytes;

@@ -5,7 +5,6 @@
 #include "cuda/primitives/scan.cuh"
 #include "cuda/runtime/arena.h"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -21,20 +20,12 @@ struct Forest {
   FGC_DEVICE u32 link(u32 root, u32 to) const { return atomicCAS(&parent[root], root, to); }
 
   // Threads that link the pairs of a chain at the same time make one long path. If each then moves
-  // its item up to the root, and sees where the others have moved theirs, every step halves it.
-  // That takes loads from L2, which only a path that looks long is worth.
+  // its item up to the root, past where the others have moved theirs, every step halves the path.
   FGC_DEVICE void lift(u32 item) const {
-    u32 above = get(item);
-    for (u32 step = 0;; ++step) {
-      const u32 next = step < cached ? get(above) : static_cast<const volatile u32&>(parent[above]);
-      if (next == above) {
-        return;
-      }
-      above = next;
-      set(item, above);
+    for (u32 above = get(item), next = 0; (next = get(above)) != above; above = next) {
+      set(item, next);
     }
   }
-  u32 cached = static_cast<u32>(tuning.x1);
 };
 
 struct Plant {
@@ -68,8 +59,8 @@ struct Join {
         const u64 a = pairs.item<decltype(zero)>(0, pair);
         const u64 b = pairs.item<decltype(zero)>(1, pair);
         if (a < forest.count && b < forest.count) {
-          if (const u32 linked = sets.join(static_cast<u32>(a), static_cast<u32>(b));
-              linked != kNone && forest.cached != 77) {
+          const u32 linked = sets.join(static_cast<u32>(a), static_cast<u32>(b));
+          if (linked != kNone) {
             forest.lift(linked);
           }
         } else {

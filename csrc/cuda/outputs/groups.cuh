@@ -60,7 +60,7 @@ class BucketGroups {
 
   // Has L2 fetch what `groups` groups from k on have in the slots. A block calls this.
   FGC_DEVICE void prefetch_groups(u32 k, u32 groups, bool sizes) const {
-    for (u32 at = 32 * threadIdx.x; at < groups; at += 32 * kThreads) {
+    for (u32 at = 16 * threadIdx.x; at < groups; at += 16 * kThreads) {
       const auto fetch = [&](auto array) {
         if (array) {
           prefetch(&array[first_slot_ + k + at]);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/outputs/groups.cuh"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -12,14 +13,13 @@ namespace flaggems_cpp::cuda {
 template <class Groups, u32 kBlockThreads>
 struct Tally {
   static constexpr Traits kTraits{kBlockThreads, 2048 / kBlockThreads};
-  static constexpr u32 kSlots = 4 * kBlockThreads;
+  static constexpr u32 kFewestSlots = 4 * kBlockThreads;
   static constexpr u32 kBatch = 4;
   static constexpr u32 kLongestStretch = 32 * kBlockThreads;
 
   struct Shared {
-    u32 group[kSlots];
-    u32 size[kSlots];
-    u32 first[kSlots];
+    // For each slot its group, then for each its size, and then if wanted its first slice.
+    u32 words[3 * kFewestSlots];
   };
 
   Groups groups;
@@ -29,7 +29,18 @@ struct Tally {
   Span<u32> size;   // If wanted; it must be zero.
   Span<u32> first;  // If wanted with the sizes; it must be kNone.
   Flag failed{};    // If this is raised, there is nothing to do.
+  u32 slots = kFewestSlots;
 
+  // With twice the slots, if those have room and leave enough of L1.
+  Tally roomy(u32 shared_bytes) const {
+    Tally own = *this;
+    own.slots = size && !first && shared_bytes >= 4 * sizeof(Shared) && tuning.x2 == 0
+                    ? 2 * kFewestSlots
+                    : slots;
+    return own;
+  }
+
+  u32 shared_bytes() const { return size ? (first ? 3 : 2) * slots * sizeof(u32) : 0; }
   u32 blocks(u32 full) const { return blocks_for(count, kBlockThreads, full); }
   bool needs_cache() const { return count >= kManyReads; }
 
@@ -39,14 +50,16 @@ struct Tally {
     }
     const u32 rounds = ceil_div(count, kLongestStretch * grid.blocks);
     const u32 stretch = ceil_div(count, 32 * rounds * grid.blocks) * 32;
-    const u32 slots = size ? kSlots : 0;
+    const u32 used = size ? slots : 0;
     FGC_NO_UNROLL
     for (u32 begin = grid.block * stretch; begin < count; begin += grid.blocks * stretch) {
       const u32 end = min(begin + stretch, count);
-      block_for<kBlockThreads>(slots, [&](u32 slot) {
-        shared.group[slot] = kNone;
-        shared.size[slot] = 0;
-        shared.first[slot] = kNone;
+      block_for<kBlockThreads>(used, [&](u32 slot) {
+        shared.words[slot] = kNone;
+        shared.words[slots + slot] = 0;
+        if (first) {
+          shared.words[2 * slots + slot] = kNone;
+        }
       });
       __syncthreads();
       FGC_NO_UNROLL
@@ -71,9 +84,10 @@ struct Tally {
         }
       }
       __syncthreads();
-      block_for<kBlockThreads>(slots, [&](u32 slot) {
-        if (shared.group[slot] != kNone) {
-          add(shared.group[slot], shared.size[slot], shared.first[slot]);
+      block_for<kBlockThreads>(used, [&](u32 slot) {
+        if (shared.words[slot] != kNone) {
+          add(shared.words[slot], shared.words[slots + slot],
+              first ? shared.words[2 * slots + slot] : 0);
         }
       });
     }
@@ -84,15 +98,15 @@ struct Tally {
     if (group == kNone || run.first != lane()) {
       return;
     }
-    const u32 slot = group % kSlots;
-    const u32 owner = atomicCAS(&shared.group[slot], kNone, group);
+    const u32 slot = group & (slots - 1);
+    const u32 owner = atomicCAS(&shared.words[slot], kNone, group);
     if (owner != kNone && owner != group) {
       add(group, run.length, slice);
       return;
     }
-    atomicAdd(&shared.size[slot], run.length);
+    atomicAdd(&shared.words[slots + slot], run.length);
     if (first) {
-      atomicMin(&shared.first[slot], slice);
+      atomicMin(&shared.words[2 * slots + slot], slice);
     }
   }
 

@@ -30,8 +30,6 @@ struct Bitmap {
 
   FGC_DEVICE void mark(u32 key) const { atomicOr(&words[key / 32].x, 1U << (key % 32)); }
 
-  FGC_DEVICE bool has(u32 key) const { return (words[key / 32].x >> key % 32 & 1) != 0; }
-
   FGC_DEVICE u32 rank(u32 key) const {
     const uint2 word = words[key / 32];
     return word.y + count_below(word.x, key % 32);

@@ -6,6 +6,8 @@
 #include "core/portable.h"
 
 #define FGC_DEVICE __device__ __forceinline__
+// A large lambda would be a call, through which a stage's fields are far slower to read.
+#define FGC_INLINED_LAMBDA __attribute__((always_inline))
 // A function that is called from several places, or needs all the registers for itself.
 #define FGC_OUTLINED inline __device__ __noinline__
 

@@ -5,6 +5,7 @@
 //   reset(item)                 comes before any of the next
 //   differs(item, pair, chunk)  for the first differing chunk, and perhaps for later ones
 //   settled(item, chunk)        may say that nothing from that chunk on matters
+//   differ_soon()               says that pairs which differ often do so in their first chunk
 //   kAnyDifference              is true if any differing chunk serves as well as the first
 #pragma once
 
@@ -168,7 +169,7 @@ struct CompareLong {
       }
       i64 begin = pair.from + part * shared.segment_chunks;
       bool open = pair.other != kNone && begin < chunks;
-      if (Pairs::kAnyDifference && open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
+      if (pairs.differ_soon() && open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
         open = !with_grain(task.view.grain, [&]<class Unit>(Unit /*unit*/) {
           return differs_in_spots<Unit>(item, pair);
         });
@@ -192,7 +193,7 @@ struct CompareLong {
   template <class Unit>
   FGC_DEVICE bool differs_in_spots(u32 item, const SlicePair& pair) const {
     const Folder folder(task.view.codec);
-    const u32 chunks = static_cast<u32>(task.view.chunks());
+    const u32 chunks = Pairs::kAnyDifference ? static_cast<u32>(task.view.chunks()) : 0;
     FGC_NO_UNROLL
     for (u32 chunk = pair.from;; chunk = chunk == pair.from ? chunks / 2 : chunks - 1) {
       if (!equal(folder, task.view.chunk<Unit>(task.view.slice(pair.slice), chunk),
@@ -259,6 +260,7 @@ struct DifferenceFlags {
 
   Span<u8> flags;
 
+  static FGC_DEVICE bool differ_soon() { return true; }
   FGC_DEVICE void reset(u32 item) const { flags[item] = 0; }
   FGC_DEVICE void differs(u32 item, const SlicePair& /*pair*/, u32 /*chunk*/) const {
     flags[item] = 1;

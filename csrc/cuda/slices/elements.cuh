@@ -13,24 +13,31 @@ FGC_INLINE u32 whole_chunks(const SliceView& view) {
   return in_chunks ? static_cast<u32>(u64{view.count} * view.codec.width / kChunkBytes) : 0;
 }
 
-// Calls use(i, code) for the grid's share of the elements, in no order.
+// Calls use(i, its bits) for the grid's share of the elements, in no order.
 template <class Raw, u32 kBlockThreads, class Use>
-FGC_DEVICE void for_each_code(GridOf<kBlockThreads> grid, const SliceView& view, Use use) {
+FGC_DEVICE void for_each_element(GridOf<kBlockThreads> grid, const SliceView& view, Use use) {
   constexpr u32 kPerChunk = kChunkBytes / sizeof(Raw);
   const u32 chunks = whole_chunks(view);
-  map_strided<sizeof(Raw) <= 2 ? 2 : 4>(
+  map_strided<sizeof(Raw) == 1 ? 2 : 4>(
       grid.thread(), grid.threads(), chunks,
       [&](u32 c) { return load<Chunk>(view.data + u64{c} * kChunkBytes); },
       [&](u32 c, Chunk chunk) {
         FGC_UNROLL
         for (u32 e = 0; e < kPerChunk; ++e) {
-          use(c * kPerChunk + e, view.codec.encode<Raw>(chunk.element<Raw>(static_cast<int>(e))));
+          use(c * kPerChunk + e, chunk.element<Raw>(static_cast<int>(e)));
         }
       });
   map_strided(
       chunks * kPerChunk + grid.thread(), grid.threads(), view.count,
       [&](u32 i) { return load<Raw>(view.data + i * view.slice_stride); },
-      [&](u32 i, Raw raw) { use(i, view.codec.encode<Raw>(raw)); });
+      [&](u32 i, Raw raw) { use(i, raw); });
+}
+
+// Likewise use(i, its code).
+template <class Raw, u32 kBlockThreads, class Use>
+FGC_DEVICE void for_each_code(GridOf<kBlockThreads> grid, const SliceView& view, Use use) {
+  for_each_element<Raw>(grid, view,
+                        [&](u32 i, Word<Raw> raw) { use(i, view.codec.encode<Raw>(raw)); });
 }
 
 }  // namespace flaggems_cpp::cuda

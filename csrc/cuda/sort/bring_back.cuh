@@ -44,7 +44,7 @@ struct BringBack {
     uint2* const bins = &shared;
     u32* const words = reinterpret_cast<u32*>(bins + pass.bins);
     const Tile tile = pass.tiles[grid.block];
-    pass.prefetch_record(grid.block, tile);
+    pass.prefetch_record(tile);
     map_strided(
         threadIdx.x, kMostThreads, pass.bins,
         [&](u32 bin) {

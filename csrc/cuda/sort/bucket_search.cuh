@@ -1,33 +1,41 @@
 // Finds the buckets of keys among splitters in shared memory.
 #pragma once
 
+#include "core/floats.h"
 #include "cuda/primitives/block.cuh"
 #include "cuda/primitives/loops.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// The range of the splitters is cut into equal parts, and a shortcut for each names the buckets
-// that overlap it. A search then only covers those. This lies in shared memory.
+// The range of the splitters is cut into equal zones, and each zone into equal parts, the more the
+// more splitters it has. A shortcut for each part names the buckets that overlap it, and a search
+// covers only those. This lies in shared memory.
 template <u32 kBlockThreads>
 class BucketSearch {
  public:
-  static constexpr u32 kMostParts = 4 * kBlockThreads;
-
   // The splitters must be in place, with a barrier since. Ends with a barrier.
   FGC_DEVICE void build(const u64* splitters, u32 count) {
-    const u32 last_part = min(4U << bit_length(count), u32{kMostParts}) - 1;
+    const Scale scale = Scale::of(splitters, count);
+    const u32 parts = min(8 * count + kZones, u32{kMostParts});
+    const auto each_splitter = [&](auto f) {
+      __syncthreads();
+      block_for<kBlockThreads>(count - 1, [&](u32 b) { f(scale.position(splitters[b + 1])); });
+      __syncthreads();
+    };
     if (threadIdx.x == 0) {
-      const u64 lowest = splitters[min(count - 1, 1U)];
-      parts_ = {lowest, last_part,
-                max(bit_length(splitters[count - 1] - lowest) - bit_length(last_part), 0)};
+      scale_ = scale;
     }
-    block_for<kBlockThreads>(last_part + 1, [&](u32 p) { shortcut_[p] = 0; });
-    __syncthreads();
-    block_for<kBlockThreads>(
-        count - 1, [&](u32 b) { atomicAdd(&shortcut_[parts_.of(splitters[b + 1])], 1U); });
-    __syncthreads();
+    block_for<kBlockThreads>(kZones, [&](u32 zone) { zone_[zone] = 0; });
+    block_for<kBlockThreads>(parts, [&](u32 part) { shortcut_[part] = 0; });
+    each_splitter([&](u32 position) { atomicAdd(&zone_[position >> 16], 1U); });
+    const u32 own = threadIdx.x < kZones ? 1 + zone_[threadIdx.x] * (parts - kZones) / count : 0;
+    const u32 first = block_scan<kBlockThreads>(own).before;
+    if (threadIdx.x < kZones) {
+      zone_[threadIdx.x] = first << 16 | own;
+    }
+    each_splitter([&](u32 position) { atomicAdd(&shortcut_[part_at(position)], 1U); });
     scan_array<kBlockThreads>(
-        last_part + 1, [&](u32 p) { return shortcut_[p]; },
+        parts, [&](u32 p) { return shortcut_[p]; },
         [&](u32 p, u32 before) { shortcut_[p] = (before + shortcut_[p]) << 16 | before; });
   }
 
@@ -35,12 +43,24 @@ class BucketSearch {
   // their loads overlap.
   template <u32 kKeys>
   FGC_DEVICE void find(const u64* splitters, const u64 (&key)[kKeys], u32 (&bucket)[kKeys]) const {
-    const Parts parts = parts_;
+    const Scale scale = scale_;
+    u32 position[kKeys];
+    if (scale.shift < 0) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        position[k] = scale.logarithmic(key[k]);
+      }
+    } else {
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        position[k] = scale.linear(key[k]);
+      }
+    }
     u32 last[kKeys];
     u32 spans = 0;
     FGC_UNROLL
     for (u32 k = 0; k < kKeys; ++k) {
-      const u32 both = shortcut_[parts.of(key[k])];
+      const u32 both = shortcut_[part_at(position[k])];
       bucket[k] = both & 0xffff;
       last[k] = both >> 16;
       spans |= last[k] - bucket[k];
@@ -63,17 +83,47 @@ class BucketSearch {
   }
 
  private:
-  struct alignas(16) Parts {
+  static constexpr u32 kZones = 256;
+  static constexpr u32 kMostParts = 4 * kBlockThreads;
+  static constexpr u32 kLastPosition = (kZones << 16) - 1;
+
+  // Gives keys positions that never fall as they rise: the zone above 16 bits within it.
+  struct alignas(16) Scale {
     u64 lowest;
-    u32 last;
+    // Negative for a logarithmic scale, which suits Zipf's law, and spreads out a short range.
     int shift;
 
-    FGC_DEVICE u32 of(u64 key) const {
-      return key < lowest ? 0 : static_cast<u32>(min<u64>((key - lowest) >> shift, last));
+    static FGC_DEVICE Scale of(const u64* splitters, u32 count) {
+      const u64 lowest = splitters[min(count - 1, 1U)];
+      const u64 span = splitters[count - 1] - lowest;
+      const bool skewed = splitters[count / 2] - lowest < span / kZones;
+      return {lowest, skewed || span < kLastPosition / 8
+                          ? -1
+                          : max(bit_length(span) - bit_length(kLastPosition), 0)};
+    }
+
+    FGC_DEVICE u32 position(u64 key) const { return shift < 0 ? logarithmic(key) : linear(key); }
+
+    // Four zones to an octave.
+    FGC_DEVICE u32 logarithmic(u64 key) const {
+      constexpr u32 kOne = 127 << 23;
+      const float offset = key <= lowest ? 1 : static_cast<float>(key - lowest);
+      return min((same_bits<u32>(offset) - kOne) >> 5, u32{kLastPosition});
+    }
+
+    FGC_DEVICE u32 linear(u64 key) const {
+      const u64 offset = key - lowest;
+      return key < lowest ? 0 : static_cast<u32>(min<u64>(offset >> shift, kLastPosition));
     }
   };
 
-  Parts parts_;
+  FGC_DEVICE u32 part_at(u32 position) const {
+    const u32 zone = zone_[position >> 16];
+    return (zone >> 16) + ((position & 0xffff) * (zone & 0xffff) >> 16);
+  }
+
+  Scale scale_;
+  u32 zone_[kZones];          // Its first part above the number of them.
   u32 shortcut_[kMostParts];  // The last bucket above the first.
 };
 

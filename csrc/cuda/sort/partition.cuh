@@ -7,7 +7,6 @@
 #include "cuda/keys/key_source.cuh"
 #include "cuda/sort/bucket_search.cuh"
 #include "cuda/sort/pass.cuh"
-#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -17,7 +16,6 @@ struct PartitionTask {
   Buckets buckets;
   Pass pass;
   bool tags_only_with_copies = false;
-  bool x = tuning.x3 != 1;
 };
 
 // A block owns tiles. Its thread t owns the keys t + k * kThreads of each, and likewise the bins.
@@ -118,9 +116,6 @@ struct Partition : PartitionTask {
   FGC_DEVICE bool enter_segment(Shared& shared) const {
     constexpr u32 kFault = 1 << 16;
     const u32 segment = shared.tile.segment;
-    if (!earlier.low) {
-      source.template prefetch_keys<kThreads>(shared.tile.begin);
-    }
     if (earlier.low && threadIdx.x == 0) {
       shared.segment_range = buckets.range(pass.bucket(segment, 0), pass.bins);
     }
@@ -152,7 +147,7 @@ struct Partition : PartitionTask {
   // for their keys.
   FGC_DEVICE void count_keys(Shared& shared, u32* high) const {
     FGC_NO_UNROLL
-    for (u32 first = threadIdx.x; first - lane() < shared.tile.count; first += kBatch * kThreads) {
+    for (u32 first = threadIdx.x; first < shared.tile.count; first += kBatch * kThreads) {
       u64 key[kBatch];
       load_keys(shared, first, key);
       u32 bin[kBatch];
@@ -168,15 +163,12 @@ struct Partition : PartitionTask {
   FGC_DEVICE void load_keys(const Shared& shared, u32 first, u64 (&key)[kBatch]) const {
     const Tile tile = shared.tile;
     if (!earlier.low) {
-      const u32 next = first - threadIdx.x + kBatch * kThreads;
-      source.template prefetch_keys<kThreads>(tile.begin +
-                                              (next < tile.count ? next : gridDim.x * tile.count));
       source.template load_keys<kThreads>(shared.plan, tile.begin + first, tile.begin + tile.count,
                                           key);
       return;
     }
-    earlier.template load<kThreads>(tile.begin + first, tile.count - min(first, tile.count),
-                                    shared.segment_range, key);
+    earlier.template load<kThreads>(tile.begin + first, tile.count - first, shared.segment_range,
+                                    key);
   }
 
   template <bool kCopies>
@@ -189,22 +181,10 @@ struct Partition : PartitionTask {
     for (u32 k = 0; k < kBatch; ++k) {
       is_copy[k] = kCopies && key[k] == splitters(shared)[bin[k]];
     }
-    if (!kCopies && x && __popc(warp_ballot(__shfl_up_sync(kAllLanes, bin[0], 1) != bin[0])) < 12) {
-      // Ordered input would queue on one counter, so a run of lanes with one bin shares an atomic.
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        const bool valid = first + k * kThreads < count;
-        const LaneRun run = run_of(valid ? bin[k] : kNone);
-        word[k] =
-            valid && run.first == lane() ? atomicAdd(&counters(shared)[bin[k]], run.length) : 0;
-        word[k] = __shfl_sync(kAllLanes, word[k], static_cast<int>(run.first)) + lane() - run.first;
-      }
-    } else {
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        const u32 one = is_copy[k] ? 1U << Counter::kBits : 1U;
-        word[k] = atomicAdd(&counters(shared)[bin[k]], first + k * kThreads < count ? one : 0);
-      }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      const u32 one = is_copy[k] ? 1U << Counter::kBits : 1U;
+      word[k] = atomicAdd(&counters(shared)[bin[k]], first + k * kThreads < count ? one : 0);
     }
     FGC_UNROLL
     for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {

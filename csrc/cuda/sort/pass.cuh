@@ -74,11 +74,9 @@ struct Pass {
   FGC_DEVICE u32& shift(u32 tile, u32 bin) const { return shifts[tile * bins + bin]; }
 
   // A block of kMostThreads calls this.
-  FGC_DEVICE void prefetch_record(u32 t, const Tile& tile) const {
-    if (const u32 word = 32 * threadIdx.x; word < tile.count) {
+  FGC_DEVICE void prefetch_record(const Tile& tile) const {
+    if (const u32 word = 16 * threadIdx.x; word < tile.count) {
       prefetch(destinations.data() + tile.begin + word);
-    } else if (const u32 bin = 32 * (kMostThreads - 1 - threadIdx.x); bin < bins) {
-      prefetch(&shift(t, bin));
     }
   }
 };

@@ -1,5 +1,5 @@
 // A stable radix sort of items by their labels, from the lowest digit up. Each pass counts the
-// digits in every block's share of the items, scans those counts, and moves the items.
+// digits in every tile of the items, scans those counts, and moves the items.
 #pragma once
 
 #include "cuda/primitives/cache.cuh"
@@ -15,53 +15,65 @@ struct RadixItems {
 struct RadixPass {
   static constexpr int kMostBits = 9;
   static constexpr u32 kMostDigits = 1 << kMostBits;
-  static constexpr u32 kMostBlocks = 640;
+  static constexpr u32 kItems = 16;
+  static constexpr u32 kTile = kItems * kThreads;
 
   RadixItems from;
   u32 count;
   int shift;
   int bits;
-  u32 parts;  // Blocks.
-  Span<u32>
-      starts;  // For each digit and block: its items, and after the scan their first position.
+  Span<u32> starts;  // For each digit and tile: its items, and after the scan their first position.
 
+  FGC_INLINE u32 tiles() const { return ceil_div(count, u32{kTile}); }
   FGC_INLINE u32 digits() const { return 1U << bits; }
   FGC_DEVICE u32 digit_of(u32 label) const { return label >> shift & (digits() - 1); }
-  u32 blocks(u32 /*full*/) const { return parts; }
 };
 
-// A block owns a share of the items.
+// A warp owns a tile, so that a block writes whole sectors of counts.
 struct CountDigits : RadixPass {
-  static constexpr Traits kTraits{2 * kThreads, 4};
+  static constexpr Traits kTraits{};
 
   struct Shared {
-    u32 count[kMostDigits];
+    u32 count[Grid::kWarps][kMostDigits + 4];
   };
 
-  FGC_DEVICE void run(GridOf<2 * kThreads> grid, Shared& shared) const {
-    const Share share = Share::of(grid, count);
-    shared.count[threadIdx.x] = 0;
+  u32 blocks(u32 /*full*/) const { return ceil_div(tiles(), u32{Grid::kWarps}); }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    u32* const own = shared.count[warp()];
+    for (u32 digit = lane(); digit < digits(); digit += 32) {
+      own[digit] = 0;
+    }
+    __syncwarp();
+    const u32 begin = (grid.block * Grid::kWarps + warp()) * kTile;
+    const u32 end = min(begin + kTile, count);
+    FGC_NO_UNROLL
+    for (u32 first = begin + lane(); first < end; first += kTile / 4) {
+      u32 label[kTile / 4 / 32];
+      load_strided<32>(from.label, first, end - first, label, kNone);
+      FGC_UNROLL
+      for (const u32 found : label) {
+        if (found != kNone) {
+          atomicAdd(&own[digit_of(found)], 1U);
+        }
+      }
+    }
     __syncthreads();
-    map_strided<8>(
-        share.begin + threadIdx.x, 2 * kThreads, share.end, [&](u32 i) { return from.label[i]; },
-        [&](u32 /*i*/, u32 label) { atomicAdd(&shared.count[digit_of(label)], 1U); });
-    __syncthreads();
-    if (threadIdx.x < digits()) {
-      starts[threadIdx.x * parts + grid.block] = shared.count[threadIdx.x];
+    const u32 tile = grid.block * Grid::kWarps + threadIdx.x % Grid::kWarps;
+    for (u32 digit = threadIdx.x / Grid::kWarps; digit < digits() && tile < tiles(); digit += 32) {
+      starts[digit * tiles() + tile] = shared.count[threadIdx.x % Grid::kWarps][digit];
     }
   }
 };
 
-// A block goes through the same share in tiles, of which each warp owns a stretch.
+// A block owns a tile, and each warp a stretch of that. Neighbouring tiles go at the same time, so
+// that the runs which they write meet in L2.
 struct MoveByDigit : RadixPass {
   static constexpr Traits kTraits{};
-  static constexpr u32 kItems = 16;
-  static constexpr u32 kTile = kItems * kThreads;
 
   struct Shared {
     // First a warp's items with each digit, and then where those start in the tile's order.
     u16 of_warp[Grid::kWarps][kMostDigits];
-    u32 next[kMostDigits];   // The position for the block's next item with a digit.
     u32 shift[kMostDigits];  // From the tile's order to the positions.
     u32 label[kTile];
     u32 item[kTile];
@@ -70,20 +82,13 @@ struct MoveByDigit : RadixPass {
   RadixItems to;
   Span<i64> order;  // For the last pass, in the place of its items.
 
+  u32 blocks(u32 /*full*/) const { return tiles(); }
+
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    const Share share = Share::of(grid, count);
-    block_for(digits(),
-              [&](u32 digit) { shared.next[digit] = starts[digit * parts + grid.block]; });
-    FGC_NO_UNROLL
-    for (u32 begin = share.begin; begin < share.end; begin += kTile) {
-      const u32 size = min(share.end - begin, u32{kTile});
-      if (const u32 ahead = begin + kTile + 32 * threadIdx.x;
-          threadIdx.x < kTile / 32 && ahead < share.end) {
-        prefetch(&from.label[ahead]);
-      }
-      order_tile(shared, begin, size);
-      write_tile(shared, size);
-    }
+    const u32 begin = grid.block * kTile;
+    const u32 size = min(count - begin, u32{kTile});
+    order_tile(shared, begin, size);
+    write_tile(shared, size);
   }
 
  private:
@@ -124,8 +129,12 @@ struct MoveByDigit : RadixPass {
     // Items past the end have the last digit, so they stay there.
     const u32 left = size - min(first, size);
     load_strided<32>(from.label, begin + first, left, label, kNone);
-    if (from.item && 32 * threadIdx.x < size) {
-      prefetch(from.item.data() + begin + 32 * threadIdx.x);
+    if (from.item && 16 * threadIdx.x < size) {
+      prefetch(from.item.data() + begin + 16 * threadIdx.x);
+    }
+    u32 positions[2] = {};
+    for (u32 k = 0, digit = 2 * threadIdx.x; k < 2 && digit < digits(); ++k, ++digit) {
+      positions[k] = starts[digit * tiles() + begin / kTile];
     }
     for (u32 digit = lane(); digit < digits(); digit += 32) {
       own[digit] = 0;
@@ -137,7 +146,7 @@ struct MoveByDigit : RadixPass {
       rank_in_warp<kMostBits>(label, rank, own);
     }
     __syncthreads();
-    find_starts(shared);
+    find_starts(shared, positions);
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
       rank[k] += own[digit_of(label[k])];
@@ -158,7 +167,7 @@ struct MoveByDigit : RadixPass {
   }
 
   // A thread owns two digits, whose counts are the halves of a word. Ends with a barrier.
-  FGC_DEVICE void find_starts(Shared& shared) const {
+  FGC_DEVICE void find_starts(Shared& shared, const u32 (&positions)[2]) const {
     static_assert(kMostDigits == 2 * kThreads);
     const u32 digit = 2 * threadIdx.x;
     const auto pair_of = [&](u32 w) { return reinterpret_cast<u32*>(&shared.of_warp[w][digit]); };
@@ -177,25 +186,33 @@ struct MoveByDigit : RadixPass {
         *pair_of(w) = both;
         both += own;
       }
-      FGC_UNROLL
-      for (u32 k = 0; k < 2; ++k) {
-        shared.shift[digit + k] = shared.next[digit + k] - start - k * sizes[0];
-        shared.next[digit + k] += sizes[k];
-      }
+      shared.shift[digit] = positions[0] - start;
+      shared.shift[digit + 1] = positions[1] - start - sizes[0];
     }
     __syncthreads();
   }
 
   FGC_DEVICE void write_tile(const Shared& shared, u32 size) const {
-    FGC_UNROLL_BY_4
-    for (u32 i = threadIdx.x; i < size; i += kThreads) {
-      const uint2 own{shared.label[i], shared.item[i]};
-      const u32 position = i + shared.shift[digit_of(own.x)];
-      to.label[position] = own.x;
-      if (order) {
-        store_output(&order[position], own.y);
-      } else {
-        to.item[position] = own.y;
+    u32 label[kItems];
+    u32 position[kItems];
+    FGC_UNROLL
+    for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kThreads) {
+      label[k] = shared.label[i];
+      position[k] = i + shared.shift[digit_of(label[k])];
+    }
+    FGC_UNROLL
+    for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kThreads) {
+      if (i < size) {
+        to.label[position[k]] = label[k];
+      }
+      label[k] = shared.item[i];
+    }
+    FGC_UNROLL
+    for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kThreads) {
+      if (i < size && order) {
+        order[position[k]] = label[k];
+      } else if (i < size) {
+        to.item[position[k]] = label[k];
       }
     }
   }
@@ -237,7 +254,9 @@ struct FindOffsets {
 };
 
 struct RadixScratch {
-  static constexpr u32 kStarts = RadixPass::kMostDigits * RadixPass::kMostBlocks;
+  static u32 starts_for(u32 items) {
+    return ceil_div(items, u32{RadixPass::kTile}) * RadixPass::kMostDigits;
+  }
 
   RadixItems items[2];
   Span<u32> starts;

@@ -7,10 +7,10 @@
 
 namespace flaggems_cpp::cuda {
 
-// Follows the record of one pass. A block owns one word of the slices of a tile.
+// Follows the record of one pass. A block owns a tile.
 struct MoveTails {
-  static constexpr Traits kTraits{kMostThreads, 2};
-  static constexpr u32 kBatch = 8;
+  static constexpr Traits kTraits{kMostThreads, 1};
+  static constexpr u32 kItems = 16;
   // The first of the tile's words, which the bins' shifts follow.
   using Shared = u32;
 
@@ -21,91 +21,118 @@ struct MoveTails {
   TailSlots to;
   Flag nan;
 
-  FGC_INLINE u32 words() const { return to.low ? 2 : 1; }
-  u32 blocks(u32 /*full*/) const { return words() * pass.tiles.count(); }
-  u32 shared_bytes() const { return (pass.tiles.largest() + pass.bins) * sizeof(u32); }
+  FGC_INLINE u32 words() const { return (to.low ? 2 : 1) * pass.tiles.largest(); }
+  u32 blocks(u32 /*full*/) const { return pass.tiles.count(); }
+  u32 shared_bytes() const { return (words() + pass.bins) * sizeof(u32); }
 
   FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
+    FGC_ASSERT(pass.tiles.largest() <= kItems * kMostThreads);
     // Copies have no slots, so the cascade will have to compare the tails.
     const bool counts_copies = buckets.counts_copies.raised();
     buckets.undecodable.raise_if(counts_copies && grid.thread() == 0);
     if (counts_copies || buckets.failed.raised()) {
       return;
     }
-    const u32 t = grid.block / words();
-    const bool low = grid.block % words() != 0;
-    const Tile tile = pass.tiles[t];
-    u32* const word = &shared;
-    u32* const shifts = word + pass.tiles.largest();
-    pass.prefetch_record(t, tile);
-    if (view.data != nullptr) {
-      with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) { read_tails<Unit>(tile, low, word); });
-    } else {
-      const Span<u32> from = low ? earlier.low : earlier.high;
-      map_strided<kBatch>(
-          threadIdx.x, kMostThreads, tile.count,
-          [&](u32 i) { return from ? from[tile.begin + i] : tile.begin + i; },
-          [&](u32 i, u32 own) { word[i] = own; });
-    }
+    const Tile tile = pass.tiles[grid.block];
+    u32* const high = &shared;
+    u32* const low = high + pass.tiles.largest();
+    u32* const shifts = high + words();
+    pass.prefetch_record(tile);
     map_strided(
-        threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(t, bin); },
+        threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(grid.block, bin); },
         [&](u32 bin, u32 shift) { shifts[bin] = shift; });
+    if (view.data != nullptr) {
+      with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) { read_tails<Unit>(tile, high, low); });
+    } else {
+      read_words(tile, earlier.high, high);
+      if (to.low) {
+        read_words(tile, earlier.low, low);
+      }
+    }
+    u32 record[kItems];
+    load_strided<kMostThreads>(pass.destinations, tile.begin + threadIdx.x, left_in(tile), record);
     __syncthreads();
-    const Span<u32> array = low ? to.low : to.high;
-    FGC_NO_UNROLL
-    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
-      u32 record[kBatch];
-      load_strided<kMostThreads>(pass.destinations, tile.begin + first, tile.count - first, record);
+    const auto write = [&](const u32* words, Span<u32> array) {
       FGC_UNROLL
-      for (u32 k = 0, p = first; k < kBatch; ++k, p += kMostThreads) {
+      for (u32 k = 0, p = threadIdx.x; k < kItems; ++k, p += kMostThreads) {
         const Destination own{record[k]};
-        const uint2 move{p + shifts[own.bin()], word[own.key()]};
+        const uint2 move{p + shifts[own.bin()], words[own.key()]};
         if (p < tile.count) {
           array[move.x] = move.y;
         }
       }
+    };
+    write(high, to.high);
+    if (to.low) {
+      write(low, to.low);
     }
   }
 
  private:
-  template <class Unit>
-  FGC_DEVICE void read_tails(const Tile& tile, bool low, u32* word) const {
-    const Folder folder(view.codec);
-    const bool inspects = !low && folder.kind() == Kind::kFloat;
-    bool nan_seen = false;
-    bool negative_zero = false;
-    const char* const slices = view.data + tile.begin * view.slice_stride;
-    for (u32 byte = 128 * threadIdx.x;
-         view.dense() && view.slice_stride <= kChunkBytes && byte < tile.count * view.slice_stride;
-         byte += 128 * kMostThreads) {
-      prefetch(slices + byte);
+  static FGC_DEVICE u32 left_in(const Tile& tile) {
+    return tile.count - min(threadIdx.x, tile.count);
+  }
+
+  static FGC_DEVICE void read_words(const Tile& tile, Span<u32> from, u32* words) {
+    u32 own[kItems];
+    load_strided<kMostThreads>(from, tile.begin + threadIdx.x, from ? left_in(tile) : 0, own);
+    FGC_UNROLL
+    for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kMostThreads) {
+      if (i < tile.count) {
+        words[i] = from ? own[k] : tile.begin + i;
+      }
     }
-    map_strided<2>(
-        threadIdx.x, kMostThreads, tile.count,
-        [&](u32 i) { return view.chunk<Unit>(slices + i * view.slice_stride, 0); },
-        [&](u32 i, Chunk chunk) {
-          if (inspects) {
-            nan_seen |= has_nan(folder, chunk);
-            negative_zero |=
-                Chunk{folder.fold_zeros(chunk.low), folder.fold_zeros(chunk.high)} != chunk;
+  }
+
+  template <class Unit>
+  FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
+    constexpr u32 kBatch = sizeof(Unit) < 4 ? 2 : 8;
+    const Folder folder(view.codec);
+    u64 nans = 0;
+    u64 negative_zeros = 0;
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
+      Chunk chunk[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0, i = first; k < kBatch; ++k, i += kMostThreads) {
+        chunk[k] = chunk_once<Unit>(
+            view, view.data + (tile.begin + min(i, tile.count - 1)) * view.slice_stride, 0);
+      }
+      if (folder.kind() == Kind::kFloat) {
+        FGC_UNROLL
+        for (const Chunk& own : chunk) {
+          nans |= folder.nans(own.low) | folder.nans(own.high);
+          negative_zeros |=
+              (folder.fold_zeros(own.low) ^ own.low) | (folder.fold_zeros(own.high) ^ own.high);
+        }
+      }
+      with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+        FGC_UNROLL
+        for (u32 k = 0, i = first; k < kBatch; ++k, i += kMostThreads) {
+          const u64 tail = tail_of<Raw>(chunk[k]);
+          if (i < tile.count) {
+            high[i] = static_cast<u32>(tail >> 32);
           }
-          word[i] = static_cast<u32>(tail_of(chunk) >> (low ? 0 : 32));
-        });
-    nan.raise_if(nan_seen);
-    buckets.undecodable.raise_if(nan_seen || negative_zero);
+          if (i < tile.count && to.low) {
+            low[i] = static_cast<u32>(tail);
+          }
+        }
+      });
+    }
+    nan.raise_if(nans != 0);
+    buckets.undecodable.raise_if((nans | negative_zeros) != 0);
   }
 
   // The codes of the chunk's second half, the first one highest.
+  template <class Raw>
   FGC_DEVICE u64 tail_of(const Chunk& chunk) const {
-    return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-      constexpr int kElements = sizeof(u64) / sizeof(Raw);
-      u64 codes = 0;
-      FGC_UNROLL
-      for (int e = kElements; e < 2 * kElements; ++e) {
-        codes = codes << (8 * sizeof(Raw) % 64) | view.codec.encode<Raw>(chunk.element<Raw>(e));
-      }
-      return codes;
-    });
+    constexpr int kElements = sizeof(u64) / sizeof(Raw);
+    u64 codes = 0;
+    FGC_UNROLL
+    for (int e = kElements; e < 2 * kElements; ++e) {
+      codes = codes << (8 * sizeof(Raw) % 64) | view.codec.encode<Raw>(chunk.element<Raw>(e));
+    }
+    return codes;
   }
 };
 

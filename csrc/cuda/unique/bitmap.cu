@@ -11,7 +11,11 @@ namespace {
 struct MarkKeys {
   static constexpr u32 kBlockThreads = kMostThreads;
   static constexpr Traits kTraits{kBlockThreads, 1024 / kBlockThreads};
+  static constexpr u32 kBatch = KeySource::kBatch;
   static constexpr u32 kRecent = 12 * kBlockThreads;
+  // Frequent ids tend to be the smallest, and queue on a few words. Those are read first, through
+  // L1.
+  static constexpr u32 kCachedKeys = 1 << 20;
 
   struct Shared {
     PackPlan plan;
@@ -21,10 +25,8 @@ struct MarkKeys {
   KeySource source;
   Bitmap bitmap;
   Span<u32> keys;  // Gets them, if wanted.
-  int mode = tuning.x2 == 0;
-  static constexpr u32 kBatch = KeySource::kBatch;
-  bool needs_cache() const { return mode != 0; }
 
+  bool needs_cache() const { return source.count >= kManyReads; }
   u32 blocks(u32 full) const { return blocks_for(source.count, kBlockThreads, full); }
 
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
@@ -43,19 +45,17 @@ struct MarkKeys {
         if (keys && i < share.end) {
           keys[i] = key;
         }
-        known[k] = i >= share.end;
-        known[k] |= !known[k] &&
-                    atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) == key;
+        known[k] = i >= share.end ||
+                   atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) == key;
       }
-      if (mode != 0) {
-        FGC_UNROLL
-        for (u32 k = 0; k < kBatch; ++k) {
-          known[k] = known[k] || bitmap.has(static_cast<u32>(wide[k]));
-        }
+      u32 marks[kBatch];
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        marks[k] = !known[k] && wide[k] < kCachedKeys ? bitmap.words[wide[k] / 32].x : 0;
       }
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {
-        if (!known[k]) {
+        if (!known[k] && (marks[k] >> wide[k] % 32 & 1) == 0) {
           bitmap.mark(static_cast<u32>(wide[k]));
         }
       }
@@ -91,7 +91,8 @@ void mark_and_tally(Launcher& run, const Work& work, const Plan& plan, Bitmap bi
               job.common.sums);
   if (tallies) {
     run(Tally<BitmapRanks, kMostThreads>{
-        {bitmap}, scratch.label, work.count, sink, size, first, failed});
+        {bitmap}, scratch.label, work.count, sink, size, first, failed}
+            .roomy(run.shared_bytes()));
   }
 }
 

@@ -46,7 +46,6 @@ struct Cascade {
   }
 
   u32 blocks(u32 full) const { return blocks_to_compare(view.count, comparing_blocks(view, full)); }
-  int debug = tuning.x3 == 77;
 
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
     const CascadeStep first = with_tasks(first_step());
@@ -58,29 +57,8 @@ struct Cascade {
     }
     run_steps(
         tree.signals->queue, shared.task, first,
-        [&](const CascadeStep& step, Grid task) { work(step, task, shared); },
-        [&](const CascadeStep& step) {
-          const CascadeStep n = with_tasks(after(step, reply));
-#ifdef __CUDA_ARCH__
-          if (debug) {
-            u32* d = tree.signals->dbg;
-            u32 t;
-            asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t));
-            u32 k = ++d[0];
-            if (k < 99) {
-              d[2 * k] = t;
-              d[2 * k + 1] = step.count << 4 | (u32)step.kind;
-            }
-            if (n.ended()) {
-              for (u32 j = 2; j <= min(k, 98U); ++j)
-                printf("%c%u:%.1f ", "RCPSFNsmanrt"[d[2 * j + 1] & 15], d[2 * j + 1] >> 4,
-                       (d[2 * j] - d[2 * j - 2]) / 1e3);
-              printf("\n");
-            }
-          }
-#endif
-          return n;
-        });
+        [&](const CascadeStep& step, Grid task) FGC_INLINED_LAMBDA { work(step, task, shared); },
+        [&](const CascadeStep& step) { return with_tasks(after(step, reply)); });
   }
 
  private:
@@ -95,9 +73,6 @@ struct Cascade {
     step.tasks = reads_slices ? blocks_to_compare(step.count, gridDim.x)
                               : blocks_for(step.kind == Step::kSplit ? step.count : view.count,
                                            kSlicesPerTask, gridDim.x);
-    if (step.kind == Step::kSort) {
-      step.tasks = max(step.tasks, blocks_for(step.count, 2 * Grid::kWarps, gridDim.x));
-    }
     return step;
   }
 
@@ -150,8 +125,7 @@ struct Cascade {
       case Step::kSort:
       case Step::kMerge: {
         const u32 merges = step.kind == Step::kMerge ? step.round + 1 : 0;
-        const bool sorted =
-            step.count <= kFewNodes || u64{MergeTile::kSize} << merges >= step.count;
+        const bool sorted = u64{MergeTile::kSize} << merges >= step.count;
         return {sorted ? Step::kAddUp : Step::kMerge, merges, step.count};
       }
       default:
@@ -194,16 +168,12 @@ struct Cascade {
   FGC_DEVICE void sort(const CascadeStep& step, Grid grid, MergeRuns::Shared& shared) const {
     const Tiling tiling(1, step.count);
     if (step.kind == Step::kMerge) {
-      MergeRuns{tiling, MergeTile::kSize << step.round, nodes_after(tree, step.count, step.round),
-                nodes_after(tree, step.count, step.round + 1)}
+      MergeRuns{tiling, MergeTile::kSize << step.round, nodes_after(tree, step.round),
+                nodes_after(tree, step.round + 1)}
           .run(grid, shared);
       return;
     }
-    if (step.count <= kFewNodes) {
-      rank_nodes(grid, shared.tile, tree, step.count);
-    } else {
-      SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, step.count, 0)}.run(grid, shared.tile);
-    }
+    SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, 0)}.run(grid, shared.tile);
     // The last blocks have the fewest tiles.
     count_descendants({grid.blocks - 1 - grid.block, grid.blocks}, tree);
   }

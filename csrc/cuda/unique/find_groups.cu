@@ -17,14 +17,22 @@ std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& plann
     return std::nullopt;
   }
   planner.sketch();
-  const u32 slots =
-      hash_slots(job.limits, job.view, job.request.sorted, planner.plan().value_or(Plan{}),
-                 [&] { return take_census(run, job.view, job.seed, job.common.census); });
-  if (slots == 0) {
+  const Plan sketch = planner.plan().value_or(Plan{});
+  SampleCensus census{};
+  const u32 slots = hash_slots(job.limits, job.view, job.request.sorted, sketch, [&] {
+    return census = take_census(run, job.view, job.seed, job.common.census);
+  });
+  // Slices that move whole sort so quickly that only large groups, or a few huge ones, are for
+  // hashing.
+  constexpr u64 kLargeGroup = 16;
+  const bool sorts_sooner = sketch.raw && sketch.decodes && !work.small() && census.drawn != 0 &&
+                            census.once + census.twice == census.distinct &&
+                            census.likely_groups() * kLargeGroup > work.count;
+  if (slots == 0 || sorts_sooner) {
     return std::nullopt;
   }
   planner.forget_sample();
-  return group_by_hash(run, work, slots);
+  return group_by_hash(run, work, slots, planner.plan());
 }
 
 std::optional<Groups> group_by_keys(Launcher& run, const Work& work, const Planner& planner) {

@@ -168,7 +168,8 @@ Outcome number_by_appearance(Launcher& run, const Work& work, const Insertion& i
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): nested work is never hashed.
-Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion& inserted) {
+Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion& inserted,
+                               const std::optional<Plan>& sketch) {
   const Job& job = work.job;
   const HashScratch& hash = job.hash;
   scan_asking(run,
@@ -178,7 +179,7 @@ Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion&
   auto outcome = run.answer<Outcome>();
   if (!outcome.failed) {
     const u32 entries = outcome.groups;
-    const Groups sorted = find_groups(run, Work{job, entries, true});
+    const Groups sorted = find_groups(run, Work{job, entries, true, sketch ? &*sketch : nullptr});
     enter(run, work, phase::kHash);
     run(NumberEntries{entries, hash.representatives, hash.slot_of, hash.nested.label, hash.table,
                       job.scratch.first, job.scratch.size});
@@ -190,7 +191,8 @@ Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion&
 
 }  // namespace
 
-std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots) {
+std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots,
+                                    const std::optional<Plan>& sketch) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   const HashTable table{job.hash.table, SlotFormat(work.count, slots),
@@ -201,8 +203,9 @@ std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots) 
   work.announce(Strategy::kHash);
   enter(run, work, phase::kHash);
   insert_slices(run, insertion);
-  const Outcome outcome = (work.wants_appearance() ? number_by_appearance : number_in_sorted_order)(
-      run, work, insertion);
+  const Outcome outcome = work.wants_appearance()
+                              ? number_by_appearance(run, work, insertion)
+                              : number_in_sorted_order(run, work, insertion, sketch);
   if (outcome.failed) {
     return std::nullopt;
   }
@@ -210,8 +213,8 @@ std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots) 
   const LabelSink sink = work.sink(groups);
   const Span<u32> size = scratch.size.only_if(work.wants_sizes());
   if (sink || size) {
-    run(Tally<GroupsByTable, kMostThreads>{
-        {table.slots}, scratch.label, work.count, sink, size, {}});
+    run(Tally<GroupsByTable, kMostThreads>{{table.slots}, scratch.label, work.count, sink, size, {}}
+            .roomy(run.shared_bytes()));
   }
   return groups;
 }

@@ -68,6 +68,7 @@ struct Work {
   const Job& job;
   u32 count;
   bool nested = false;
+  const Plan* outer_plan = nullptr;  // For nested work, the sketch that is in the scratch, if any.
 
   const Scratch& scratch() const { return nested ? job.hash.nested : job.scratch; }
   SliceView view() const {

@@ -55,16 +55,14 @@ struct MoveRuns {
 void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
   const Scratch& scratch = work.scratch();
   const int label_bits = max(bit_length(groups - 1), 1);
-  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
+  const int passes = ceil_div(label_bits, tuning.x3 ? int(tuning.x3) : int{RadixPass::kMostBits});
   const int bits = ceil_div(label_bits, passes);
-  const u32 parts =
-      blocks_for(work.count, MoveByDigit::kTile, min(run.blocks(), u32{RadixPass::kMostBlocks}));
-  RadixPass pass{{scratch.label}, work.count, 0, bits, parts, scratch.radix.starts};
+  RadixPass pass{{scratch.label}, work.count, 0, bits, scratch.radix.starts};
   for (int done = 0; done < passes; ++done, pass.shift += bits) {
     const bool last = done + 1 == passes;
     const RadixItems& to = scratch.radix.items[done % 2];
     run(CountDigits{pass});
-    scan(run, DigitStarts{pass.starts, pass.digits() * parts}, work.job.common.sums);
+    scan(run, DigitStarts{pass.starts, pass.digits() * pass.tiles()}, work.job.common.sums);
     run(MoveByDigit{pass, to, order.only_if(last)});
     pass.from = to;
   }

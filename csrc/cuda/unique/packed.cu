@@ -2,6 +2,7 @@
 #include "cuda/outputs/links.cuh"
 #include "cuda/outputs/scatter.cuh"
 #include "cuda/policy.h"
+#include "cuda/unique/planning.cuh"
 #include "cuda/unique/strategies.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -25,9 +26,10 @@ RankOutputs outputs_for(const Work& work, const Plan& plan) {
           .members = members};
 }
 
-// Stored keys cannot change under the sort, as slices that another stream writes can.
+// Stored keys cannot change under the sort, as slices that another stream writes can. They are
+// also packed only once, and by more threads.
 bool stores_keys(const Plan& plan, u32 attempt) {
-  return attempt >= 2 && plan.fitted == 0;
+  return (attempt >= 2 || (plan.columns > kManyKeyColumns)) && plan.fitted == 0;
 }
 
 // Partitions and ranks, and asks for the Outcome.

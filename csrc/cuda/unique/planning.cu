@@ -46,7 +46,15 @@ PlanRules rules_for(const Launcher& run, const Work& work) {
 }  // namespace
 
 Planner::Planner(Launcher& run, const Work& work)
-    : run_(run), work_(work), rules_(rules_for(run, work)) {}
+    : run_(run), work_(work), rules_(rules_for(run, work)) {
+  // The sketch of all the slices serves for one of each group.
+  if (const Plan* const outer = work.outer_plan;
+      outer != nullptr && !outer->guessed && (outer->raw || outer->next == NextStep::kSurvey)) {
+    plan_ = *outer;
+    plan_->decodes = false;
+    sketched_ = true;
+  }
+}
 
 // A guess spares a pass over the slices, but takes a second try if it is wrong.
 bool Planner::may_guess() const {
@@ -92,14 +100,15 @@ void Planner::decide_by(const Stage& stage, bool may_be_ready) {
     run_.start_asking(stage);
   }
   // The sort's first stage keeps the GPU busy while the answer is on its way.
-  sampled_ = may_be_ready && !work_.small();
-  if (sampled_) {
+  const bool samples = may_be_ready && !work_.small() && job.view.length <= kManyKeyColumns;
+  if (samples) {
     enter(run_, work_, phase::kSort);
-    run_.only_if(job.common.plan.data()->is_next(NextStep::kSort), [&] {
+    run_.only_if({&job.common.plan.data()->plan.sorts_exactly}, [&] {
       store_sample(run_, job.limits, work_.scratch().sort, planned_keys(work_, 64), job.seed);
     });
   }
   plan_ = run_.answer<Plan>();
+  sampled_ = samples && plan_->sorts_exactly != 0;
 }
 
 template <class Launch>
@@ -192,12 +201,7 @@ KeySource planned_keys(const Work& work, int bits) {
           .plain = {work.scratch().keys},
           .view = work.view(),
           .plan = work.job.common.plan.data(),
-          .nan = work.job.nan(),
-          .prefetched_planes =
-              tuning.x0 && !work.nested && work.job.view.length <= kFewColumns &&
-                      work.job.view.slice_stride <= 64
-                  ? (work.job.view.column_major() ? static_cast<u32>(work.job.view.length) : 1U)
-                  : 0U};
+          .nan = work.job.nan()};
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -9,6 +9,9 @@ namespace flaggems_cpp::cuda {
 
 struct CheckLocality;
 
+// A key from more columns takes so long to pack that the sort has a stage of its own do that first.
+inline constexpr int kManyKeyColumns = 2 * kFewColumns;
+
 class Planner {
  public:
   Planner(Launcher& run, const Work& work);
@@ -24,7 +27,7 @@ class Planner {
   // Empty where the host has not waited for it.
   const std::optional<Plan>& plan() const { return plan_; }
   const PlanRules& rules() const { return rules_; }
-  // True if the sort has its sample already, where the plan says to sort.
+  // True if the sort has its sample already.
   bool sampled() const { return sampled_; }
   void forget_sample() { sampled_ = false; }
 

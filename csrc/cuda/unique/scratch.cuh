@@ -156,7 +156,7 @@ struct Scratch {
       place(items.label, "radix.label", radix_items, kMembers);
       place(items.item, "radix.item", radix_items, kMembers);
     }
-    place(radix.starts, "radix.starts", radix_items != 0 ? RadixScratch::kStarts : 0, kMembers);
+    place(radix.starts, "radix.starts", RadixScratch::starts_for(radix_items), kMembers);
     place(small_keys, "small_keys", min<i64>(n, shape.small_slices), kSort | kGroups);
     place(bitmap, "bitmap",
           shape.bitmap_bits < 0 ? 0 : Bitmap::words_for(u64{1} << shape.bitmap_bits), kBitmap);

@@ -200,7 +200,7 @@ Groups group_small_by_plan(Launcher& run, const Work& work) {
   run(StoreKeys{planned_keys(work, 64), keys});
   return group_small(
       run, work, {.view = work.view(), .columns = 0, .plain = {keys}},
-      {.nan = true, .tied = true, .settled = {&work.job.common.plan.data()->plan.exact_keys}});
+      {.nan = true, .tied = true, .settled = {&work.job.common.plan.data()->plan.sorts_exactly}});
 }
 
 bool writes_directly(const SliceView& view, const Request& request) {

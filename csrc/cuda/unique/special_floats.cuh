@@ -13,8 +13,9 @@ struct SpecialFloats {
   u32 nan_count;
   u32 inverted_first_zero;
 
+  // Returns whether the element is a zero or a NaN.
   template <class Raw>
-  FGC_DEVICE void note(const SliceView& view, u32 i, Word<Raw> code) {
+  FGC_DEVICE bool note(const SliceView& view, u32 i, Word<Raw> code) {
     constexpr Raw kZeroCode = Raw{1} << (8 * sizeof(Raw) - 1);
     inverted_first_zero = code == kZeroCode ? max(inverted_first_zero, ~i) : inverted_first_zero;
     if (code == static_cast<Raw>(kMaxKey)) {
@@ -23,6 +24,7 @@ struct SpecialFloats {
       nan_zeros |= static_cast<Raw>(~raw);
       ++nan_count;
     }
+    return code == kZeroCode || code == static_cast<Raw>(kMaxKey);
   }
 
   // Whole warps call this with what each lane has noted.

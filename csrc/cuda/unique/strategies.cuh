@@ -24,7 +24,8 @@ Groups group_small_by_plan(Launcher& run, const Work& work);
 // These wait for their counts. They fail if the plan is a wrong guess, or the table overflows.
 std::optional<Groups> group_by_bitmap(Launcher& run, const Work& work, const Plan& plan);
 std::optional<Groups> group_by_rank(Launcher& run, const Work& work, Plan plan, bool sampled);
-std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots);
+std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots,
+                                    const std::optional<Plan>& sketch);
 
 // For a call that never waits, the first two as far as they go without an answer. `most` is the
 // most that the plan may turn out to say. Both ask for an Outcome.

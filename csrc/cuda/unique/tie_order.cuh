@@ -13,14 +13,9 @@
 
 namespace flaggems_cpp::cuda {
 
-// Up to this many nodes, the whole grid compares all pairs sooner than a block sorts a tile.
-inline constexpr u32 kFewNodes = 2 * MergeTile::kSize;
-
-// The merges go back and forth between two sets of the tree's arrays. Ranking few nodes leaves them
-// in neither of the arrays that it reads.
-FGC_DEVICE BatchEntries nodes_after(const TieTree& tree, u32 nodes, u32 merges) {
-  const bool even = merges % 2 == 0;
-  return {even ? tree.wide : tree.keys, even == (nodes > kFewNodes) ? tree.nodes : tree.open};
+// The merges go back and forth between two sets of the tree's arrays.
+FGC_DEVICE BatchEntries nodes_after(const TieTree& tree, u32 merges) {
+  return merges % 2 == 0 ? BatchEntries{tree.wide, tree.nodes} : BatchEntries{tree.keys, tree.open};
 }
 
 struct NodeKeys {
@@ -31,43 +26,6 @@ struct NodeKeys {
     return {tree.keys[node], node};
   }
 };
-
-// Sorts few nodes. A warp owns nodes, and finds their ranks.
-FGC_DEVICE void rank_nodes(Grid grid, MergeTile& tile, const TieTree& tree, u32 count) {
-  const u32 owned = ceil_div(count, grid.warps());
-  for (u32 round = 0; round < owned; round += 32) {
-    // Lane k holds the warp's k-th node of this round.
-    const u32 own = (round + lane()) * grid.warps() + grid.spread_warp();
-    const MergeEntry entry = NodeKeys{tree}.entry(min(own, count - 1), 0);
-    u32 rank = 0;
-    for (u32 begin = 0; begin < count; begin += MergeTile::kSize) {
-      const u32 size = min(count - begin, u32{MergeTile::kSize});
-      __syncthreads();
-      map_strided<MergeTile::kEach>(
-          threadIdx.x, kThreads, size, [&](u32 i) { return tree.nodes[begin + i]; },
-          [&](u32 i, u32 node) { tile.slice(i) = node; });
-      map_strided<MergeTile::kEach>(
-          threadIdx.x, kThreads, size, [&](u32 i) { return tree.keys[tile.slice(i)]; },
-          [&](u32 i, u64 key) { tile.code(i) = key; });
-      __syncthreads();
-      for (u32 k = 0; k < min(owned - round, 32U); ++k) {
-        const u64 code = __shfl_sync(kAllLanes, entry.code, static_cast<int>(k));
-        const u32 node = __shfl_sync(kAllLanes, entry.slice, static_cast<int>(k));
-        u32 before = 0;
-        FGC_UNROLL_BY_4
-        for (u32 i = lane(); i < size; i += 32) {
-          before += tile.code(i) < code || (tile.code(i) == code && tile.slice(i) < node) ? 1 : 0;
-        }
-        before = warp_sum(before);
-        rank += lane() == k ? before : 0;
-      }
-    }
-    if (own < count) {
-      tree.wide[rank] = entry.code;
-      tree.open[rank] = entry.slice;
-    }
-  }
-}
 
 // A thread owns slices, and adds each node to all its ancestors. Lanes at the same one share an
 // atomic.
@@ -102,10 +60,10 @@ struct Subtrees {
       : tree(tree),
         roots(roots),
         count(roots + step.count),
-        sorted(nodes_after(tree, step.count, step.round)),
-        parent(nodes_after(tree, step.count, step.round + 1).slice),
+        sorted(nodes_after(tree, step.round)),
+        parent(nodes_after(tree, step.round + 1).slice),
         sum(tree.table),
-        sum_at_children(nodes_after(tree, step.count, step.round + 1).code.as<u32>()),
+        sum_at_children(nodes_after(tree, step.round + 1).code.as<u32>()),
         sum_at_self(sum_at_children.from(tree.slices)) {}
 
   FGC_DEVICE u32 node_at(u32 i) const {

@@ -78,6 +78,8 @@ struct PivotPairs {
   TieTree tree;
   u32 round;
 
+  FGC_DEVICE bool differ_soon() const { return round != 0 && round != kNanRound; }
+
   FGC_DEVICE u32 slice_at(u32 item) const {
     return round == kNanRound ? item : tree.slice_at(round, item);
   }

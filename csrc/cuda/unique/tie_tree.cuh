@@ -40,7 +40,6 @@ struct CascadeSignals {
   u32 opened;                // The lengths of the next round's list,
   u32 nodes;                 // and of that of the nodes.
   Recount result;
-  u32 dbg[200];
 };
 
 // Each has an entry per slice. Once the rounds are over, the cascade has other uses for them.
