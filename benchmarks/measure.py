@@ -40,7 +40,7 @@ def scaled(slices: int, device: str) -> int:
     return slices // 20 if device == "cpu" and slices > 200_000 else slices
 
 
-def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
+def microseconds(call: Call, device: str, budget: float = 0.1, fewest: int = 3) -> float:
     """The median time of the whole call, synchronised before and after, following a warm-up."""
     wait = torch.get_device_module(device).synchronize
 
@@ -54,7 +54,7 @@ def microseconds(call: Call, device: str, budget: float = 0.1) -> float:
     warm_up = once()
     if warm_up < budget:
         warm_up = min(warm_up, once())
-    repeats = min(300, max(3 if warm_up > budget else 7, int(budget / warm_up)))
+    repeats = min(300, max(fewest if warm_up > budget else 7, int(budget / warm_up)))
     return 1e6 * statistics.median(once() for _ in range(repeats))
 
 

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import math
+import os
+import shutil
 from collections.abc import Callable, Sequence
 
+import cub_peer
 import torch
 from measure import Call, microseconds
 from torch import Tensor
@@ -34,7 +38,7 @@ def ours(x: Tensor, dim: int) -> Call:
 
 def hand_packed(x: Tensor, dim: int) -> Call | None:
     """Packs narrow integer slices into an int64 for flat `torch.unique`, if they fit."""
-    if x.is_floating_point() or x.dim() > 2 or x.numel() > 8 * x.size(dim):
+    if x.is_floating_point() or not is_narrow(x, dim):
         return None
     rows = x.movedim(dim, 0).reshape(x.size(dim), -1)
     bounds = zip(rows.amin(0).tolist(), rows.amax(0).tolist(), strict=True)
@@ -65,6 +69,35 @@ def hand_packed(x: Tensor, dim: int) -> Call | None:
     return call
 
 
+def is_narrow(x: Tensor, dim: int) -> bool:
+    return x.dim() <= 2 and x.numel() <= 8 * x.size(dim)
+
+
+def cub(x: Tensor, dim: int) -> Call | None:
+    """The whole job on CUB's radix sort, for narrow slices on a GPU that has nvcc beside it."""
+    takes = x.is_cuda and is_narrow(x, dim) and shutil.which("nvcc") and cub_peer.unique(x, dim)
+    return (lambda: cub_peer.unique(x, dim)) if takes else None
+
+
+def jax(x: Tensor, dim: int) -> Call | None:
+    """`jax.numpy.unique` on narrow slices, where JAX is installed for this device."""
+    if not is_narrow(x, dim) or importlib.util.find_spec("jax") is None:
+        return None
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = importlib.import_module("jax")
+    module.config.update("jax_enable_x64", True)
+    if x.is_cuda and module.default_backend() != "gpu":
+        return None
+    array = module.dlpack.from_dlpack(x)
+
+    def call() -> tuple[Tensor, ...]:
+        found = module.numpy.unique(array, return_inverse=True, return_counts=True, axis=dim)
+        values, inverse, counts = map(torch.from_dlpack, module.block_until_ready(found))
+        return values, inverse.flatten(), counts
+
+    return call
+
+
 def numpy(x: Tensor, dim: int) -> Call:
     import numpy as np
 
@@ -90,12 +123,14 @@ def check_same(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
         raise AssertionError("the results differ, so their times mean nothing")
 
 
-def compare(x: Tensor, dim: int, budget: float = 0.1) -> dict[str, float | None]:
-    """The times of ours, stock and hand packing, once their results are found to agree."""
+def compare(
+    x: Tensor, dim: int, *others: Callable[[Tensor, int], Call | None], budget: float = 0.1
+) -> dict[str, float | None]:
+    """The times of ours, stock, hand packing and other peers, once their results are found to agree."""
     device = x.device.type
     expected = stock(x, dim)()
     times: dict[str, float | None] = {}
-    for peer in (ours, stock, hand_packed):
+    for peer in (ours, stock, hand_packed, *others):
         call = peer(x, dim)
         if call is not None and peer is not stock:
             check_same(call(), expected)

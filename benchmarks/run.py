@@ -21,7 +21,7 @@ import flaggems_cpp
 
 def operator(x: Tensor, dim: int) -> Row:
     device = x.device.type
-    row: Row = peers.compare(x, dim)
+    row: Row = peers.compare(x, dim, peers.cub, peers.jax)
     if device == "cpu":
         row["numpy"] = microseconds(peers.numpy(x, dim), device)
     outputs = sum(output.nbytes for output in peers.ours(x, dim)())
@@ -94,7 +94,10 @@ def case_rows(mode: str, cases: list[Case], device: str) -> Iterator[Row]:
             yield {"case": case.name, "family": case.family} | MODES[mode](x, case.dim)
 
 
-def merge_rows(device: str, items: int = 10_000_000) -> Iterator[Row]:
+MERGE_ITEMS = {"cpu": [10**7], "cuda": [150_000, 10**6, 10**7]}
+
+
+def merge_rows(device: str, items: int) -> Iterator[Row]:
     """Beside SciPy on the CPU, its matrix construction included."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -106,6 +109,7 @@ def merge_rows(device: str, items: int = 10_000_000) -> Iterator[Row]:
         "random": draw.ints(0, items, 2, 2 * items),
         "shuffled_chain": draw.shuffle(torch.stack([shuffled[1:], shuffled[:-1]], 1)).t(),
         "ordered_chain": torch.stack([steps[1:], steps[:-1]]),
+        "reversed_chain": torch.stack([steps[1:], steps[:-1]]).flip(1),
         "star": torch.stack([shuffled, torch.full_like(steps, items - 1)]),
     }
 
@@ -122,7 +126,7 @@ def merge_rows(device: str, items: int = 10_000_000) -> Iterator[Row]:
         }
 
     for name, pairs in graphs.items():
-        yield {"case": name} | row(pairs.contiguous())
+        yield {"case": name, "items": items} | row(pairs.contiguous())
 
 
 def main() -> None:
@@ -140,7 +144,11 @@ def main() -> None:
     for mode in [*MODES, "merge_groups"] if "all" in modes else modes:
         print(f"\n{mode} on {measure.hardware(arguments.device)}, torch {torch.__version__}")
         if mode == "merge_groups":
-            rows = measure.show(merge_rows(arguments.device))
+            rows = measure.show(
+                row
+                for items in MERGE_ITEMS[arguments.device]
+                for row in merge_rows(arguments.device, items)
+            )
         elif rows := measure.show(case_rows(mode, cases, arguments.device)):
             means = ", ".join(
                 f"{name} {mean:.2f}" for name, mean in measure.family_means(rows).items()

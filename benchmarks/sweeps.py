@@ -137,19 +137,6 @@ def growth_rows(device: str) -> Iterator[Row]:
             yield {"case": case.name, "ours": small, "ten_times": large, "ratio": large / small}
 
 
-def tenfold_rows(device: str) -> Iterator[Row]:
-    """The narrow cases at 10 and at 100 million slices."""
-    for case in CASES:
-        if case.family == "narrow":
-            small, large = (
-                measure.microseconds(
-                    peers.ours(case.build(device, n / case.slices), case.dim), device, 0.01
-                )
-                for n in (1e7, 1e8)
-            )
-            yield {"case": case.name, "ours": small, "ten_times": large, "ratio": large / small}
-
-
 def blind_rows(device: str) -> Iterator[Row]:
     """The narrow cases with a first sample that shows nothing, where they take one."""
     for case in CASES:
@@ -191,7 +178,6 @@ def thread_rows(device: str) -> Iterator[Row]:
 
 OTHERS: dict[str, Callable[[str], Iterator[Row]]] = {
     "growth": growth_rows,
-    "tenfold": tenfold_rows,
     "blind": blind_rows,
     "long_lookup": long_lookup_rows,
     "threads": thread_rows,
