@@ -21,7 +21,7 @@ import flaggems_cpp
 
 def operator(x: Tensor, dim: int) -> Row:
     device = x.device.type
-    row: Row = peers.compare(x, dim, peers.cub, peers.jax)
+    row: Row = peers.compare(x, dim)
     if device == "cpu":
         row["numpy"] = microseconds(peers.numpy(x, dim), device)
     outputs = sum(output.nbytes for output in peers.ours(x, dim)())
@@ -29,6 +29,11 @@ def operator(x: Tensor, dim: int) -> Row:
     allowed = 48 * x.size(dim) + (64 << 20) + (x.nbytes if dim != 0 else 0)
     row |= {"peak_mib": peak / 2**20, "scratch_share": (peak - outputs) / allowed}
     return row | {"ratio": row["stock"] / row["ours"]}
+
+
+def libraries(x: Tensor, dim: int) -> Row:
+    row: Row = peers.compare(x, dim, peers.cub, peers.jax, budget=0.01)
+    return row | {"ratio": (row["cub"] or row["stock"]) / row["ours"]}
 
 
 def over_operator(function: Callable[[Tensor, int], object]) -> Callable[[Tensor, int], Row]:
@@ -84,12 +89,15 @@ MODES: dict[str, Callable[[Tensor, int], Row]] = {
     "padded": padded,
     "consecutive": consecutive,
     "isin": isin,
+    "libraries": libraries,
 }
+# The modes that take only some families.
+FAMILIES = {"isin": ("narrow", "wide"), "libraries": ("narrow",)}
 
 
 def case_rows(mode: str, cases: list[Case], device: str) -> Iterator[Row]:
     for case in cases:
-        if mode != "isin" or case.family in ("narrow", "wide"):
+        if mode not in FAMILIES or case.family in FAMILIES[mode]:
             x = case.build(device, case.cpu_scale if device == "cpu" else 1.0)
             yield {"case": case.name, "family": case.family} | MODES[mode](x, case.dim)
 

@@ -185,6 +185,8 @@ struct Kernel<Own, Result(Arguments...)> {
     }
     try {
       return Own::run(input, rest...);
+    } catch (const Declined&) {
+      return std::nullopt;
     } catch (const c10::OutOfMemoryError&) {
       // Stock may need less. Not so to sort slices, where it would also mistake those with a NaN.
       if (Own::kFamily == Family::kUniqueDim) {

@@ -49,7 +49,8 @@ Triple unique_slices(const at::Tensor& input, i64 dim, bool consecutive, bool in
 }
 
 Triple unique_elements(const at::Tensor& input, bool consecutive, bool inverse, bool counts) {
-  const UniqueOptions options{.consecutive = consecutive, .inverse = inverse, .counts = counts};
+  const UniqueOptions options{
+      .consecutive = consecutive, .inverse = inverse, .counts = counts, .may_decline = true};
   return as_triple(find_unique(input, std::nullopt, options), input);
 }
 

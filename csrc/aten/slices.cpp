@@ -101,7 +101,7 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   const Codec codec = codec_of(input.scalar_type()).value();  // NOLINT(*-unchecked-optional-access)
   const i64 inner =
       c10::multiply_integers(input.sizes().slice(dim + 1)) * input.element_size() / codec.width;
-  const bool by_columns = access != Access::kWhole && inner == 1;
+  bool by_columns = access != Access::kWhole && inner == 1;
   if (const std::optional<SliceView> view = view_of(input, dim, codec)) {
     const bool expanded = view->slice_stride == 0 || view->element_stride == 0;
     // Dense slices are gathered into columns as fast as they would be copied.
@@ -109,6 +109,7 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
         view->slice_bytes() <= kShortSliceBytes || view->column_major() == by_columns) {
       return {input, *view, inner};
     }
+    by_columns = false;
   }
   at::Tensor copy = contiguous_copy(by_columns ? input : input.movedim(dim, 0));
   // NOLINTNEXTLINE(*-unchecked-optional-access): both layouts have a single stride.

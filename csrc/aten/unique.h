@@ -12,8 +12,9 @@ struct UniqueOptions {
   bool indices = false;
   bool inverse = false;
   bool counts = false;
-  bool members = false;     // The order and the offsets; needs the inverse.
-  std::optional<i64> size;  // Pads to this many groups; needs the inverse.
+  bool may_decline = false;  // See Declined.
+  bool members = false;      // The order and the offsets; needs the inverse.
+  std::optional<i64> size;   // Pads to this many groups; needs the inverse.
   at::Scalar fill = 0;
 };
 

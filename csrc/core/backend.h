@@ -16,8 +16,9 @@ struct Request {
   bool consecutive = false;  // Only adjacent slices form groups.
   bool indices = false;
   bool counts = false;
-  i64* inverse = nullptr;  // One entry per slice, if wanted.
-  i64* order = nullptr;    // Likewise; comes with the groups' offsets.
+  bool may_decline = false;  // See Declined.
+  i64* inverse = nullptr;    // One entry per slice, if wanted.
+  i64* order = nullptr;      // Likewise; comes with the groups' offsets.
 
   // The values are laid out as (length / inner, groups, inner).
   i64 inner = 0;
@@ -37,6 +38,9 @@ struct Request {
     return padded() ? static_cast<u32>(min(size, kSliceLimit)) : kNone;
   }
 };
+
+// Thrown, where the request allows it, by a back end that finds that stock's kernel is faster.
+struct Declined : std::exception {};
 
 // The outputs whose size depends on the number of groups; null where not wanted.
 struct GroupOutputs {

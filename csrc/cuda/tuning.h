@@ -74,7 +74,7 @@ struct Tuning : SharedTuning {
   i64 bucket_capacity = 1 << 20;
   i64 x0 = 128 << 10, x1 = 0, x2 = 0, x3 = 0;
   // A sample is ranked in slabs up to this size. A larger one is itself partitioned first.
-  i64 slab_samples = 56 << 10;
+  i64 slab_samples = 96 << 10;
   // Tests set this to make a sort's first sample useless.
   i64 blind_sample = 0;
   // If this share of a matrix's columns repeat earlier ones, reading all its rows beats comparing

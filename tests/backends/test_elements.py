@@ -8,7 +8,7 @@ import oracle
 import pytest
 import torch
 from differential import assert_elements, assert_members
-from support import DTYPES, EMULATED, FLOATS, ISIN_DTYPES, SCALES, forced
+from support import DTYPES, EMULATED, FLOATS, ISIN_DTYPES, SCALES, forced, on_gpu, strategies_used
 
 import flaggems_cpp
 
@@ -63,16 +63,17 @@ def test_more_nans_than_were_allocated_for(device, dtype):
     assert_every_output(x.where(x < 3, torch.nan).to(device), scales=[0])
 
 
-@pytest.mark.parametrize("high", [100, 2**30])
+@pytest.mark.parametrize(("high", "skewed"), [(100, True), (2**30, False), (2**30, True)])
 @pytest.mark.parametrize("inverse", [False, True])
-def test_very_many_bare_keys_are_left_to_stock_on_cuda(device, high, inverse):
+def test_very_many_skewed_bare_keys_are_left_to_stock_on_cuda(device, high, skewed, inverse):
     x = torch.randint(high, (20_000,), dtype=torch.int32, device=device)
+    x[:: 2 if skewed else len(x)] = 7
     expected = x.unique(return_inverse=inverse, return_counts=True)
     before = flaggems_cpp.info()["calls"]["unique"]["passed_on"]
     with forced(device, "auto", 6), flaggems_cpp.enabled():
         assert all(map(torch.equal, x.unique(return_inverse=inverse, return_counts=True), expected))
     passed_on = flaggems_cpp.info()["calls"]["unique"]["passed_on"] - before
-    assert passed_on == ((EMULATED or device == "cuda") and high > 100 and not inverse)
+    assert passed_on == (on_gpu(device) and high > 100 and skewed and not inverse)
 
 
 @pytest.mark.parametrize("counts", [False, True])
@@ -82,12 +83,46 @@ def test_very_many_bare_keys_are_left_to_stock_on_cuda(device, high, inverse):
 )
 def test_floats_that_are_left_to_stock_come_back_in_our_order(device, specials, counts):
     x = torch.randn(20_000, device=device)
+    x[::2] = 7
     x.view(torch.int32)[5 : 5 + len(specials)] = torch.tensor(specials, dtype=torch.int32)
     with forced(device, "auto", 6), flaggems_cpp.enabled():
         values, _, sizes = torch.ops.aten._unique2(x, True, False, counts)
     expected = oracle.grouping(x, 0)
     oracle.assert_picked(values, x, 0, expected.indices)
     assert sizes.tolist() == (expected.counts if counts else [])
+
+
+def ascending(dtype):
+    steps = torch.randint(3, (5000,)).cumsum(0) - 2000
+    return steps.to(dtype) * 1001
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32, torch.float64])
+def test_sorted_elements_are_grouped_as_runs(device, dtype):
+    x = ascending(dtype)
+    if dtype.is_floating_point:
+        x[(x >= 0).nonzero()[:3, 0]] = torch.tensor([-0.0, 0.0, 0.0], dtype=dtype)
+    x = x.to(device)
+    assert_every_output(x, scales=[4])
+    with forced(device, "auto", 4):
+        used = strategies_used(lambda: flaggems_cpp.unique(x))
+    assert (used == ["adjacent"]) == on_gpu(device)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+@pytest.mark.parametrize("at", [1, 31, 32, 2048, 2501, 4999])
+def test_one_element_out_of_order(device, dtype, at):
+    x = ascending(dtype)
+    x[at] = x[0] - 1
+    assert_every_output(x.to(device), scales=[4], outputs=OUTPUTS[3:])
+
+
+@pytest.mark.parametrize("equal_nan", [False, True])
+def test_sorted_floats_that_end_in_nans(device, equal_nan):
+    x = ascending(torch.float32)
+    x[-3:] = torch.nan
+    with forced(device, "auto", 4):
+        assert_elements(x.to(device), True, True, equal_nan=equal_nan)
 
 
 @pytest.mark.parametrize("count", [1000, 300_000])
@@ -126,3 +161,11 @@ def test_members(device, dtype):
         for scale in (0, 3):
             with forced(device, "auto", scale):
                 assert_members(x, x[:tests], invert=tests % 2 == 0)
+
+
+@pytest.mark.parametrize("dtype", ISIN_DTYPES)
+@pytest.mark.parametrize("elements", [1, 200])
+def test_few_elements_among_many_tests(device, dtype, elements):
+    x = inputs.tensor(np.random.default_rng(1), dtype, (4000,), 0, "repeated", 0.1).to(device)
+    with forced(device, "auto", 3):
+        assert_members(x[:elements], x[elements // 2 :], invert=False)

@@ -35,6 +35,8 @@ KINDS = {
     "one marker": lambda: marked(small(40, 4), 2**63 - 1),
     "many markers": lambda: marked(small(40, 4), -(2**63), 0.1),
     "hashed levels": lambda: torch.randint(2**62, (6,))[small(6, 8)],
+    "powers of two": lambda: 1 << small(63, 100),
+    "shared prompts": lambda: torch.cat([small(9999, 70)[small(4, 1)[:, 0]], small(9, 60)], 1),
     "decimal levels": lambda: small(6, 8).double() / 10,
     "float flags": lambda: small(2, 24).float(),
     "unseen values": lambda: unseen(small(3, 8).double() / 10),
@@ -91,6 +93,24 @@ def test_dense_slices_become_columns(device, dtype, count):
     x = torch.randint(256, (count, 1061)).to(device, dtype).t()
     options = {"sorted": True, "equal_nan": False}
     differential.check_unique_all(x, 1, options, oracle.grouping(x, 1), np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inner"), [(torch.uint8, 3), (torch.uint8, 14), (torch.int16, 5)]
+)
+def test_slices_become_columns_a_few_elements_wide(device, dtype, inner):
+    x = torch.randint(2, (37, 70, inner)).to(device, dtype).repeat(1, 2, 1)
+    expected = oracle.grouping(x, 1)
+    differential.check_unique_all(x, 1, {}, expected, None)
+    for seed in range(4):
+        differential.check_padded(x, 1, {}, expected, np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("length", [5, 40, 1030])
+def test_neighbours_that_differ_in_one_place(device, length):
+    x = torch.zeros(2 * length, length, dtype=torch.int32)
+    x[::2] = torch.eye(length, dtype=torch.int32)
+    differential.check_consecutive(x.repeat_interleave(2, 0)[:900].to(device), 0, None, None, None)
 
 
 def nearly_repeated_columns(dtype, rows, count):

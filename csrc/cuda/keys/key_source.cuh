@@ -112,8 +112,15 @@ struct KeySource {
       } else if (shared.columns * sizeof(Raw) <= kChunkBytes) {
         pack<Raw, kBatch, 1>(shared, row, key);
       } else {
-        pack<Raw, 2, 2>(shared, row, key);
-        pack<Raw, 2, 2>(shared, row + 2, key + 2);
+        // The halves change places, so that this is compiled only once.
+        FGC_NO_UNROLL
+        for (u32 half = 0; half < 2; ++half) {
+          key[0] = key[2];
+          key[1] = key[3];
+          pack<Raw, 2, 2>(shared, row, key + 2);
+          row[0] = row[2];
+          row[1] = row[3];
+        }
       }
     });
   }
@@ -124,7 +131,7 @@ struct KeySource {
   FGC_DEVICE void for_each(const PackPlan& shared, u32 begin, u32 end, F f) const {
     FGC_NO_UNROLL
     for (u32 base = begin + threadIdx.x; base - lane() < end; base += kBatch * kBlockThreads) {
-      u64 key[kBatch];
+      u64 key[kBatch] = {};
       load_keys<kBlockThreads>(shared, base, end, key);
       FGC_UNROLL
       for (u32 k = 0; k < kBatch; ++k) {

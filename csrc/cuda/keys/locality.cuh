@@ -45,7 +45,7 @@ struct CheckLocality {
     __syncthreads();
     const u32 stretch = threadIdx.x / kThreads;
     const u32 begin = sampled_slice(stretch, source.count - min(source.count, kStretch) + 1, seed);
-    u64 keys[KeySource::kBatch];
+    u64 keys[KeySource::kBatch] = {};
     source.load_keys<kThreads>(shared.plan, begin + threadIdx.x % kThreads, source.count, keys);
     u32 sectors = 0;
     FGC_UNROLL

@@ -1,7 +1,8 @@
 // Marks the elements that occur among others.
 #include "cuda/backend.h"
-#include "cuda/primitives/loops.cuh"
+#include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
+#include "cuda/slices/elements.cuh"
 #include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
@@ -56,6 +57,77 @@ struct CompareWithAll {
   }
 };
 
+// A bit for every value of a type of one or two bytes.
+template <class Raw>
+struct ValueSet {
+  static constexpr u32 kWords = (1 << 8 * sizeof(Raw)) / 32;
+
+  u32 words[kWords];
+
+  FGC_DEVICE bool has(u32 code) const { return (words[code / 32] >> code % 32 & 1) != 0; }
+};
+
+// A block marks its share of the tests in shared memory first. The set must be empty.
+template <class Raw>
+struct MarkTests {
+  static constexpr Traits kTraits{kMostThreads, 2};
+  using Shared = ValueSet<Raw>;
+
+  SliceView tests;
+  Shared* set;
+  bool peek = tuning.peek_at_marks != 0;
+
+  u32 blocks(u32 full) const { return blocks_for(tests.count, 16 * kMostThreads, full); }
+
+  FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& own) const {
+    block_for<kMostThreads>(Shared::kWords, [&](u32 word) { own.words[word] = 0; });
+    __syncthreads();
+    for_each_code<Raw>(grid, tests, [&](u32 /*i*/, u32 code) {
+      if (!peek || !own.has(code)) {
+        atomicOr(&own.words[code / 32], 1U << code % 32);
+      }
+    });
+    __syncthreads();
+    block_for<kMostThreads>(Shared::kWords, [&](u32 word) {
+      if (own.words[word] != 0) {
+        atomicOr(&set->words[word], own.words[word]);
+      }
+    });
+  }
+};
+
+template <class Raw>
+struct LookUpMarks {
+  static constexpr Traits kTraits{kThreads, 8};
+
+  Membership job;
+  const ValueSet<Raw>* set;
+
+  u32 blocks(u32 full) const { return blocks_for(job.elements.count, 4 * kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    const SliceView& view = job.elements;
+    const Span<bool> found(job.found, view.count);
+    map_strided<kElementBatch>(
+        grid.thread(), grid.threads(), view.count,
+        [&](u32 i) { return load<Raw>(view.data + i * view.slice_stride); },
+        [&](u32 i, Raw raw) {
+          const u32 code = view.codec.encode<Raw>(raw);
+          found[i] = (set->has(code) && !view.codec.is_nan(code)) != job.invert;
+        });
+  }
+};
+
+template <class Raw>
+void look_up_marks(Launcher& run, Context& context, const Membership& job) {
+  constexpr u32 kWords = ValueSet<Raw>::kWords;
+  const Buffer<ValueSet<Raw>> set(context, 1);
+  context.announce(Strategy::kBitmap);
+  run(Fill{{reinterpret_cast<u32*>(set.get()), kWords}, kWords, 0});
+  run(MarkTests<Raw>{job.tests, set.get()});
+  run(LookUpMarks<Raw>{job, set.get()});
+}
+
 struct MarkFound {
   static constexpr Traits kTraits{kThreads, 8};
 
@@ -81,6 +153,10 @@ void mark_members(Context& context, const Device& device, const Membership& job)
   if (job.tests.count <= min<i64>(tuning.few_tests, kThreads)) {
     context.announce(Strategy::kAllPairs);
     with_width(job.tests.codec.width, [&](auto zero) { run(CompareWithAll<decltype(zero)>{job}); });
+    return;
+  }
+  if (job.tests.codec.width <= 2) {
+    (job.tests.codec.width == 1 ? look_up_marks<u8> : look_up_marks<u16>)(run, context, job);
     return;
   }
   const Buffer<i64> positions(context, count);

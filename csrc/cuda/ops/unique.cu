@@ -3,6 +3,7 @@
 #include <random>
 
 #include "cuda/backend.h"
+#include "cuda/keys/survey.cuh"
 #include "cuda/sort/sample_sort.cuh"
 #include "cuda/unique/elements.h"
 #include "cuda/unique/slices.cuh"
@@ -21,6 +22,10 @@ Tuning limits_for(const Device& device, const SliceView& view) {
   limits.small_slices = most_small_slices(device, view);
   limits.bitmap_bits = min<i64>(limits.bitmap_bits, bit_length(4 * u64{device.l2_bytes}) - 1);
   limits.hash_table_slots = min<i64>(limits.hash_table_slots, device.l2_bytes / sizeof(u32));
+  // Doubles never pack, and the cascade gets through only about one of them in a round.
+  if (view.codec.kind == Kind::kFloat && view.codec.width == 8) {
+    limits.fit_min_slices /= 8;
+  }
   if (limits.forced() == Strategy::kAuto && view.count <= limits.small_slices) {
     limits.bitmap_bits = -1;
     limits.hash_slice_bytes = view.count <= limits.few_slices ? 0 : limits.hash_slice_bytes;
@@ -29,9 +34,9 @@ Tuning limits_for(const Device& device, const SliceView& view) {
 }
 
 // Many floats are sorted as bare keys, with all NaNs as one group that is then replaced.
-i64 unique_floats(Context& context, const Device& device, const SlicesCall& call) {
+i64 unique_floats(Context& context, const Device& device, const SlicesCall& call,
+                  const Inspection& found) {
   const Request& request = call.request;
-  const Inspection found = inspect_floats(context, device, call.view);
   SliceView view = call.view;
   view.codec = found.codec;
   Nans nans = found.nans;
@@ -46,19 +51,50 @@ i64 unique_floats(Context& context, const Device& device, const SlicesCall& call
   return groups + added_groups(nans.count, request.equal_nan);
 }
 
+// With two passes of the partition, 32-bit keys that repeat much take longer than a radix sort's
+// four.
+bool may_decline(const Device& device, const SlicesCall& call) {
+  return call.request.may_decline && call.request.inverse == nullptr &&
+         call.view.codec.width == 4 &&
+         SortSizes::of(device, call.limits, call.view.count).bin_slots != 0;
+}
+
+// Takes the shortcut that a glance suggests, if there is one and the elements bear it out.
+std::optional<i64> unique_at_a_glance(Context& context, const Device& device,
+                                      const SlicesCall& call, Glance glance) {
+  if (const u32 runs = glance.sorted ? runs_of_sorted(context, device, call.view, call.request) : 0;
+      runs != 0) {
+    context.announce(Strategy::kAdjacent);
+    return runs;
+  }
+  if (glance.skewed && may_decline(device, call)) {
+    throw Declined();
+  }
+  return std::nullopt;
+}
+
 // The shortcuts for many single elements whose first positions are not asked for.
 std::optional<i64> unique_elements(Context& context, const Device& device, const SlicesCall& call) {
   const SliceView& view = call.view;
-  const Request& request = call.request;
+  Glance glance;
   if (const auto groups =
-          unique_in_window(context, device, view, request, call.seed, [](Flag) {})) {
+          unique_in_window(context, device, view, call.request, call.seed, [](Flag) {}, &glance)) {
     return *groups;
   }
   if (call.route != Route::kPlanned) {
     return std::nullopt;
   }
-  return view.codec.kind == Kind::kFloat ? std::optional(unique_floats(context, device, call))
-                                         : std::nullopt;
+  if (view.codec.kind != Kind::kFloat) {
+    return unique_at_a_glance(context, device, call, glance);
+  }
+  auto found = inspect_floats(context, device, view, {true, may_decline(device, call)}, call.seed);
+  if (const Glance* const stopped = std::get_if<Glance>(&found)) {
+    if (const std::optional<i64> groups = unique_at_a_glance(context, device, call, *stopped)) {
+      return groups;
+    }
+    found = inspect_floats(context, device, view, {}, call.seed);
+  }
+  return unique_floats(context, device, call, std::get<Inspection>(found));
 }
 
 }  // namespace

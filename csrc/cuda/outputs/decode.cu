@@ -156,7 +156,7 @@ bool decode_keys(const Device& device, const EmitTask& task, i64 capacity) {
   }
   // Whole blocks for each bucket let the GPU even out their sizes.
   const u32 buckets = table.in_buckets() ? table.buckets.count : 1;
-  const u32 blocks = max(blocks_for(capacity, tuning.x3 > 100 ? tuning.x3 : kStagedGroups, 1 << 20),
+  const u32 blocks = max(blocks_for(capacity, kStagedGroups, 1 << 20),
                          blocks_for(capacity, kThreads, 4 * device.multiprocessors));
   const u32 bytes = (table.buckets.slots.tail.high ? 2 : 1) * kStagedGroups * sizeof(u64);
   with_width(task.view.codec.width, [&]<class Raw>(Raw /*zero*/) {

@@ -161,8 +161,11 @@ void emit(const Device& device, const EmitTask& task, i64 capacity) {
     return static_cast<u32>(clamp<i64>(blocks, 1, per_multiprocessor * device.multiprocessors));
   };
   const GatherTask gather{task, has_indices(task.out) ? blocks_of(capacity, 4) : 0};
-  const u32 blocks =
-      gather.index_blocks + blocks_of(capacity * (task.view.slice_bytes() / grain), 24);
+  // Blocks that loop drift apart, and columns are quick only while they all read the same few rows.
+  const i64 per_multiprocessor =
+      task.view.column_major() && task.view.length > kFewColumns ? 1 << 20 : 24;
+  const u32 blocks = gather.index_blocks +
+                     blocks_of(capacity * (task.view.slice_bytes() / grain), per_multiprocessor);
   with_grain(grain, [&](auto unit) {
     launch<gather_kernel<decltype(unit)>>(device, {blocks, kGatherThreads, 0, true}, gather);
   });

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cuda/outputs/groups.cuh"
-#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -34,9 +33,7 @@ struct Tally {
   // With twice the slots, if those have room and leave enough of L1.
   Tally roomy(u32 shared_bytes) const {
     Tally own = *this;
-    own.slots = size && !first && shared_bytes >= 4 * sizeof(Shared) && tuning.x2 == 0
-                    ? 2 * kFewestSlots
-                    : slots;
+    own.slots = size && !first && shared_bytes >= 4 * sizeof(Shared) ? 2 * kFewestSlots : slots;
     return own;
   }
 

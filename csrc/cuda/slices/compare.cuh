@@ -146,6 +146,8 @@ struct CompareLong {
   Comparison task;
   Pairs pairs;
   u32 parts;
+  bool x = false;
+  static constexpr i64 kPrefetchedChunks = 16;
 
   u32 blocks(u32 full) const { return comparing_blocks(task.view, full); }
 
@@ -169,7 +171,7 @@ struct CompareLong {
       }
       i64 begin = pair.from + part * shared.segment_chunks;
       bool open = pair.other != kNone && begin < chunks;
-      if (pairs.differ_soon() && open && parts == 1 && team_shift(task.view) >= kSpotCheckShift) {
+      if (pairs.differ_soon() && open && parts == 1) {
         open = !with_grain(task.view.grain, [&]<class Unit>(Unit /*unit*/) {
           return differs_in_spots<Unit>(item, pair);
         });
@@ -187,9 +189,7 @@ struct CompareLong {
     }
   }
 
-  // A team reads at least two chunks for each lane, where most pairs that differ do so at once.
-  static constexpr int kSpotCheckShift = 1;
-
+  // A lane looks at a few chunks first, which spares most pairs that differ a whole team's reading.
   template <class Unit>
   FGC_DEVICE bool differs_in_spots(u32 item, const SlicePair& pair) const {
     const Folder folder(task.view.codec);
@@ -212,6 +212,13 @@ struct CompareLong {
                                               i64 begin) const {
     const u32 waiting = warp_ballot(open);
     Shared::Segment& own = shared.queue[warp()][count_below(waiting, lane())];
+    if (open && x && task.view.dense() && task.view.chunks() <= kPrefetchedChunks) {
+      // The teams get through the queue a few pairs at a time, and this has the rest on their way.
+      for (i64 byte = begin * kChunkBytes; byte < task.view.slice_bytes(); byte += 64) {
+        prefetch(task.view.slice(pair.slice) + byte);
+        prefetch(task.others.slice(pair.other) + min(byte, task.others.dense() ? byte : 0));
+      }
+    }
     if (open) {
       own = {task.view.source(pair.slice), task.others.source(pair.other), static_cast<u64>(begin),
              false};

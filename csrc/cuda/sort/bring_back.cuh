@@ -38,12 +38,12 @@ struct BringBack {
   }
 
   FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
-    if (buckets.failed.raised()) {
+    const Tile tile = pass.tiles[grid.block];
+    if (tile.count == 0 || buckets.failed.raised()) {
       return;
     }
     uint2* const bins = &shared;
     u32* const words = reinterpret_cast<u32*>(bins + pass.bins);
-    const Tile tile = pass.tiles[grid.block];
     pass.prefetch_record(tile);
     map_strided(
         threadIdx.x, kMostThreads, pass.bins,

@@ -63,12 +63,12 @@ struct Partition : PartitionTask {
   }
 
   u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBin * pass.bins; }
-  u32 blocks(u32 full) const { return min(pass.tiles.count(), full); }
+  u32 blocks(u32 full) const { return blocks_for(pass.tiles.count(), stretch(), full); }
 
   FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
     FGC_ASSERT(pass.bins <= kThreadBins * kThreads && pass.tiles.largest() <= kTile);
     if (threadIdx.x == 0) {
-      take_tile(shared, earlier.low ? grid.block * stretch() : grid.block);
+      take_tile(shared, grid.block * stretch());
       shared.counts_copies = buckets.counts_copies.raised();
     }
     source.prepare(shared.plan);
@@ -98,16 +98,19 @@ struct Partition : PartitionTask {
   }
   FGC_DEVICE u32* shifts(Shared& shared) const { return counters(shared) + pass.bins; }
 
-  // In a second pass a block takes a stretch of tiles, which spares it most changes of splitters.
-  // In a first, neighbouring tiles go at the same time, so that the runs which they write meet in
-  // L2.
-  FGC_DEVICE u32 stretch() const { return ceil_div(pass.tiles.count(), gridDim.x); }
+  // In a first pass neighbouring tiles go at the same time, so that the runs which they write meet
+  // in L2. In a second a block takes a few in a row, which spares it most changes of splitters.
+  FGC_INLINE u32 stretch() const { return earlier.low ? 4 : 1; }
 
   FGC_DEVICE u32 tile_after(u32 t) const {
-    return !earlier.low ? t + gridDim.x : (t + 1) % stretch() != 0 ? t + 1 : kNone;
+    return t + 1 + ((t + 1) % stretch() == 0 ? (gridDim.x - 1) * stretch() : 0);
   }
 
+  // Or the block's first after it that is not empty.
   FGC_DEVICE void take_tile(Shared& shared, u32 t) const {
+    while (t < pass.tiles.count() && pass.tiles[t].count == 0) {
+      t = tile_after(t);
+    }
     shared.tile_number = t < pass.tiles.count() ? t : kNone;
     shared.tile = t < pass.tiles.count() ? pass.tiles[t] : Tile{};
   }
@@ -148,7 +151,7 @@ struct Partition : PartitionTask {
   FGC_DEVICE void count_keys(Shared& shared, u32* high) const {
     FGC_NO_UNROLL
     for (u32 first = threadIdx.x; first < shared.tile.count; first += kBatch * kThreads) {
-      u64 key[kBatch];
+      u64 key[kBatch] = {};
       load_keys(shared, first, key);
       u32 bin[kBatch];
       shared.search.find(splitters(shared), key, bin);

@@ -13,7 +13,7 @@ struct RadixItems {
 };
 
 struct RadixPass {
-  static constexpr int kMostBits = 9;
+  static constexpr int kMostBits = 8;
   static constexpr u32 kMostDigits = 1 << kMostBits;
   static constexpr u32 kItems = 16;
   static constexpr u32 kTile = kItems * kThreads;
@@ -73,7 +73,7 @@ struct MoveByDigit : RadixPass {
 
   struct Shared {
     // First a warp's items with each digit, and then where those start in the tile's order.
-    u16 of_warp[Grid::kWarps][kMostDigits];
+    u32 of_warp[Grid::kWarps][kMostDigits];
     u32 shift[kMostDigits];  // From the tile's order to the positions.
     u32 label[kTile];
     u32 item[kTile];
@@ -106,7 +106,7 @@ struct MoveByDigit : RadixPass {
 
   // Ranks each of a warp's items among its earlier ones with the same digit, and counts them.
   template <int kBits>
-  FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u16* counts) const {
+  FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u32* counts) const {
     const u32 earlier = (1U << lane()) - 1;
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
@@ -116,7 +116,7 @@ struct MoveByDigit : RadixPass {
       rank[k] = counts[digit] + __popc(peers & earlier);
       __syncwarp();
       if (peers >> lane() == 1) {
-        counts[digit] = static_cast<u16>(rank[k] + 1);
+        counts[digit] = rank[k] + 1;
       }
     }
   }
@@ -124,7 +124,7 @@ struct MoveByDigit : RadixPass {
   // Ends with a barrier.
   FGC_DEVICE void order_tile(Shared& shared, u32 begin, u32 size) const {
     const u32 first = warp() * 32 * kItems + lane();
-    u16* const own = shared.of_warp[warp()];
+    u32* const own = shared.of_warp[warp()];
     u32 label[kItems];
     // Items past the end have the last digit, so they stay there.
     const u32 left = size - min(first, size);
@@ -132,21 +132,18 @@ struct MoveByDigit : RadixPass {
     if (from.item && 16 * threadIdx.x < size) {
       prefetch(from.item.data() + begin + 16 * threadIdx.x);
     }
-    u32 positions[2] = {};
-    for (u32 k = 0, digit = 2 * threadIdx.x; k < 2 && digit < digits(); ++k, ++digit) {
-      positions[k] = starts[digit * tiles() + begin / kTile];
-    }
+    const u32 position = threadIdx.x < digits() ? starts[threadIdx.x * tiles() + begin / kTile] : 0;
     for (u32 digit = lane(); digit < digits(); digit += 32) {
       own[digit] = 0;
     }
     u32 rank[kItems];
-    if (bits <= 7) {
-      rank_in_warp<7>(label, rank, own);
+    if (bits <= 6) {
+      rank_in_warp<6>(label, rank, own);
     } else {
       rank_in_warp<kMostBits>(label, rank, own);
     }
     __syncthreads();
-    find_starts(shared, positions);
+    find_starts(shared, position);
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
       rank[k] += own[digit_of(label[k])];
@@ -166,28 +163,22 @@ struct MoveByDigit : RadixPass {
     __syncthreads();
   }
 
-  // A thread owns two digits, whose counts are the halves of a word. Ends with a barrier.
-  FGC_DEVICE void find_starts(Shared& shared, const u32 (&positions)[2]) const {
-    static_assert(kMostDigits == 2 * kThreads);
-    const u32 digit = 2 * threadIdx.x;
-    const auto pair_of = [&](u32 w) { return reinterpret_cast<u32*>(&shared.of_warp[w][digit]); };
-    u32 both = 0;
+  // A thread owns a digit, whose first item goes to `position`. Ends with a barrier.
+  FGC_DEVICE void find_starts(Shared& shared, u32 position) const {
+    static_assert(kMostDigits == kThreads);
+    u32 count[Grid::kWarps];
+    u32 sum = 0;
     FGC_UNROLL
     for (u32 w = 0; w < Grid::kWarps; ++w) {
-      both += digit < digits() ? *pair_of(w) : 0;
+      count[w] = threadIdx.x < digits() ? shared.of_warp[w][threadIdx.x] : 0;
+      sum += count[w];
     }
-    const u32 sizes[2] = {both & 0xffff, both >> 16};
-    const u32 start = block_scan(sizes[0] + sizes[1]).before;
-    if (digit < digits()) {
-      both = start | (start + sizes[0]) << 16;
-      FGC_UNROLL
-      for (u32 w = 0; w < Grid::kWarps; ++w) {
-        const u32 own = *pair_of(w);
-        *pair_of(w) = both;
-        both += own;
-      }
-      shared.shift[digit] = positions[0] - start;
-      shared.shift[digit + 1] = positions[1] - start - sizes[0];
+    u32 start = block_scan(sum).before;
+    shared.shift[threadIdx.x] = position - start;
+    FGC_UNROLL
+    for (u32 w = 0; w < Grid::kWarps; ++w) {
+      shared.of_warp[w][threadIdx.x] = start;
+      start += count[w];
     }
     __syncthreads();
   }

@@ -30,10 +30,10 @@ struct MoveTails {
     // Copies have no slots, so the cascade will have to compare the tails.
     const bool counts_copies = buckets.counts_copies.raised();
     buckets.undecodable.raise_if(counts_copies && grid.thread() == 0);
-    if (counts_copies || buckets.failed.raised()) {
+    const Tile tile = pass.tiles[grid.block];
+    if (counts_copies || tile.count == 0 || buckets.failed.raised()) {
       return;
     }
-    const Tile tile = pass.tiles[grid.block];
     u32* const high = &shared;
     u32* const low = high + pass.tiles.largest();
     u32* const shifts = high + words();

@@ -83,6 +83,8 @@ class Trie {
   static constexpr u32 kThreads = Policy::kThreads;
   using Words = u32[Policy::kItems];
   using Memory = TrieMemory<Policy>;
+  // About those that a level after the first gets through.
+  static constexpr int kLevelBits = 6;
 
   FGC_DEVICE Trie(Memory& memory, u32 count)
       : memory_(memory), count_(count), owned_(count), cells_(min(count, 1U)) {}
@@ -97,7 +99,9 @@ class Trie {
   // `sparing` pays: it looks for the bits in which all do, and skips them.
   FGC_DEVICE void split(const Words& words, int bits, bool sparing) {
     FGC_NO_UNROLL
-    while (bits > 0 && !all_alone()) {
+    for (int level = 0; bits > 0 && !all_alone(); ++level) {
+      // Two levels have set most keys apart that differ.
+      sparing = sparing || (level == 2 && bits > kLevelBits);
       bits = sparing ? bit_length(differing_bits(words)) : bits;
       bits = bits > 0 ? descend(words, bits) : 0;
     }
@@ -108,7 +112,6 @@ class Trie {
   // `words` keeps the offsets.
   template <class Low, class High>
   FGC_DEVICE void split_numbers(Words& words, u64 base, int bits, Low low, High high) {
-    constexpr int kLevelBits = 6;
     const int shift = max(bits - 32, 0);
     if (shift > 0) {
       owned_.fill(words, low);

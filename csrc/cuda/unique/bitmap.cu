@@ -36,7 +36,7 @@ struct MarkKeys {
     __syncthreads();
     FGC_NO_UNROLL
     for (u32 base = share.begin + threadIdx.x; base < share.end; base += kBatch * kBlockThreads) {
-      u64 wide[kBatch];
+      u64 wide[kBatch] = {};
       source.load_keys<kBlockThreads>(shared.plan, base, share.end, wide);
       bool known[kBatch];
       FGC_UNROLL

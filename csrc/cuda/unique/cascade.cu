@@ -38,6 +38,7 @@ struct Cascade {
   Span<u32> sums;
   LabelSink sink;
   Span<u32> size;  // If wanted, along with the first slices.
+  bool x = tuning.x1 == 0;
 
   // Few blocks get from step to step sooner.
   FGC_INLINE u32 blocks_to_compare(u32 slices, u32 most) const {
@@ -161,7 +162,7 @@ struct Cascade {
     if (view.chunks() == 1) {
       CompareShort<PivotPairs>{task, pairs}.run(grid);
     } else {
-      CompareLong<PivotPairs>{task, pairs, parts_for(step.count)}.run(grid, shared);
+      CompareLong<PivotPairs>{task, pairs, parts_for(step.count), x}.run(grid, shared);
     }
   }
 

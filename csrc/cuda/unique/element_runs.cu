@@ -10,7 +10,7 @@ namespace {
 // Of the runs that start in some stretch.
 struct RunStarts {
   u32 count;
-  u32 last;  // Where the last does, or 0.
+  u32 last;  // Where the last does, or 0. With kNone, the elements are out of order.
 
   FGC_DEVICE void add(const RunStarts& other) {
     count += other.count;
@@ -56,6 +56,8 @@ struct CountRuns : Stretches<Raw> {
     RunStarts warp[Grid::kWarps];
   };
 
+  bool checks_order;
+
   u32 blocks(u32 /*full*/) const { return this->parts; }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
@@ -69,6 +71,15 @@ struct CountRuns : Stretches<Raw> {
       for (u32 k = 0, i = base + lane(); k < kBatch; ++k, i += 32) {
         raw[k] = this->read(min(i, items.end - 1));
         earlier[k] = this->read(clamp(i, 1U, items.end) - 1);
+      }
+      if (checks_order) {
+        const Codec& codec = this->view.codec;
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          const Word<Raw> code = codec.template encode<Raw>(raw[k]);
+          own.last = code < codec.template encode<Raw>(earlier[k]) || codec.is_nan(code) ? kNone
+                                                                                         : own.last;
+        }
       }
       u32 word = 0;  // Lane k keeps the k-th.
       FGC_UNROLL
@@ -110,16 +121,17 @@ struct WriteRuns : Stretches<Raw> {
 
   FGC_DEVICE void run(Grid grid, Reply<Answer> reply) const {
     RunStarts before = lane() < warp() ? this->of_warp(grid.block, lane()) : RunStarts{};
-    u32 total = 0;
+    RunStarts all{};
     map_strided<8>(
         lane(), 32, this->parts, [&](u32 block) { return this->starts[block]; },
         [&](u32 block, const RunStarts& own) {
-          total += own.count;
+          all.add(own);
           before.add(block < grid.block ? own : RunStarts{});
         });
-    total = warp_sum(total);
+    all = all.over_warp();
+    const u32 total = all.last != kNone ? all.count : 0;
     reply.send(total);
-    if (total >= fewest_runs) {
+    if (total >= max(fewest_runs, 1U)) {
       write(grid, before.over_warp());
     }
   }
@@ -167,10 +179,8 @@ struct WriteRuns : Stretches<Raw> {
   }
 };
 
-}  // namespace
-
-u32 runs_of_elements(Context& context, const Device& device, const SliceView& view,
-                     const Request& request) {
+u32 find_runs(Context& context, const Device& device, const SliceView& view, const Request& request,
+              bool checks_order) {
   Launcher run(device);
   const u32 parts = blocks_for(view.count, 8 * kThreads, 6 * device.multiprocessors);
   const u32 stretches = parts * (1 + Grid::kWarps);
@@ -187,16 +197,28 @@ u32 runs_of_elements(Context& context, const Device& device, const SliceView& vi
                             {request.inverse, view.count},
                             fewest_runs};
     };
-    run(CountRuns<Raw>{all});
+    run(CountRuns<Raw>{all, checks_order});
     const WriteRuns<Raw> first = view.count <= tuning.small_slices
                                      ? into_outputs(view.count, fewest_groups_to_keep(view))
                                      : WriteRuns<Raw>{all};
     const u32 runs = run.ask(first);
-    if (runs < first.fewest_runs) {
+    if (runs != 0 && runs < first.fewest_runs) {
       run(into_outputs(runs, 0));
     }
     return runs;
   });
+}
+
+}  // namespace
+
+u32 runs_of_elements(Context& context, const Device& device, const SliceView& view,
+                     const Request& request) {
+  return find_runs(context, device, view, request, false);
+}
+
+u32 runs_of_sorted(Context& context, const Device& device, const SliceView& view,
+                   const Request& request) {
+  return find_runs(context, device, view, request, true);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,10 +1,9 @@
 // The bitmap strategy for single elements in a window. It needs no plan and no scratch per element,
 // and for values alone reads the input once.
-#include "core/row_hash.h"
 #include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
 #include "cuda/tuning.h"
-#include "cuda/unique/elements.h"
+#include "cuda/unique/glance.cuh"
 #include "cuda/unique/window.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -52,26 +51,31 @@ struct WindowInOneBlock {
   }
 };
 
-template <class Raw>
 struct SampleWindow {
   static constexpr Traits kTraits{kWindowThreads, 1, Scope::kOneBlock};
-  using Shared = WindowMemory;
-  using Answer = Window;
 
-  SliceView view;
-  u32 sample;
-  u32 seed;
+  union Shared {
+    WindowMemory window;
+    ElementSample::Memory sample;
+  };
+
+  struct Answer {
+    Window window;
+    Glance glance;  // If there is no window, and this is wanted.
+  };
+
+  ElementSample sample;
+  bool glances;
   Marked* marked;
 
   FGC_DEVICE void run(WindowGrid /*grid*/, Shared& shared, Reply<Answer> reply) const {
-    const Window window = window_of(shared, [&](auto use) {
-      block_for<kWindowThreads>(sample, [&](u32 k) {
-        use(k, view.code<Raw>(view.slice(sampled_slice(k, view.count, seed)), 0));
-      });
-    });
-    reply.send(window.widened(sizeof(Raw)));
+    const u64 code = sample.code();
+    const Window window =
+        window_of(shared.window, [&](auto use) { use(0, code); }).widened(sample.view.codec.width);
+    reply.send(
+        {window, window.codes == 0 && glances ? sample.glance(shared.sample, code) : Glance{}});
     if (threadIdx.x == 0) {
-      marked->window = window.widened(sizeof(Raw));
+      marked->window = window;
     }
   }
 };
@@ -147,7 +151,7 @@ struct WriteWindow {
 template <class Raw>
 WindowGroups find_in_window(Context& context, const Device& device, const SliceView& view,
                             const Request& request, u32 seed, const StartOtherwise& start_otherwise,
-                            GroupOutputs& out) {
+                            Glance* glance, GroupOutputs& out) {
   const auto allocate = [&](const Launcher& run, u32 capacity) {
     out = context.allocate_outputs(capacity);
     const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
@@ -175,13 +179,17 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
   Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
   if (kSampled) {
     run.start_asking(
-        SampleWindow<Raw>{view, static_cast<u32>(tuning.guess_slices), seed, marked.get()});
+        SampleWindow{{view, tuning.guess_slices, seed}, glance != nullptr, marked.get()});
     start_otherwise(no_window);
   }
   WindowOutputs<Raw> outputs = allocate(run, capacity);
   run(MarkWindow<Raw>{view, marked.get(), outputs});
-  const Window window = kSampled ? run.answer<Window>() : kWholeWindow<Raw>;
+  const auto [window, seen] =
+      kSampled ? run.answer<SampleWindow::Answer>() : SampleWindow::Answer{kWholeWindow<Raw>};
   if (window.codes == 0) {
+    if (glance != nullptr) {
+      *glance = seen;
+    }
     return {};
   }
   const WindowGroups groups = run.ask(WriteWindow<Raw>{view, window, marked.get(), outputs});
@@ -202,7 +210,7 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
 
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
                                     const Request& request, u32 seed,
-                                    const StartOtherwise& start_otherwise) {
+                                    const StartOtherwise& start_otherwise, Glance* glance) {
   // The codes of wider floats are never close.
   if (view.count <= tuning.window_min_slices ||
       (view.codec.kind == Kind::kFloat && view.codec.width > 2)) {
@@ -212,7 +220,7 @@ std::optional<u32> unique_in_window(Context& context, const Device& device, cons
   GroupOutputs out{};
   const WindowGroups groups = with_width(view.codec.width, [&](auto zero) {
     return find_in_window<decltype(zero)>(context, device, view, request, seed, start_otherwise,
-                                          out);
+                                          glance, out);
   });
   if (groups.count == 0) {
     return std::nullopt;

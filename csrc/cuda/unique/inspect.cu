@@ -1,10 +1,28 @@
 // A pass over floats that spares their sort all knowledge of where each came from, and its survey.
 #include "cuda/keys/survey.cuh"
 #include "cuda/runtime/launcher.cuh"
+#include "cuda/tuning.h"
+#include "cuda/unique/glance.cuh"
 #include "cuda/unique/special_floats.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
+
+struct TakeGlance {
+  static constexpr Traits kTraits{kMostThreads, 1, Scope::kOneBlock};
+  using Shared = ElementSample::Memory;
+  using Answer = Glance;
+
+  ElementSample sample;
+  Glance stop_at;
+  Flag goes_on;
+
+  FGC_DEVICE void run(GridOf<kMostThreads> /*grid*/, Shared& shared, Reply<Answer> reply) const {
+    const Glance glance = sample.glance(shared, sample.code());
+    goes_on.raise_if(threadIdx.x == 0 && !glance.shows_any_of(stop_at));
+    reply.send(glance);
+  }
+};
 
 template <class Raw>
 struct Inspect {
@@ -67,20 +85,31 @@ struct Tell {
 
 }  // namespace
 
-Inspection inspect_floats(Context& context, const Device& device, const SliceView& view) {
-  Inspection found{view.codec, {}, {context, 2}};
+std::variant<Inspection, Glance> inspect_floats(Context& context, const Device& device,
+                                                const SliceView& view, Glance stop_at, u32 seed) {
   // These lie behind the ranges, to be cleared with them.
-  static_assert(sizeof(SpecialFloats) <= sizeof(SharedRanges));
-  auto* const specials = reinterpret_cast<SpecialFloats*>(&found.survey[1]);
+  struct Rest {
+    SpecialFloats specials;
+    u32 goes_on;
+  };
+  static_assert(sizeof(Rest) <= sizeof(SharedRanges));
+  Inspection found{view.codec, {}, {context, 2}};
+  auto* const rest = reinterpret_cast<Rest*>(&found.survey[1]);
   Launcher run(device, {reinterpret_cast<u32*>(found.survey.get()),
-                        (sizeof(SharedRanges) + sizeof(SpecialFloats)) / sizeof(u32)});
-  with_width(view.codec.width, [&](auto raw) {
-    run(Inspect<decltype(raw)>{view, specials, found.survey.get()});
-    const auto [nans, zero] = run.ask(Tell<decltype(raw)>{view, specials});
-    found.codec.zero = static_cast<Zero>(zero);
-    found.nans = nans;
-  });
-  return found;
+                        (sizeof(SharedRanges) + sizeof(Rest)) / sizeof(u32)});
+  const Flag goes_on{&rest->goes_on};
+  run.start_asking(TakeGlance{{view, tuning.guess_slices, seed}, stop_at, goes_on});
+  return with_width(
+      view.codec.width, [&]<class Raw>(Raw /*zero*/) -> std::variant<Inspection, Glance> {
+        run.only_if(goes_on, [&] { run(Inspect<Raw>{view, &rest->specials, found.survey.get()}); });
+        if (const auto glance = run.answer<Glance>(); glance.shows_any_of(stop_at)) {
+          return glance;
+        }
+        const auto [nans, zero] = run.ask(Tell<Raw>{view, &rest->specials});
+        found.codec.zero = static_cast<Zero>(zero);
+        found.nans = nans;
+        return std::move(found);
+      });
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -55,7 +55,7 @@ struct MoveRuns {
 void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
   const Scratch& scratch = work.scratch();
   const int label_bits = max(bit_length(groups - 1), 1);
-  const int passes = ceil_div(label_bits, tuning.x3 ? int(tuning.x3) : int{RadixPass::kMostBits});
+  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
   const int bits = ceil_div(label_bits, passes);
   RadixPass pass{{scratch.label}, work.count, 0, bits, scratch.radix.starts};
   for (int done = 0; done < passes; ++done, pass.shift += bits) {
