@@ -67,7 +67,7 @@ struct Tuning : SharedTuning {
   // A partition's runs get shorter as its buckets get more, so from these counts on it takes the
   // largest tiles, and then the largest buckets.
   i64 large_tile_keys = 3 << 20;
-  i64 large_bucket_keys = 24 << 20;
+  i64 large_bucket_keys = 5 << 20;
   // Beyond this many, two passes with long runs are faster than one with short ones.
   i64 one_pass_keys = 40 << 20;
   // Tests lower this to get many buckets from few keys.

@@ -52,7 +52,8 @@ struct KeySource {
   SliceView view{};
   const StoredPlan* plan = nullptr;
   Flag nan{};
-  Flag misfit{};  // Has a word only if the plan is a guess.
+  Flag misfit{};       // Has a word only if the plan is a guess.
+  Flag undecodable{};  // If it has a word: some code does not tell its element's bits.
   Sampler sampler{};
 
   FGC_INLINE KeySource sampled(const Sampler& by, u32 samples) const {
@@ -158,7 +159,10 @@ struct KeySource {
     for (u32 k = 0; k < kRows; ++k) {
       key[k] = packer.key[k];
     }
-    nan.raise_if(packer.nan && view.codec.kind == Kind::kFloat);
+    if ((packer.nan || packer.negative_zero) && view.codec.kind == Kind::kFloat) {
+      nan.raise_if(packer.nan);
+      undecodable.raise_if(undecodable.word != nullptr);
+    }
     misfit.raise_if(packer.left_out != 0 && misfit.word != nullptr);
   }
 };

@@ -23,13 +23,16 @@ struct CheckLocality {
 
   KeySource source;
   StoredPlan* stored;
-  int sure_bits;     // A bitmap for keys this short stays.
+  PlanRules rules;
   u32 most_percent;  // Of the slices that use a new sector.
   u32 seed;
 
   FGC_DEVICE void run(GridOf<kMostThreads> /*grid*/, Shared& shared, Reply<Answer> reply) const {
     Plan plan = stored->plan;
-    if (plan.next == NextStep::kBitmap && plan.bits > sure_bits && scatters(shared)) {
+    if (!rules.doubts(plan)) {
+      return;
+    }
+    if (scatters(shared)) {
       plan.next = NextStep::kSort;
       plan.sorts_exactly = 1;
       if (threadIdx.x == 0) {

@@ -65,12 +65,14 @@ struct MakePlan {
     PlanShape shape = PlanShape::of(
         static_cast<int>(columns), view.length, 64, [&](int c) { return shared.bits[c]; },
         [&](int c, int earlier) { before = c == static_cast<int>(own) ? earlier : before; });
-    const bool clash = probe && !shape.complete && keys_clash(shared, shape);
+    const Clashes clashes = probe && !shape.complete ? probe_keys(shared, shape) : Clashes::kRare;
     // Packing has to look at every column to check a guess.
     shape.guessed = guessed;
     shape.columns = guessed ? static_cast<int>(columns) : shape.columns;
-    Plan plan = sample != 0 ? rules.after_sketch(shape, clash, view)
-                            : rules.after_survey(shape, clash || spoilt(shape, sketch), view);
+    Plan plan =
+        sample != 0
+            ? rules.after_sketch(shape, clashes, view)
+            : rules.after_survey(shape, clashes == Clashes::kCommon || spoilt(shape, sketch), view);
     plan.nan = holds_nan;
     if (plan.raw) {
       code = ColumnCode::whole(view.codec.width);
@@ -83,10 +85,12 @@ struct MakePlan {
       stored->plan = plan;
     }
     nan.raise_if(holds_nan && sample == 0);
-    reply.send(plan);
+    if (!rules.doubts(plan)) {
+      reply.send(plan);
+    }
   }
 
-  FGC_DEVICE bool keys_clash(Shared& shared, const PlanShape& shape) const {
+  FGC_DEVICE Clashes probe_keys(Shared& shared, const PlanShape& shape) const {
     static_assert(TieProbe::kSlices == kThreads);
     const TieProbe own =
         TieProbe::of(view, view.slice(sampled_slice(threadIdx.x, view.count, seed)), shape.exact);
@@ -103,7 +107,9 @@ struct MakePlan {
     const u32 clashes = sums % 1024;
     // Columns that vary, but only along with the first ones, would use up a fitted key in vain.
     const bool in_vain = sums >> 20 > kThreads / 3 && 4 * ((sums >> 10) % 1024) > 3 * clashes;
-    return clashes >= kFewestClashes && !in_vain;
+    return clashes < kFewestClashes ? Clashes::kRare
+           : in_vain                ? Clashes::kLasting
+                                    : Clashes::kCommon;
   }
 
   // The first warp calls this. Returns whether it widened the codes.
@@ -136,7 +142,9 @@ struct AdoptFit {
     if (threadIdx.x == 0) {
       stored->plan = plan;
     }
-    reply.send(plan);
+    if (!rules.doubts(plan)) {
+      reply.send(plan);
+    }
   }
 };
 

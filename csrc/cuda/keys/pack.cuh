@@ -60,6 +60,7 @@ struct Packer {
   const char* slice[kRows];
   u64 key[kRows] = {};
   bool nan = false;
+  bool negative_zero = false;
   W left_out = 0;  // Not zero if some slice does not fit the plan.
 
   FGC_DEVICE void add(int column, W (&element)[kRows]) {
@@ -67,6 +68,7 @@ struct Packer {
     if (view.codec.kind == Kind::kFloat || (sizeof(Raw) == 1 && view.codec.kind == Kind::kBool)) {
       FGC_UNROLL
       for (W& value : element) {
+        negative_zero |= value == W{1} << (8 * sizeof(Raw) - 1);
         value = view.codec.encode<Raw>(value);
         nan |= value == static_cast<Raw>(kMaxKey);
       }

@@ -38,19 +38,31 @@ struct StoredPlan {
   }
 };
 
+// What a sample shows of slices that differ and yet have the same key.
+enum class Clashes : u8 {
+  kRare,
+  kCommon,
+  kLasting,  // More of the leading columns would not end them.
+};
+
 // What the host knows of a call before any plan.
 struct PlanRules {
   // Each four bytes of a tail cost a scattered read, where the cascade reads 16 at a time but needs
   // several passes.
   static constexpr i64 kMostTailBytes = 24;
 
-  int bitmap_bits;  // The widest key for a bitmap, or -1.
+  int bitmap_bits;       // The widest key for a bitmap, or -1.
+  int sure_bitmap_bits;  // For a wider one, CheckLocality decides, and answers in the plan's place.
   bool may_fit;
   bool may_decode;
   bool may_move_tails;  // See sort/tails.cuh.
   // Tests force these two.
   bool must_fit;
   bool must_cascade;
+
+  FGC_INLINE bool doubts(const Plan& plan) const {
+    return plan.next == NextStep::kBitmap && plan.bits > sure_bitmap_bits;
+  }
 
   // For keys that are ready.
   FGC_INLINE Plan ready(const PlanShape& shape, const SliceView& view) const {
@@ -64,12 +76,12 @@ struct PlanRules {
     return plan;
   }
 
-  // `clash` says that slices which differ often have the same key.
-  FGC_INLINE Plan after_sketch(const PlanShape& sketch, bool clash, const SliceView& view) const {
-    if (may_fit && (clash || must_fit)) {
+  FGC_INLINE Plan after_sketch(const PlanShape& sketch, Clashes clashes,
+                               const SliceView& view) const {
+    if (may_fit && (clashes == Clashes::kCommon || must_fit)) {
       return {sketch, NextStep::kFit};
     }
-    if (must_cascade || sketch.gains_little(view)) {
+    if (must_cascade || clashes == Clashes::kLasting || sketch.gains_little(view)) {
       const int columns = prefix_columns(view);
       Plan plan = ready(
           {columns, columns, 8 * view.codec.width * columns, columns == view.length, false}, view);

@@ -74,7 +74,14 @@ class Launcher {
   // Runs a stage for its answer, which must be read before the next stage is asked.
   template <class Stage>
   void start_asking(const Stage& stage) {
-    start(stage, waits() ? mailbox_.open(Reply<typename Stage::Answer>::kWords) : kept_answers_);
+    answer_ = waits() ? mailbox_.open(Reply<typename Stage::Answer>::kWords) : kept_answers_;
+    start(stage, answer_);
+  }
+
+  // Runs a stage that gives that answer in the cases where the one that was asked does not.
+  template <class Stage>
+  void also_ask(const Stage& stage) {
+    start(stage, answer_);
   }
 
   // Waits for that answer. Stages that were launched meanwhile keep the GPU busy.
@@ -138,6 +145,7 @@ class Launcher {
   Cleared cleared_;
   Flag condition_;
   u64* kept_answers_ = nullptr;
+  u64* answer_ = nullptr;
   u32 launches_ = 0;
   bool overlaps_ = false;
 };

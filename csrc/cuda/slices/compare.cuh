@@ -29,7 +29,11 @@ struct Comparison {
   Flag nan;          // Raised if equal slices may hold one.
 };
 
-// For slices of one chunk. A thread owns pairs, and has two in flight.
+FGC_INLINE bool compares_short(const SliceView& view) {
+  return view.chunks() <= 2;
+}
+
+// For slices of up to two chunks. A thread owns pairs, and has two in flight.
 template <class Pairs>
 struct CompareShort {
   static constexpr Traits kTraits{};
@@ -50,26 +54,32 @@ struct CompareShort {
     bool nan_seen = false;
     for (u32 base = grid.spread_thread(); base < task.count; base += kBatch * grid.threads()) {
       SlicePair batch[kBatch];
-      Chunk own[kBatch] = {};
-      Chunk other[kBatch] = {};
       FGC_UNROLL
       for (u32 k = 0, item = base; k < kBatch; ++k, item += grid.threads()) {
         batch[k] = item < task.count ? pairs.pair(item) : SlicePair{0, kNone, 0};
       }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        if (batch[k].other != kNone) {
-          own[k] = task.view.chunk<Unit>(task.view.slice(batch[k].slice), 0);
-          other[k] = task.others.chunk<Unit>(task.others.slice(batch[k].other), 0);
+      FGC_NO_UNROLL
+      for (u32 chunk = 0; chunk < task.view.chunks(); ++chunk) {
+        Chunk own[kBatch] = {};
+        Chunk other[kBatch] = {};
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          if (batch[k].other != kNone) {
+            own[k] = task.view.chunk<Unit>(task.view.slice(batch[k].slice), chunk);
+            other[k] = task.others.chunk<Unit>(task.others.slice(batch[k].other), chunk);
+          }
         }
-      }
-      FGC_UNROLL
-      for (u32 k = 0, item = base; k < kBatch && item < task.count; ++k, item += grid.threads()) {
-        const bool nan = has_nan(folder, own[k]);
-        nan_seen |= nan;
-        pairs.reset(item);
-        if ((nan && task.nan_differs) || !equal(folder, own[k], other[k])) {
-          pairs.differs(item, batch[k], 0);
+        FGC_UNROLL
+        for (u32 k = 0, item = base; k < kBatch && item < task.count; ++k, item += grid.threads()) {
+          const bool nan = has_nan(folder, own[k]);
+          nan_seen |= nan;
+          if (chunk == 0) {
+            pairs.reset(item);
+          }
+          if ((nan && task.nan_differs) || !equal(folder, own[k], other[k])) {
+            pairs.differs(item, batch[k], chunk);
+            batch[k].other = kNone;
+          }
         }
       }
     }
@@ -146,8 +156,6 @@ struct CompareLong {
   Comparison task;
   Pairs pairs;
   u32 parts;
-  bool x = false;
-  static constexpr i64 kPrefetchedChunks = 16;
 
   u32 blocks(u32 full) const { return comparing_blocks(task.view, full); }
 
@@ -212,13 +220,6 @@ struct CompareLong {
                                               i64 begin) const {
     const u32 waiting = warp_ballot(open);
     Shared::Segment& own = shared.queue[warp()][count_below(waiting, lane())];
-    if (open && x && task.view.dense() && task.view.chunks() <= kPrefetchedChunks) {
-      // The teams get through the queue a few pairs at a time, and this has the rest on their way.
-      for (i64 byte = begin * kChunkBytes; byte < task.view.slice_bytes(); byte += 64) {
-        prefetch(task.view.slice(pair.slice) + byte);
-        prefetch(task.others.slice(pair.other) + min(byte, task.others.dense() ? byte : 0));
-      }
-    }
     if (open) {
       own = {task.view.source(pair.slice), task.others.source(pair.other), static_cast<u64>(begin),
              false};
@@ -249,7 +250,7 @@ struct ResetPairs {
 
 template <class Pairs>
 void compare_pairs(Launcher& run, const Comparison& task, const Pairs& pairs) {
-  if (task.view.chunks() == 1) {
+  if (compares_short(task.view)) {
     run(CompareShort<Pairs>{task, pairs});
     return;
   }

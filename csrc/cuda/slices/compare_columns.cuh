@@ -79,7 +79,6 @@ struct CompareColumns {
   Span<u32> others;
   u32 staged;
   Flag nan;
-  bool x = tuning.x1 == 0;
 
   u32 blocks(u32 full) const { return blocks_for(view.length - first_row, 1, full); }
   FGC_INLINE u32 shared_bytes() const { return staged * sizeof(Raw); }
@@ -94,8 +93,6 @@ struct CompareColumns {
         const Tile tile = next;
         const bool last = begin + kTile >= view.count;
         next = read(last ? row + grid.blocks : row, last ? 0 : begin + kTile);
-        if (x)
-          prefetch_after(row, begin, grid.blocks);
         const u32 ready = min(begin + kTile, staged);
         if (begin < staged) {
           FGC_UNROLL
@@ -135,19 +132,6 @@ struct CompareColumns {
 
  private:
   FGC_DEVICE const char* row_at(i64 row) const { return view.data + row * view.element_stride; }
-
-  // Has L2 fetch a tile further ahead than registers have room for.
-  FGC_DEVICE void prefetch_after(i64 row, u32 begin, u32 rows_apart) const {
-    constexpr u32 kStep = 64 / sizeof(Raw);
-    u32 i = begin + 3 * kTile + kStep * threadIdx.x;
-    if (i >= view.count) {
-      i -= view.count;
-      row += rows_apart;
-    }
-    if (kStep * threadIdx.x < kTile && i < view.count && row < view.length) {
-      prefetch(row_at(row) + i * sizeof(Raw));
-    }
-  }
 
   // Past the matrix there are no pairs.
   FGC_DEVICE Tile read(i64 row, u32 begin) const {

@@ -56,7 +56,7 @@ class BucketRanker : public Trie<Policy> {
     FGC_NO_UNROLL
     for (int word = 0; word < (tail.low ? 2 : 1) && !this->all_alone(); ++word) {
       load(word == 0 ? tail.high : tail.low);
-      this->split(words, 32, true);
+      this->split(words, 32, 0);
     }
   }
 
@@ -95,7 +95,7 @@ class BucketRanker : public Trie<Policy> {
         word = 0;
       }
       each_tied([&](u32 k, u32 entry) { words[k] = entry; });
-      this->split(words, 32, true);
+      this->split(words, 32, 0);
     }
   }
 

@@ -176,7 +176,7 @@ struct RankGroups {
 
   // The words are the tags. Once they have split the cells, a key's cell is its position.
   FGC_DEVICE void write_members(u32 b, Ranker& ranker) const {
-    ranker.split(ranker.words, bit_length(tails.view.count - 1), false);
+    ranker.split(ranker.words, bit_length(tails.view.count - 1));
     ranker.pick_common(ranker.words);
     const u32 first = buckets.table.keys_before(b);
     block_for<Policy::kThreads>(ranker.facts.fill, [&](u32 position) {

@@ -15,20 +15,26 @@ class BucketSearch {
  public:
   // The splitters must be in place, with a barrier since. Ends with a barrier.
   FGC_DEVICE void build(const u64* splitters, u32 count) {
-    const Scale scale = Scale::of(splitters, count);
-    const u32 parts = min(8 * count + kZones, u32{kMostParts});
+    Scale scale = Scale::of(splitters, count);
+    const u32 parts = min(8 * count + 2 * kZones, u32{kMostParts});
     const auto each_splitter = [&](auto f) {
       __syncthreads();
       block_for<kBlockThreads>(count - 1, [&](u32 b) { f(scale.position(splitters[b + 1])); });
       __syncthreads();
     };
-    if (threadIdx.x == 0) {
-      scale_ = scale;
-    }
     block_for<kBlockThreads>(kZones, [&](u32 zone) { zone_[zone] = 0; });
     block_for<kBlockThreads>(parts, [&](u32 part) { shortcut_[part] = 0; });
     each_splitter([&](u32 position) { atomicAdd(&zone_[position >> 16], 1U); });
-    const u32 own = threadIdx.x < kZones ? 1 + zone_[threadIdx.x] * (parts - kZones) / count : 0;
+    const u32 held = threadIdx.x < kZones ? zone_[threadIdx.x] : 0;
+    // If no zone is crowded, all get as many parts, and a search need not look that up.
+    const bool crowded = block_any(held > 3 * (parts / kZones) || scale.shift < 0);
+    scale.even_parts = crowded ? 0 : parts / kZones;
+    if (threadIdx.x == 0) {
+      scale_ = scale;
+    }
+    const u32 own = threadIdx.x >= kZones ? 0
+                    : crowded             ? 1 + held * (parts - kZones) / count
+                                          : scale.even_parts;
     const u32 first = block_scan<kBlockThreads>(own).before;
     if (threadIdx.x < kZones) {
       zone_[threadIdx.x] = first << 16 | own;
@@ -44,23 +50,25 @@ class BucketSearch {
   template <u32 kKeys>
   FGC_DEVICE void find(const u64* splitters, const u64 (&key)[kKeys], u32 (&bucket)[kKeys]) const {
     const Scale scale = scale_;
-    u32 position[kKeys];
-    if (scale.shift < 0) {
+    u32 part[kKeys];
+    const auto locate = [&](auto part_of) {
       FGC_UNROLL
       for (u32 k = 0; k < kKeys; ++k) {
-        position[k] = scale.logarithmic(key[k]);
+        part[k] = part_of(key[k]);
       }
+    };
+    if (scale.even_parts != 0) {
+      locate([&](u64 own) { return scale.linear(own) * scale.even_parts >> 16; });
+    } else if (scale.shift >= 0) {
+      locate([&](u64 own) { return part_at(scale.linear(own)); });
     } else {
-      FGC_UNROLL
-      for (u32 k = 0; k < kKeys; ++k) {
-        position[k] = scale.linear(key[k]);
-      }
+      locate([&](u64 own) { return part_at(scale.logarithmic(own)); });
     }
     u32 last[kKeys];
     u32 spans = 0;
     FGC_UNROLL
     for (u32 k = 0; k < kKeys; ++k) {
-      const u32 both = shortcut_[part_at(position[k])];
+      const u32 both = shortcut_[part[k]];
       bucket[k] = both & 0xffff;
       last[k] = both >> 16;
       spans |= last[k] - bucket[k];
@@ -92,6 +100,7 @@ class BucketSearch {
     u64 lowest;
     // Negative for a logarithmic scale, which suits Zipf's law, and spreads out a short range.
     int shift;
+    u32 even_parts = 0;  // Those of a zone, if all have as many.
 
     static FGC_DEVICE Scale of(const u64* splitters, u32 count) {
       const u64 lowest = splitters[min(count - 1, 1U)];

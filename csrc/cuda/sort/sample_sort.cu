@@ -78,6 +78,7 @@ class Sorter {
     choose_splitters(shape);
     KeySource source = input_.source;
     source.misfit.stamp = stamp_;
+    source.undecodable = input_.tails.high ? buckets_of(shape, 0).undecodable : Flag{};
     Sort sort = partition(source, shape, 0, input_.record, input_.tags || tags_may_follow());
     sort.rank_threads = rules_.rank_threads(source.count);
     if (input_.tails.high) {

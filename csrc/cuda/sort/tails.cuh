@@ -2,7 +2,6 @@
 // slices whole, so that neither ranking it nor writing its values reads the input at random.
 #pragma once
 
-#include "cuda/primitives/cache.cuh"
 #include "cuda/sort/pass.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -42,7 +41,8 @@ struct MoveTails {
         threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(grid.block, bin); },
         [&](u32 bin, u32 shift) { shifts[bin] = shift; });
     if (view.data != nullptr) {
-      with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) { read_tails<Unit>(tile, high, low); });
+      with_width(view.codec.width,
+                 [&]<class Raw>(Raw /*zero*/) { read_tails<Raw>(tile, high, low); });
     } else {
       read_words(tile, earlier.high, high);
       if (to.low) {
@@ -84,55 +84,36 @@ struct MoveTails {
     }
   }
 
-  template <class Unit>
-  FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
-    constexpr u32 kBatch = sizeof(Unit) < 4 ? 2 : 8;
-    const Folder folder(view.codec);
-    u64 nans = 0;
-    u64 negative_zeros = 0;
-    FGC_NO_UNROLL
-    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
-      Chunk chunk[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, i = first; k < kBatch; ++k, i += kMostThreads) {
-        chunk[k] = chunk_once<Unit>(
-            view, view.data + (tile.begin + min(i, tile.count - 1)) * view.slice_stride, 0);
-      }
-      if (folder.kind() == Kind::kFloat) {
-        FGC_UNROLL
-        for (const Chunk& own : chunk) {
-          nans |= folder.nans(own.low) | folder.nans(own.high);
-          negative_zeros |=
-              (folder.fold_zeros(own.low) ^ own.low) | (folder.fold_zeros(own.high) ^ own.high);
-        }
-      }
-      with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-        FGC_UNROLL
-        for (u32 k = 0, i = first; k < kBatch; ++k, i += kMostThreads) {
-          const u64 tail = tail_of<Raw>(chunk[k]);
-          if (i < tile.count) {
-            high[i] = static_cast<u32>(tail >> 32);
-          }
-          if (i < tile.count && to.low) {
-            low[i] = static_cast<u32>(tail);
-          }
-        }
-      });
-    }
-    nan.raise_if(nans != 0);
-    buckets.undecodable.raise_if((nans | negative_zeros) != 0);
-  }
-
-  // The codes of the chunk's second half, the first one highest.
+  // A tail is the codes of the columns that follow the key, the first one highest.
   template <class Raw>
-  FGC_DEVICE u64 tail_of(const Chunk& chunk) const {
-    constexpr int kElements = sizeof(u64) / sizeof(Raw);
-    u64 codes = 0;
-    FGC_UNROLL
-    for (int e = kElements; e < 2 * kElements; ++e) {
-      codes = codes << (8 * sizeof(Raw) % 64) | view.codec.encode<Raw>(chunk.element<Raw>(e));
+  FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
+    constexpr int kBits = 8 * sizeof(Raw);
+    bool nan_seen = false;
+    bool negative_zero = false;
+    FGC_NO_UNROLL
+    for (int bit = 0; 64 + bit < view.length * kBits; bit += kBits) {
+      const char* const column = view.data + (64 + bit) / kBits * view.element_stride;
+      Word<Raw> raw[kItems];
+      FGC_UNROLL
+      for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kMostThreads) {
+        raw[k] = load<Raw>(column + (tile.begin + min(i, tile.count - 1)) * view.slice_stride);
+      }
+      u32* const words = bit < 32 ? high : low;
+      FGC_UNROLL
+      for (u32 k = 0, i = threadIdx.x; k < kItems && i < tile.count; ++k, i += kMostThreads) {
+        const u64 code = view.codec.encode<Raw>(raw[k]);
+        nan_seen |= code == static_cast<Raw>(kMaxKey);
+        negative_zero |= raw[k] == Word<Raw>{1} << (kBits - 1);
+        words[i] = (bit % 32 == 0 ? 0 : words[i]) |
+                   static_cast<u32>(code << (64 - kBits - bit % 32) >> 32);
+        if constexpr (kBits == 64) {
+          low[i] = static_cast<u32>(code);
+        }
+      }
     }
-    return codes;
+    const bool floats = view.codec.kind == Kind::kFloat;
+    nan.raise_if(floats && nan_seen);
+    buckets.undecodable.raise_if(floats && (nan_seen || negative_zero));
   }
 };
 

@@ -83,8 +83,7 @@ class Trie {
   static constexpr u32 kThreads = Policy::kThreads;
   using Words = u32[Policy::kItems];
   using Memory = TrieMemory<Policy>;
-  // About those that a level after the first gets through.
-  static constexpr int kLevelBits = 6;
+  static constexpr int kNever = 64;
 
   FGC_DEVICE Trie(Memory& memory, u32 count)
       : memory_(memory), count_(count), owned_(count), cells_(min(count, 1U)) {}
@@ -95,14 +94,12 @@ class Trie {
   FGC_DEVICE u32 cell(u32 k) const { return cell_[k]; }
   FGC_DEVICE bool all_alone() const { return cells_ == count_; }
 
-  // Splits the cells by the words' lowest `bits` bits. If the words mostly agree within a cell,
-  // `sparing` pays: it looks for the bits in which all do, and skips them.
-  FGC_DEVICE void split(const Words& words, int bits, bool sparing) {
+  // Splits the cells by the words' lowest `bits` bits. From some level on, it first looks for the
+  // bits in which the words agree within every cell, and skips them.
+  FGC_DEVICE void split(const Words& words, int bits, int sparing_from = kNever) {
     FGC_NO_UNROLL
     for (int level = 0; bits > 0 && !all_alone(); ++level) {
-      // Two levels have set most keys apart that differ.
-      sparing = sparing || (level == 2 && bits > kLevelBits);
-      bits = sparing ? bit_length(differing_bits(words)) : bits;
+      bits = level >= sparing_from ? bit_length(differing_bits(words)) : bits;
       bits = bits > 0 ? descend(words, bits) : 0;
     }
   }
@@ -112,6 +109,7 @@ class Trie {
   // `words` keeps the offsets.
   template <class Low, class High>
   FGC_DEVICE void split_numbers(Words& words, u64 base, int bits, Low low, High high) {
+    constexpr int kLevelBits = 6;
     const int shift = max(bits - 32, 0);
     if (shift > 0) {
       owned_.fill(words, low);
@@ -131,7 +129,8 @@ class Trie {
           word -= static_cast<u32>(base);
         }
       }
-      split(words, top ? bits - shift : shift, !top && shift > kLevelBits);
+      // Of numbers this wide, two levels set apart most that differ.
+      split(words, top ? bits - shift : shift, shift <= kLevelBits ? kNever : top ? 2 : 0);
       if (!top) {
         break;
       }

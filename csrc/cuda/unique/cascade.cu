@@ -38,7 +38,6 @@ struct Cascade {
   Span<u32> sums;
   LabelSink sink;
   Span<u32> size;  // If wanted, along with the first slices.
-  bool x = tuning.x1 == 0;
 
   // Few blocks get from step to step sooner.
   FGC_INLINE u32 blocks_to_compare(u32 slices, u32 most) const {
@@ -159,10 +158,10 @@ struct Cascade {
   FGC_DEVICE void compare(const CascadeStep& step, Grid grid, SegmentQueues& shared) const {
     const Comparison task{view, view, step.count, step.kind == Step::kFindNans, nan};
     const PivotPairs pairs{tree, step.round};
-    if (view.chunks() == 1) {
+    if (compares_short(view)) {
       CompareShort<PivotPairs>{task, pairs}.run(grid);
     } else {
-      CompareLong<PivotPairs>{task, pairs, parts_for(step.count), x}.run(grid, shared);
+      CompareLong<PivotPairs>{task, pairs, parts_for(step.count)}.run(grid, shared);
     }
   }
 

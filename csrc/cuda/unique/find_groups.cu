@@ -16,7 +16,10 @@ std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& plann
   if (!job.hash.table || work.nested) {
     return std::nullopt;
   }
-  planner.sketch();
+  // The sketch of longer slices cannot be complete, so it has no say.
+  if (job.view.length <= kPlanColumns) {
+    planner.sketch();
+  }
   const Plan sketch = planner.plan().value_or(Plan{});
   SampleCensus census{};
   const u32 slots = hash_slots(job.limits, job.view, job.request.sorted, sketch, [&] {

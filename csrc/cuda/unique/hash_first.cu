@@ -17,7 +17,6 @@ struct Insertion {
 // A team owns a slice.
 template <class Unit>
 struct InsertLong : Insertion {
-  bool x = tuning.x1 == 0;
   static constexpr Traits kTraits{};
 
   u32 blocks(u32 most) const {
@@ -30,10 +29,6 @@ struct InsertLong : Insertion {
     bool nan_seen = false;
     for (u32 i = grid.spread_warp() * team.per_warp() + team.index(); i - team.index() < view.count;
          i += step) {
-      if (const u32 ahead = i + step; x && ahead < view.count && view.dense() &&
-                                      view.chunks() <= 16 && team.member() % 2 == 0) {
-        prefetch(view.slice(ahead) + min<i64>(32 * team.member(), view.slice_bytes() - 1));
-      }
       const u32 slot = table.probe<true>(team, view, view, i, i < view.count, nan_seen);
       const bool owns = i < view.count && team.leads();
       if (warp_any(owns && slot == kNone)) {

@@ -36,6 +36,7 @@ PlanRules rules_for(const Launcher& run, const Work& work) {
       work.nested || (!run.waits() && (work.small() || view.length > kPlanColumns));
   const bool may_decode = !work.nested && !work.wants_appearance();
   return {.bitmap_bits = no_bitmap ? -1 : widest_bitmap(limits, work.count),
+          .sure_bitmap_bits = sure_bitmap_bits(work),
           .may_fit = may_fit(limits, view, work.count),
           .may_decode = may_decode,
           .may_move_tails = may_decode && run.waits() && work.scratch().sort.slots.tail.high,
@@ -74,12 +75,12 @@ bool Planner::wants_sketch() const {
 }
 
 bool Planner::doubts_bitmap() const {
-  return sure_bitmap_bits(work_) < rules_.bitmap_bits;
+  return rules_.sure_bitmap_bits < rules_.bitmap_bits;
 }
 
 CheckLocality Planner::locality_check() const {
   const Job& job = work_.job;
-  return {planned_keys(work_, 64), job.common.plan.data(), sure_bitmap_bits(work_),
+  return {planned_keys(work_, 64), job.common.plan.data(), rules_,
           static_cast<u32>(job.limits.scattered_percent), job.seed};
 }
 
@@ -93,11 +94,9 @@ void Planner::decide_by(const Stage& stage, bool may_be_ready) {
     run_(stage);
     return;
   }
+  run_.start_asking(stage);
   if (may_be_ready && doubts_bitmap()) {
-    run_(stage);
-    run_.start_asking(locality_check());
-  } else {
-    run_.start_asking(stage);
+    run_.also_ask(locality_check());
   }
   // The sort's first stage keeps the GPU busy while the answer is on its way.
   const bool samples = may_be_ready && !work_.small() && job.view.length <= kManyKeyColumns;
