@@ -72,7 +72,6 @@ struct Tuning : SharedTuning {
   i64 one_pass_keys = 40 << 20;
   // Tests lower this to get many buckets from few keys.
   i64 bucket_capacity = 1 << 20;
-  i64 x0 = 128 << 10, x1 = 0, x2 = 0, x3 = 0;
   // A sample is ranked in slabs up to this size. A larger one is itself partitioned first.
   i64 slab_samples = 96 << 10;
   // Tests set this to make a sort's first sample useless.
@@ -92,37 +91,20 @@ struct Tuning : SharedTuning {
   i64 staging_bytes = 1 << 20;
 
   i64* find(std::string_view name) {
-    i64* const own = find_setting(name, {FGC_SETTING(shared_bytes),
-                                         FGC_SETTING(small_slices),
-                                         FGC_SETTING(one_block_slices),
-                                         FGC_SETTING(few_slices),
-                                         FGC_SETTING(spare_output_bytes),
-                                         FGC_SETTING(window_min_slices),
-                                         FGC_SETTING(window_block_slices),
-                                         FGC_SETTING(window_slots),
-                                         FGC_SETTING(peek_at_marks),
-                                         FGC_SETTING(few_tests),
-                                         FGC_SETTING(guess_min_slices),
-                                         FGC_SETTING(guess_slices),
-                                         FGC_SETTING(scattered_min_slices),
-                                         FGC_SETTING(scattered_percent),
-                                         FGC_SETTING(scattered_mark_bits),
-                                         FGC_SETTING(scattered_tally_bits),
-                                         FGC_SETTING(large_tile_keys),
-                                         FGC_SETTING(large_bucket_keys),
-                                         FGC_SETTING(bucket_capacity),
-                                         FGC_SETTING(one_pass_keys),
-                                         FGC_SETTING(x0),
-                                         FGC_SETTING(x1),
-                                         FGC_SETTING(x2),
-                                         FGC_SETTING(x3),
-
-                                         FGC_SETTING(slab_samples),
-                                         FGC_SETTING(blind_sample),
-                                         FGC_SETTING(equal_columns_percent),
-                                         FGC_SETTING(long_slice_bytes),
-                                         FGC_SETTING(large_table_slices),
-                                         FGC_SETTING(staging_bytes)});
+    i64* const own =
+        find_setting(name, {FGC_SETTING(shared_bytes),          FGC_SETTING(small_slices),
+                            FGC_SETTING(one_block_slices),      FGC_SETTING(few_slices),
+                            FGC_SETTING(spare_output_bytes),    FGC_SETTING(window_min_slices),
+                            FGC_SETTING(window_block_slices),   FGC_SETTING(window_slots),
+                            FGC_SETTING(peek_at_marks),         FGC_SETTING(few_tests),
+                            FGC_SETTING(guess_min_slices),      FGC_SETTING(guess_slices),
+                            FGC_SETTING(scattered_min_slices),  FGC_SETTING(scattered_percent),
+                            FGC_SETTING(scattered_mark_bits),   FGC_SETTING(scattered_tally_bits),
+                            FGC_SETTING(large_tile_keys),       FGC_SETTING(large_bucket_keys),
+                            FGC_SETTING(bucket_capacity),       FGC_SETTING(one_pass_keys),
+                            FGC_SETTING(slab_samples),          FGC_SETTING(blind_sample),
+                            FGC_SETTING(equal_columns_percent), FGC_SETTING(long_slice_bytes),
+                            FGC_SETTING(large_table_slices),    FGC_SETTING(staging_bytes)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -30,9 +30,7 @@ struct MakePlan {
   const SharedRanges* surveyed = nullptr;  // If set, no slice is read.
   u32 sample = 0;                          // Slices to draw for a sketch, or 0 for all.
   u32 seed = 0;
-  // Widen a sample's ranges to a guess, unless that makes the key too long for a word, or for a
-  // bitmap that it would have fitted.
-  bool guess = false;
+  bool guess = false;  // Widen a sample's ranges, if the rules agree.
 
   FGC_DEVICE void run(Grid grid, Shared& shared, Reply<Answer> reply) const {
     const u32 own = threadIdx.x;
@@ -118,11 +116,25 @@ struct MakePlan {
     const ColumnCode widened = lane() < columns ? code.widened(range, view.codec) : code;
     const int tight = static_cast<int>(warp_sum(code.bits()));
     const int wide = static_cast<int>(warp_sum(widened.bits()));
-    // Up to eight bits per slice, the bitmap's size hardly matters.
-    const int roomy = max(tight, bit_length(8 * u64{view.count}));
-    const bool worth = wide <= (tight <= rules.bitmap_bits ? min(roomy, rules.bitmap_bits) : 64);
+    const bool worth = rules.guesses(tight, wide, view.count);
     code = worth ? widened : code;
     return worth;
+  }
+};
+
+// Stores a plan for single elements that the host has made.
+struct StorePlan {
+  static constexpr Traits kTraits{kThreads, 1, Scope::kOneBlock};
+
+  Plan plan;
+  ColumnCode code;
+  StoredPlan* stored;
+
+  FGC_DEVICE void run(Grid /*grid*/) const {
+    if (threadIdx.x == 0) {
+      stored->plan = plan;
+      stored->column[0] = code;
+    }
   }
 };
 

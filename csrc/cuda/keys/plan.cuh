@@ -27,6 +27,12 @@ struct Plan : PlanShape {
   bool nan;           // A planned column holds one. A sample cannot rule that out.
   bool decodes;       // The values are to be made from the keys, and from any tails.
   bool tails;         // The keys leave out so little of a slice that the sort can compare that too.
+
+  // Of a bitmap.
+  FGC_INLINE void sort_instead() {
+    next = NextStep::kSort;
+    sorts_exactly = 1;
+  }
 };
 
 struct StoredPlan {
@@ -62,6 +68,14 @@ struct PlanRules {
 
   FGC_INLINE bool doubts(const Plan& plan) const {
     return plan.next == NextStep::kBitmap && plan.bits > sure_bitmap_bits;
+  }
+
+  // Whether to widen a sample's plan of `tight` bits to a guess of `wide` ones. Not if that makes
+  // the key too long for a word, or for a bitmap that it would have fitted.
+  FGC_INLINE bool guesses(int tight, int wide, u32 slices) const {
+    // Up to eight bits per slice, the bitmap's size hardly matters.
+    const int roomy = max(tight, bit_length(8 * u64{slices}));
+    return wide <= (tight <= bitmap_bits ? min(roomy, bitmap_bits) : 64);
   }
 
   // For keys that are ready.

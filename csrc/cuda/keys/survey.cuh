@@ -9,6 +9,10 @@ namespace flaggems_cpp::cuda {
 // Elements that a thread has in flight.
 inline constexpr u32 kSurveyBatch = 8;
 
+FGC_DEVICE ColumnRange over_warp(const ColumnRange& own) {
+  return {warp_min(own.low), warp_max(own.high), warp_or(own.varying)};
+}
+
 struct SurveyMemory {
   ColumnRange thread[kThreads];
   ColumnRange column[kPlanColumns];
@@ -71,7 +75,7 @@ FGC_DEVICE void survey_block(Grid grid, SurveyMemory& memory, const SliceView& v
       for (u32 r = lane(); r < rows; r += 32) {
         range.merge(memory.thread[c * rows + r]);
       }
-      range = {warp_min(range.low), warp_max(range.high), warp_or(range.varying)};
+      range = over_warp(range);
       if (lane() == 0) {
         memory.column[c] = range;
       }

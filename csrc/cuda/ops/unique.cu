@@ -3,7 +3,6 @@
 #include <random>
 
 #include "cuda/backend.h"
-#include "cuda/keys/survey.cuh"
 #include "cuda/sort/sample_sort.cuh"
 #include "cuda/unique/elements.h"
 #include "cuda/unique/slices.cuh"
@@ -42,7 +41,7 @@ i64 unique_floats(Context& context, const Device& device, const SlicesCall& call
   Nans nans = found.nans;
   WithSpareGroups spacious(context, added_groups(nans.count, request.equal_nan));
   const i64 groups = unique_slices(
-      spacious, device, {view, request, call.limits, call.route, call.seed, found.survey.get()});
+      spacious, device, {view, request, call.limits, call.route, call.seed, found.glance});
   nans.count = min(nans.count, most_nans(view, groups));
   if (nans.count != 0) {
     write_nans(context, device, view, request, nans, spacious.outputs(),
@@ -63,7 +62,7 @@ bool may_decline(const Device& device, const SlicesCall& call) {
 
 // Takes the shortcut that a glance suggests, if there is one and the elements bear it out.
 std::optional<i64> unique_at_a_glance(Context& context, const Device& device,
-                                      const SlicesCall& call, Glance glance) {
+                                      const SlicesCall& call, const Glance& glance) {
   if (const u32 runs = glance.sorted ? runs_of_sorted(context, device, call.view, call.request) : 0;
       runs != 0) {
     context.announce(Strategy::kAdjacent);
@@ -75,28 +74,28 @@ std::optional<i64> unique_at_a_glance(Context& context, const Device& device,
   return std::nullopt;
 }
 
-// The shortcuts for many single elements whose first positions are not asked for.
-std::optional<i64> unique_elements(Context& context, const Device& device, const SlicesCall& call) {
+// Many single elements whose first positions are not asked for.
+i64 unique_elements(Context& context, const Device& device, SlicesCall call) {
   const SliceView& view = call.view;
-  Glance glance;
-  if (const auto groups =
-          unique_in_window(context, device, view, call.request, call.seed, [](Flag) {}, &glance)) {
+  if (const auto groups = unique_in_window(
+          context, device, view, call.request, call.seed, [](Flag) {}, &call.glance)) {
     return *groups;
   }
-  if (call.route != Route::kPlanned) {
-    return std::nullopt;
+  if (call.route != Route::kPlanned || view.codec.kind != Kind::kFloat) {
+    const auto groups = call.route == Route::kPlanned && call.glance
+                            ? unique_at_a_glance(context, device, call, *call.glance)
+                            : std::nullopt;
+    return groups ? *groups : unique_slices(context, device, call);
   }
-  if (view.codec.kind != Kind::kFloat) {
-    return unique_at_a_glance(context, device, call, glance);
-  }
-  auto found = inspect_floats(context, device, view, {true, may_decline(device, call)}, call.seed);
-  if (const Glance* const stopped = std::get_if<Glance>(&found)) {
-    if (const std::optional<i64> groups = unique_at_a_glance(context, device, call, *stopped)) {
-      return groups;
+  Inspection found =
+      inspect_floats(context, device, view, {true, may_decline(device, call)}, call.seed);
+  if (!found.glance.exact) {
+    if (const std::optional<i64> groups = unique_at_a_glance(context, device, call, found.glance)) {
+      return *groups;
     }
     found = inspect_floats(context, device, view, {}, call.seed);
   }
-  return unique_floats(context, device, call, std::get<Inspection>(found));
+  return unique_floats(context, device, call, found);
 }
 
 }  // namespace
@@ -119,9 +118,7 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
   if (call.route == Route::kSmallWhole && writes_directly(view, request)) {
     return unique_small(context, device, view, request, call.seed, elements);
   }
-  const std::optional<i64> groups =
-      elements ? unique_elements(context, device, call) : std::nullopt;
-  return groups ? *groups : unique_slices(context, device, call);
+  return elements ? unique_elements(context, device, call) : unique_slices(context, device, call);
 }
 
 }  // namespace flaggems_cpp::cuda

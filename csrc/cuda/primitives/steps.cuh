@@ -43,11 +43,9 @@ FGC_DEVICE void run_steps(StepQueue<State>& queue, HeldTask<State>& held, const 
       const u32 ticket = atomicAdd(&queue.tickets, 1U);
       u32 released = first.tasks;
       if (ticket >= released) {
-        // An acquiring load empties L1, which the blocks that still work are using.
-        while (Word(queue.released).load(::cuda::memory_order_relaxed) <= ticket) {
+        while ((released = Word(queue.released).load(::cuda::memory_order_acquire)) <= ticket) {
           __nanosleep(20);
         }
-        released = Word(queue.released).load(::cuda::memory_order_acquire);
       }
       held = {ticket < first.tasks ? first : queue.state, ticket, released};
     }

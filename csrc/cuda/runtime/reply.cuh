@@ -9,7 +9,7 @@ namespace flaggems_cpp::cuda {
 
 // An answer travels as words that each hold 32 of its bits and a mark, so that the host needs no
 // fence to tell when it is whole.
-inline constexpr u32 kAnswerWords = 10;
+inline constexpr u32 kAnswerWords = 12;
 inline constexpr u64 kWordSent = u64{1} << 32;
 
 template <class Answer>

@@ -206,8 +206,7 @@ bool compare_columns(Launcher& run, const Work& work, const Groups& groups, cons
   const Job& job = work.job;
   const SliceView view = work.view();
   const u32 staged = staged_elements(job.limits, view, run.shared_bytes());
-  if (!groups.tied || !run.waits() || !groups.count.known() ||
-      !may_compare_columns(job.limits, view, work.count - groups.count.most, staged)) {
+  if (!may_compare_columns(job.limits, view, work.count - groups.count.most, staged)) {
     return false;
   }
   const PivotPairs pairs{tree, 0};
@@ -222,6 +221,16 @@ bool compare_columns(Launcher& run, const Work& work, const Groups& groups, cons
     run(CompareColumns<PivotPairs, Raw>{view, pairs, row, tree.open, staged, job.nan()});
   });
   return true;
+}
+
+// Where the host knows that a first comparison is due, a kernel of its own is quicker at it.
+void compare_first(Launcher& run, const Work& work, const Groups& groups, const TieTree& tree) {
+  if (!compare_columns(run, work, groups, tree)) {
+    run.only_if({groups.settled.word, 0}, [&] {
+      compare_pairs(run, {work.view(), work.view(), work.count, false, work.job.nan()},
+                    PivotPairs{tree, 0});
+    });
+  }
 }
 
 }  // namespace
@@ -244,7 +253,10 @@ Groups cascade(Launcher& run, const Work& work, Groups groups) {
                      groups.shared_chunks,
                      &job.signals()->cascade[work.nested ? 1 : 0]};
   enter(run, work, phase::kCascade);
-  const bool compared = compare_columns(run, work, groups, tree);
+  const bool compared = groups.tied && run.waits() && groups.count.known();
+  if (compared) {
+    compare_first(run, work, groups, tree);
+  }
   run.start_asking(Cascade{.view = view,
                            .tree = tree,
                            .groups = groups.count,

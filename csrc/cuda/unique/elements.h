@@ -3,28 +3,25 @@
 
 #include <functional>
 #include <optional>
-#include <variant>
 
+#include "core/key_plan.h"
 #include "core/nans.h"
 #include "cuda/device.h"
 #include "cuda/runtime/signals.cuh"
 
 namespace flaggems_cpp::cuda {
 
-struct SharedRanges;
-
 // Writes the sorted values, the inverse and the counts of bools, and returns the number of groups.
 u32 unique_bools(Context& context, const Device& device, const SliceView& view,
                  const Request& request);
 
 // What a sample of the elements suggests.
-struct alignas(4) Glance {
-  bool sorted = false;
-  bool skewed = false;  // A few values have a good part of them.
-
-  FGC_INLINE bool shows_any_of(Glance other) const {
-    return (sorted && other.sorted) || (skewed && other.skewed);
-  }
+struct Glance {
+  ColumnRange range;
+  bool sorted;
+  bool skewed;     // A few values have a good part of them.
+  bool scattered;  // See keys/locality.cuh.
+  bool exact;      // The range is that of all the elements after all.
 };
 
 // Launches the first kernel of another strategy, which is to run only if the flag allows it.
@@ -35,7 +32,7 @@ using StartOtherwise = std::function<void(Flag)>;
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
                                     const Request& request, u32 seed,
                                     const StartOtherwise& start_otherwise,
-                                    Glance* glance = nullptr);
+                                    std::optional<Glance>* glance = nullptr);
 
 // Likewise for the runs of equal elements.
 u32 runs_of_elements(Context& context, const Device& device, const SliceView& view,
@@ -56,12 +53,21 @@ struct Nans {
 struct Inspection {
   Codec codec;  // It decodes every element but the NaNs.
   Nans nans;
-  Buffer<SharedRanges> survey;
+  Glance glance;
 };
 
-// Makes no such pass if a glance shows anything of `stop_at`, and then returns what it showed.
-std::variant<Inspection, Glance> inspect_floats(Context& context, const Device& device,
-                                                const SliceView& view, Glance stop_at, u32 seed);
+// What makes that pass pointless. Only a glance is then taken, which is not exact.
+struct Stops {
+  bool if_sorted = false;
+  bool if_skewed = false;
+
+  FGC_INLINE bool at(const Glance& glance) const {
+    return (if_sorted && glance.sorted) || (if_skewed && glance.skewed);
+  }
+};
+
+Inspection inspect_floats(Context& context, const Device& device, const SliceView& view,
+                          Stops stops, u32 seed);
 
 // Replaces group `first`, which holds all the NaNs. The outputs must have room.
 void write_nans(Context& context, const Device& device, const SliceView& view,

@@ -151,7 +151,7 @@ struct WriteWindow {
 template <class Raw>
 WindowGroups find_in_window(Context& context, const Device& device, const SliceView& view,
                             const Request& request, u32 seed, const StartOtherwise& start_otherwise,
-                            Glance* glance, GroupOutputs& out) {
+                            std::optional<Glance>* glance, GroupOutputs& out) {
   const auto allocate = [&](const Launcher& run, u32 capacity) {
     out = context.allocate_outputs(capacity);
     const u32 room = (run.shared_bytes() - sizeof(WindowMemory)) / (2 * sizeof(u32));
@@ -178,8 +178,7 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
   }
   Launcher run(device, {reinterpret_cast<u32*>(marked.get()), sizeof(Marked) / sizeof(u32)});
   if (kSampled) {
-    run.start_asking(
-        SampleWindow{{view, tuning.guess_slices, seed}, glance != nullptr, marked.get()});
+    run.start_asking(SampleWindow{{view, seed}, glance != nullptr, marked.get()});
     start_otherwise(no_window);
   }
   WindowOutputs<Raw> outputs = allocate(run, capacity);
@@ -210,7 +209,8 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
 
 std::optional<u32> unique_in_window(Context& context, const Device& device, const SliceView& view,
                                     const Request& request, u32 seed,
-                                    const StartOtherwise& start_otherwise, Glance* glance) {
+                                    const StartOtherwise& start_otherwise,
+                                    std::optional<Glance>* glance) {
   // The codes of wider floats are never close.
   if (view.count <= tuning.window_min_slices ||
       (view.codec.kind == Kind::kFloat && view.codec.width > 2)) {

@@ -14,12 +14,12 @@ struct TakeGlance {
   using Answer = Glance;
 
   ElementSample sample;
-  Glance stop_at;
+  Stops stops;
   Flag goes_on;
 
   FGC_DEVICE void run(GridOf<kMostThreads> /*grid*/, Shared& shared, Reply<Answer> reply) const {
     const Glance glance = sample.glance(shared, sample.code());
-    goes_on.raise_if(threadIdx.x == 0 && !glance.shows_any_of(stop_at));
+    goes_on.raise_if(threadIdx.x == 0 && !stops.at(glance));
     reply.send(glance);
   }
 };
@@ -51,7 +51,7 @@ struct Inspect {
       own.note<Raw>(view, i, code);
     });
     specials->merge(own);
-    const ColumnRange range{warp_min(low), warp_max(high), warp_or(varying)};
+    const ColumnRange range = over_warp({low, high, varying});
     if (lane() == 0) {
       shared.warp[warp()] = range;
     }
@@ -72,44 +72,46 @@ struct Tell {
 
   struct Answer {
     Nans nans;
+    ColumnRange range;
     u64 zero;
   };
 
   SliceView view;
   const SpecialFloats* specials;
+  const SharedRanges* ranges;
 
   FGC_DEVICE void run(Grid /*grid*/, Reply<Answer> reply) const {
-    reply.send({specials->nans(), static_cast<u64>(specials->codec_for<Raw>(view).zero)});
+    reply.send(
+        {specials->nans(), ranges->of(0), static_cast<u64>(specials->codec_for<Raw>(view).zero)});
   }
 };
 
 }  // namespace
 
-std::variant<Inspection, Glance> inspect_floats(Context& context, const Device& device,
-                                                const SliceView& view, Glance stop_at, u32 seed) {
-  // These lie behind the ranges, to be cleared with them.
-  struct Rest {
+Inspection inspect_floats(Context& context, const Device& device, const SliceView& view,
+                          Stops stops, u32 seed) {
+  struct Noted {
+    SharedRanges ranges;
     SpecialFloats specials;
     u32 goes_on;
   };
-  static_assert(sizeof(Rest) <= sizeof(SharedRanges));
-  Inspection found{view.codec, {}, {context, 2}};
-  auto* const rest = reinterpret_cast<Rest*>(&found.survey[1]);
-  Launcher run(device, {reinterpret_cast<u32*>(found.survey.get()),
-                        (sizeof(SharedRanges) + sizeof(Rest)) / sizeof(u32)});
-  const Flag goes_on{&rest->goes_on};
-  run.start_asking(TakeGlance{{view, tuning.guess_slices, seed}, stop_at, goes_on});
-  return with_width(
-      view.codec.width, [&]<class Raw>(Raw /*zero*/) -> std::variant<Inspection, Glance> {
-        run.only_if(goes_on, [&] { run(Inspect<Raw>{view, &rest->specials, found.survey.get()}); });
-        if (const auto glance = run.answer<Glance>(); glance.shows_any_of(stop_at)) {
-          return glance;
-        }
-        const auto [nans, zero] = run.ask(Tell<Raw>{view, &rest->specials});
-        found.codec.zero = static_cast<Zero>(zero);
-        found.nans = nans;
-        return std::move(found);
-      });
+  const Buffer<Noted> memory(context, 1);
+  Noted* const noted = memory.get();
+  Launcher run(device, {reinterpret_cast<u32*>(noted), sizeof(Noted) / sizeof(u32)});
+  const Flag goes_on{&noted->goes_on};
+  run.start_asking(TakeGlance{{view, seed}, stops, goes_on});
+  return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    run.only_if(goes_on, [&] { run(Inspect<Raw>{view, &noted->specials, &noted->ranges}); });
+    Inspection found{view.codec, {}, run.answer<Glance>()};
+    if (!stops.at(found.glance)) {
+      const auto [nans, range, zero] = run.ask(Tell<Raw>{view, &noted->specials, &noted->ranges});
+      found.codec.zero = static_cast<Zero>(zero);
+      found.nans = nans;
+      found.glance.range = range;
+      found.glance.exact = true;
+    }
+    return found;
+  });
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -1,6 +1,7 @@
 // What the drivers of the unique family are given, and what they hand to each other.
 #pragma once
 
+#include "cuda/unique/elements.h"
 #include "cuda/unique/route.cuh"
 #include "cuda/unique/scratch.cuh"
 
@@ -13,7 +14,7 @@ struct Job {
   Tuning limits;  // Fitted to the GPU and the call.
   u32 seed;       // For samples; every call has another.
   Context& context;
-  const SharedRanges* surveyed;  // Of all the slices, if that is done already.
+  std::optional<Glance> glance;
   CommonScratch common;
   Scratch scratch;
   HashScratch hash;

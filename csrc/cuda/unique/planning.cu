@@ -80,8 +80,10 @@ bool Planner::doubts_bitmap() const {
 
 CheckLocality Planner::locality_check() const {
   const Job& job = work_.job;
-  return {planned_keys(work_, 64), job.common.plan.data(), rules_,
-          static_cast<u32>(job.limits.scattered_percent), job.seed};
+  return {planned_keys(work_, 64),
+          job.common.plan.data(),
+          rules_,
+          {static_cast<u32>(job.limits.scattered_percent), job.seed}};
 }
 
 // The host waits for a decision only if it has a choice to make by it.
@@ -134,10 +136,29 @@ void Planner::sketch() {
             guess);
 }
 
+// That spares a wait.
+void Planner::plan_by(const Glance& glance) {
+  const SliceView& view = work_.job.view;
+  ColumnCode code = ColumnCode::of(glance.range);
+  const ColumnCode widened = code.widened(glance.range, view.codec);
+  const bool guessed = !glance.exact && rules_.guesses(code.bits(), widened.bits(), view.count);
+  code = guessed ? widened : code;
+  const PlanShape shape{1, 1, code.bits(), true, guessed};
+  Plan plan = glance.exact ? rules_.after_survey(shape, false, view)
+                           : rules_.after_sketch(shape, Clashes::kRare, view);
+  plan.nan = view.codec.is_nan(glance.range.high);
+  if (rules_.doubts(plan) && glance.scattered) {
+    plan.sort_instead();
+  }
+  run_(StorePlan{plan, code.placed(plan.bits), work_.job.common.plan.data()});
+  plan_ = plan;
+  sketched_ = true;
+}
+
 void Planner::survey(Count columns) {
   const Job& job = work_.job;
-  const SharedRanges* ranges = job.surveyed;
-  if (ranges == nullptr && u64{work_.count} * columns.most > kFewElements) {
+  const SharedRanges* ranges = nullptr;
+  if (u64{work_.count} * columns.most > kFewElements) {
     ranges = &job.signals()->ranges;
     run_(Survey{work_.view(), columns, &job.signals()->ranges});
   }
@@ -170,7 +191,10 @@ void Planner::fit() {
 
 void Planner::finish() {
   const u32 columns = planned_columns(work_.job.view);
-  if (!sketched_ && wants_sketch()) {
+  if (const std::optional<Glance>& glance = work_.job.glance;
+      glance && (glance->exact || may_guess())) {
+    plan_by(*glance);
+  } else if (!sketched_ && wants_sketch()) {
     sketch();
   }
   if (sketched_) {

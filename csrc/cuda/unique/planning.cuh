@@ -36,6 +36,7 @@ class Planner {
   bool wants_sketch() const;
   bool doubts_bitmap() const;
   CheckLocality locality_check() const;
+  void plan_by(const Glance& glance);
   void survey(Count columns);
   void fit();
   template <class Stage>

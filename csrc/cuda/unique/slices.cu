@@ -106,7 +106,7 @@ bool emit_eagerly(Launcher& run, const Work& work, const SliceView& view, Groups
 i64 unique_slices(Context& context, const Device& device, const SlicesCall& call) {
   const SliceView& view = call.view;
   const Request& request = call.request;
-  Job job{view, request, call.route, call.limits, call.seed, context, call.surveyed};
+  Job job{view, request, call.route, call.limits, call.seed, context, call.glance};
   // The order and the flags are free again before the outputs are allocated.
   Buffer<u32> order;
   if (job.route == Route::kLean) {

@@ -1,11 +1,10 @@
 // Unique slices by any route: lays out a job's scratch, and has it grouped and emitted.
 #pragma once
 
+#include "cuda/unique/elements.h"
 #include "cuda/unique/route.cuh"
 
 namespace flaggems_cpp::cuda {
-
-struct SharedRanges;
 
 struct SlicesCall {
   const SliceView& view;
@@ -13,7 +12,7 @@ struct SlicesCall {
   const Tuning& limits;  // Fitted to the GPU.
   Route route;
   u32 seed;
-  const SharedRanges* surveyed = nullptr;  // Of all the slices, if that is done already.
+  std::optional<Glance> glance{};  // At single elements, if one has been taken.
 };
 
 // Returns as unique() does.
