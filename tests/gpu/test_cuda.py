@@ -60,6 +60,24 @@ def test_large_inputs_match_the_oracle(pattern, dtype, shape, dim):
         assert_same(groups, (expected[0], inverse, order, offsets))
 
 
+@pytest.mark.parametrize("count", [6_000_000, 45_000_000], ids=["one pass", "two passes"])
+@pytest.mark.parametrize(
+    ("dtype", "length"), [(torch.int32, 1), (torch.int64, 2), (torch.float32, 3), (torch.int32, 4)]
+)
+@pytest.mark.parametrize("copies", [1, 3])
+def test_millions_of_slices_match_stock_within_the_scratch_limit(count, dtype, length, copies):
+    torch.manual_seed(0)
+    rows = (torch.randn(count // copies, length, device="cuda") * 1e8).to(dtype)
+    x = rows[torch.randint(len(rows), (count,), device="cuda")]
+    values, inverse, counts = torch.unique(x, return_inverse=True, return_counts=True, dim=0)
+    assert_same(unique_dim(x, 0, True, True, True), (values, inverse, counts))
+    torch.cuda.reset_peak_memory_stats()
+    groups = flaggems_cpp.group_by(x, 0)
+    scratch = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    assert scratch <= 48 * count + (64 << 20)
+    assert_same(groups[:3], (values, inverse, inverse.argsort(stable=True)))
+
+
 @pytest.mark.parametrize("shape", [(100, 2), (50_000, 3), (300_000, 5), (3000, 700), (8, 100_000)])
 def test_static_shapes_never_wait_and_replay_in_a_graph(shape):
     rng = np.random.default_rng(0)
