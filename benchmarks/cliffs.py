@@ -1,4 +1,4 @@
-"""Sweeps the override against stock on the kinds of input of kinds.py, up to 10^8 elements on a GPU.
+"""Sweeps the override against stock on the inputs of kinds.py, up to 10^8 elements on a GPU.
 
 python benchmarks/cliffs.py [--save] [parts of the series' names]
 

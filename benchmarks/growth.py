@@ -1,4 +1,4 @@
-"""Times calls on a GPU at 10 and at 100 million slices, and group_by on skewed ids.
+"""Times calls on a GPU at 10 and at 100 million slices.
 
 python benchmarks/growth.py [--save]
 """

@@ -13,6 +13,7 @@ import cub_peer
 import torch
 from measure import Call, microseconds
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 import flaggems_cpp
 
@@ -92,7 +93,7 @@ def jax(x: Tensor, dim: int) -> Call | None:
 
     def call() -> tuple[Tensor, ...]:
         found = module.numpy.unique(array, return_inverse=True, return_counts=True, axis=dim)
-        values, inverse, counts = map(torch.from_dlpack, module.block_until_ready(found))
+        values, inverse, counts = map(from_dlpack, module.block_until_ready(found))
         return values, inverse.flatten(), counts
 
     return call
@@ -126,7 +127,7 @@ def check_same(actual: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
 def compare(
     x: Tensor, dim: int, *others: Callable[[Tensor, int], Call | None], budget: float = 0.1
 ) -> dict[str, float | None]:
-    """The times of ours, stock, hand packing and other peers, once their results are found to agree."""
+    """The times of ours, stock, hand packing and other peers, once their results agree."""
     device = x.device.type
     expected = stock(x, dim)()
     times: dict[str, float | None] = {}

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -68,8 +68,9 @@ def headline(gpu: Results, cpu: Results) -> str:
     def line(results: Results) -> list[str]:
         means = family_means(results["operator"])
         sections = ["operator", *SWEEPS, "awkward", "thresholds"]
-        worst = min(row["ratio"] for section in sections for row in results.get(section, []))
-        ratios = [*(means[family] for family in FAMILIES), worst]
+        rows = [row for section in sections for row in results.get(section, [])]
+        rows += [row for row in results.get("cliffs", []) if row["function"] == "unique(dim=)"]
+        ratios = [*(means[family] for family in FAMILIES), min(row["ratio"] for row in rows)]
         return [setting(results), *(f"{cell(ratio)}x" for ratio in ratios)]
 
     families = ["all 32" if family == "all" else family for family in FAMILIES]
@@ -174,6 +175,22 @@ def sharing(results: Results) -> str:
     return f"{setting(results)}:\n\n{table(header, lines.values())}"
 
 
+def pivoted(
+    results: Results, section: str, title: str, across: str, text: Callable[[Row], str]
+) -> str:
+    """A line for each case, and a column for each value of `across`."""
+    cells = {(row["case"], row[across]): text(row) for row in results[section]}
+    cases, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells, strict=True))
+    lines = ([case, *(cells.get((case, column)) for column in columns)] for case in cases)
+    return f"{setting(results)}:\n\n{table([title, *map(cell, columns)], lines)}"
+
+
+def cliffs(results: Results) -> str:
+    header = ["Function", "Points", "Aim", "Under it", "Worst", "At"]
+    rows = (list(row.values()) for row in results["cliffs"])
+    return f"{setting(results)}:\n\n{table(header, rows)}"
+
+
 def never_slower(*devices: Results) -> str:
     header = ["Device", "Calls", "Points", "Under 0.95x", "Worst", "Geometric mean"]
     rows = ([setting(own), *row.values()] for own in devices for row in own["never_slower"])
@@ -206,14 +223,24 @@ def main() -> None:
         "flat headline": flat_headline(gpu, cpu),
         "cuda cases": cases(gpu),
         "cuda modes": modes(gpu),
-        "cuda merge": listing(gpu, "merge_groups", case="Pairs", ours="Ours"),
+        "cuda merge": pivoted(
+            gpu, "merge_groups", "Pairs; items", "items", lambda row: cell(row["ours"])
+        ),
         "cuda awkward": listing(gpu, "awkward", **points),
         "cuda thresholds": listing(
             gpu, "thresholds", point="Input and slices", ours="Ours", stock="Stock"
         ),
-        "cuda tenfold": with_mean(
-            gpu, "tenfold", case="Case", ours="10 million", ten_times="100 million", ratio="Ratio"
+        "cuda tenfold": pivoted(
+            gpu,
+            "tenfold",
+            "Input",
+            "function",
+            lambda row: f"{cell(row['ours'])} x {cell(row['ratio'])}",
         ),
+        "cuda libraries": with_mean(
+            gpu, "libraries", case="Case", jax="JAX", cub="CUB", ours="Ours", ratio="Over CUB"
+        ),
+        "cliffs": cliffs(gpu),
         "cuda blind": listing(
             gpu, "blind", case="Case", ours="Usual", blind="Blind", ratio="Ratio"
         ),

@@ -11,7 +11,7 @@ for tool in memcheck racecheck initcheck synccheck; do
   if [ $tool = racecheck ]; then
     cases=$(((cases + 3) / 4)) # It is by far the slowest.
   fi
-  # A window's marks are the one place in shared memory that is read while it is written.
+  # Bitmaps of marks are the one place in shared memory that is read while it is written.
   peek=$([ $tool = racecheck ] && echo 0 || echo 1)
   compute-sanitizer --tool $tool --error-exitcode 1 --print-limit 20 --show-backtrace no \
     python "$(dirname "$0")/../support/differential.py" --devices cuda --slices 9000 --cases "$cases" \

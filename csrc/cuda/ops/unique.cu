@@ -51,8 +51,7 @@ i64 unique_floats(Context& context, const Device& device, const SlicesCall& call
 }
 
 // With two passes of the partition, 32-bit keys that repeat much take longer than a radix sort's
-// four.
-// Where stock counts floats, though, putting its zero right costs more than that.
+// four. Where stock counts floats, though, putting its zero right costs more than that.
 bool may_decline(const Device& device, const SlicesCall& call) {
   return call.request.may_decline && call.request.inverse == nullptr &&
          call.view.codec.width == 4 &&
