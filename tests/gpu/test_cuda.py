@@ -60,7 +60,8 @@ def test_large_inputs_match_the_oracle(pattern, dtype, shape, dim):
         assert_same(groups, (expected[0], inverse, order, offsets))
 
 
-@pytest.mark.parametrize("count", [6_000_000, 45_000_000], ids=["one pass", "two passes"])
+# The last two lie on either side of the change to two passes, where scratch is nearest its limit.
+@pytest.mark.parametrize("count", [6_000_000, 41_900_000, 42_000_000])
 @pytest.mark.parametrize(
     ("dtype", "length"), [(torch.int32, 1), (torch.int64, 2), (torch.float32, 3), (torch.int32, 4)]
 )

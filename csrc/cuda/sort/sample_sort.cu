@@ -239,11 +239,11 @@ class Sorter {
 }  // namespace
 
 SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys) {
-  // Few keys get more headroom, which spares them most of their sample.
-  const u64 spare = min<u64>(u64{kMostHeadroom - 1} * keys, 3 << 19) + 1024;
   const SortRules rules(device, limits);
   const u32 rank_threads = rules.rank_threads(keys);
   const bool two = rules.takes_two_passes(keys, rules.capacity(rank_threads));
+  // Few keys get more headroom, which spares them most of their sample.
+  const u64 spare = min<u64>(u64{kMostHeadroom - 1} * keys, two ? 1 << 19 : 3 << 19) + 1024;
   const u32 buckets = BucketShape::most_buckets(keys, rules.capacity(CompactPolicy::kThreads),
                                                 kBucketPercent, kMaxBlocks);
   // One pass has fewer bins than a third of a tile. Two have tiles and bins for 2.1 times the keys.
@@ -254,8 +254,8 @@ SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys) {
       max(one_pass_keys / 3, two ? tiles * BucketShape::root_of(buckets) + 4 * u64{buckets} : 0) +
       u64{device.multiprocessors} * LargePolicy::kCapacity / 3;
   return {static_cast<u32>(u64{keys} * 100 / (two ? kFullestPercent : kBucketPercent) + spare),
-          static_cast<u32>(two ? u64{keys} * 11 / 10 + min<u64>(spare, 1 << 19) : 0),
-          static_cast<u32>(shifts), (buckets + 1) / 2 * 2};
+          static_cast<u32>(two ? u64{keys} * 11 / 10 + spare : 0), static_cast<u32>(shifts),
+          (buckets + 1) / 2 * 2};
 }
 
 void store_sample(Launcher& run, const Tuning& limits, const SortScratch& scratch,

@@ -112,7 +112,7 @@ struct Scratch {
   Span<u32> new_size;    // and the sizes in that order.
 
   // A buffer lies above the earlier ones that are alive with it, so the order matters: with this
-  // one no phase takes more than 47.5 bytes a slice. then() places buffers that are to lie low.
+  // one no phase takes more than 47.8 bytes a slice. then() places buffers that are to lie low.
   template <class Then>
   void lay_out(JobArena& arena, const ScratchShape& shape, Then then) {
     using namespace phase;  // NOLINT(google-build-using-namespace)
