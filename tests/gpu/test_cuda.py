@@ -242,7 +242,7 @@ def test_when_nothing_fits_the_error_is_out_of_memory_and_nothing_leaks():
     x = torch.randint(3, (50_000_000, 2), device="cuda")
     with memory_limit(64 << 20):
         before = torch.cuda.memory_allocated()
-        for call in (lambda: unique_dim(x, 0), lambda: flaggems_cpp.isin(x[:9], x)):
+        for call in (lambda: unique_dim(x, 0), lambda: flaggems_cpp.isin(x, x)):
             with pytest.raises(torch.OutOfMemoryError):
                 call()
             assert torch.cuda.memory_allocated() == before
@@ -361,7 +361,7 @@ def test_the_profiler_names_the_kernels_and_the_strategy():
         unique_dim(x, 0, True, True)
         torch.cuda.synchronize()
     names = " ".join(event.name for event in profile.events())
-    for name in ("flaggems_cpp::packed", "::Partition<", "::RankGroups<", "::Scatter>"):
+    for name in ("flaggems_cpp::packed", "::Partition<", "::RankGroups<", "::BringBack<"):
         assert name in names
 
 

@@ -214,7 +214,7 @@ struct MoveByDigit : RadixPass {
 struct FindOffsets {
   static constexpr Traits kTraits{kThreads, 8};
 
-  Span<u32> sorted;  // With room for a multiple of four.
+  Span<u32> sorted;
   u32 count;
   Span<u32> offsets;  // The last is the count.
 
@@ -226,21 +226,28 @@ struct FindOffsets {
       u32 before;
     };
     map_strided<2>(
-        grid.thread(), grid.threads(), ceil_div(count, 4U),
+        grid.thread(), grid.threads(), count / 4,
         [&](u32 q) { return Labels{sorted.as<uint4>()[q], sorted[max(4 * q, 1U) - 1]}; },
         [&](u32 q, const Labels& found) {
-          const u32 label[] = {q == 0 ? kNone : found.before, found.own.x, found.own.y, found.own.z,
-                               found.own.w};
+          const u32 label[] = {found.before, found.own.x, found.own.y, found.own.z, found.own.w};
           FGC_UNROLL
-          for (u32 k = 0, i = 4 * q; k < 4; ++k, ++i) {
-            if (i < count && label[k + 1] != label[k]) {
-              offsets[label[k + 1]] = i;
-            }
-            if (i + 1 == count) {
-              offsets[label[k + 1] + 1] = count;
-            }
+          for (u32 k = 0; k < 4; ++k) {
+            note(4 * q + k, label[k], label[k + 1]);
           }
         });
+    if (const u32 i = count / 4 * 4 + grid.thread(); i < count) {
+      note(i, sorted[max(i, 1U) - 1], sorted[i]);
+    }
+  }
+
+ private:
+  FGC_DEVICE void note(u32 i, u32 before, u32 own) const {
+    if (i == 0 || own != before) {
+      offsets[own] = i;
+    }
+    if (i + 1 == count) {
+      offsets[own + 1] = count;
+    }
   }
 };
 
