@@ -32,7 +32,7 @@ void sort_batch(const Machine& machine, const Batches& job, u32 batch, const Des
   for (u32 i = 0; i < job.length; ++i) {
     desk.records[i] = (desk.codes[i] - low) >> dropped << index_bits | i;
   }
-  sort_records(machine, desk.records, desk.spare, job.length, index_bits);
+  sort_in_place(machine, desk.records, desk.spare, job.length, index_bits);
 
   // The bits that had no room in a record break the ties of the others.
   const u64 mask = low_mask(index_bits);
@@ -45,7 +45,7 @@ void sort_batch(const Machine& machine, const Batches& job, u32 batch, const Des
         const u64 i = desk.records[at] & mask;
         desk.records[at] = ((desk.codes[i] - low) & low_mask(dropped)) << index_bits | i;
       }
-      sort_records(machine, desk.records + begin, desk.spare, end - begin, index_bits);
+      sort_in_place(machine, desk.records + begin, desk.spare, end - begin, index_bits);
     }
   }
 }

@@ -10,8 +10,7 @@ Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan
                        const Wanted& wanted) {
   const Buffer<u32> buffer = machine.buffer<u32>(view.count);
   u32* const keys = buffer.get();
-  for_each_key(machine, view, plan,
-               [keys](i64 slice, u64 key) { keys[slice] = static_cast<u32>(key); });
+  write_keys(machine, view, plan, keys);
   Bitmap bitmap(machine, u64{1} << plan.bits, view.count,
                 [keys](i64 slice) { return keys[slice]; });
   Groups groups;
@@ -19,7 +18,7 @@ Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan
   groups.key = machine.buffer<u64>(wanted.keys ? groups.count : 0);
   bitmap.number(groups.key.get());
   tally(machine, view.count, wanted, groups, [&](i64 begin, i64 count, u32* out) {
-    vectorized([&] {
+    vectorized([=, &bitmap] {
       for (i64 i = 0; i < count; ++i) {
         out[i] = bitmap.rank(keys[begin + i]);
       }

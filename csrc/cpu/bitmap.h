@@ -13,29 +13,28 @@ class Bitmap {
   // Holds key_at(i) for i < count, all below `key_space`. Each task marks a bitmap of its own.
   template <class KeyAt>
   Bitmap(const Machine& machine, u64 key_space, i64 count, KeyAt key_at)
-      : words_(ceil_div<i64>(static_cast<i64>(key_space), 32)),
-        parts_(machine, words_, 1),
-        entries_(machine.buffer<Entry>(words_)) {
-    const Ranges markers(machine, count, 2, 3 * count / words_);
-    const Buffer<u32> marks = machine.buffer<u32>(markers.tasks() * words_);
+      : words_(ceil_div<i64>(static_cast<i64>(key_space), 64)), parts_(machine, words_, 2) {
+    const Ranges markers(machine, count, 2, 3 * count / (2 * words_));
+    marks_ = machine.buffer<u64>(markers.tasks() * words_);
+    ranks_ = machine.buffer<u32>(words_);
     markers.each([&](i64 task, i64 begin, i64 end) {
-      u32* const own = &marks[task * words_];
-      std::fill_n(own, words_, 0);
-      for (i64 i = begin; i < end; ++i) {
-        const u32 key = key_at(i);
-        own[key / 32] |= 1U << (key % 32);
-      }
+      vectorized([=, own = &marks_[task * words_], words = words_] {
+        std::fill_n(own, words, 0);
+        for (i64 i = begin; i < end; ++i) {
+          const u32 key = key_at(i);
+          own[key / 64] |= u64{1} << (key % 64);
+        }
+      });
     });
     before_ = parts_.scan([&](i64 begin, i64 end) {
-      return vectorized([&, merged = marks.get(), entries = entries_.get()] {
-        for (i64 task = 1; task < markers.tasks(); ++task) {
+      return vectorized([=, merged = marks_.get(), tasks = markers.tasks(), words = words_] {
+        for (i64 task = 1; task < tasks; ++task) {
           for (i64 word = begin; word < end; ++word) {
-            merged[word] |= merged[task * words_ + word];
+            merged[word] |= merged[task * words + word];
           }
         }
         u32 marked = 0;
         for (i64 word = begin; word < end; ++word) {
-          entries[word] = {merged[word], marked};
           marked += std::popcount(merged[word]);
         }
         return marked;
@@ -48,35 +47,59 @@ class Bitmap {
   // Must come before rank(). If `keys` is set, it gets the keys in order.
   template <class Key>
   void number(Key* keys) {
-    parts_.each([&, entries = entries_.get()](i64 task, i64 begin, i64 end) {
-      const u32 before = before_[task];
-      for (i64 word = begin; before != 0 && word < end; ++word) {
-        entries[word].before += before;
-      }
-      Key* next = keys == nullptr ? nullptr : keys + before;
-      for (i64 word = begin; next != nullptr && word < end; ++word) {
-        for (u32 bits = entries[word].bits; bits != 0; bits &= bits - 1) {
-          *next++ = 32 * static_cast<Key>(word) + std::countr_zero(bits);
+    parts_.each([&](i64 task, i64 begin, i64 end) {
+      vectorized([=, marks = marks_.get(), ranks = ranks_.get(), next = before_[task]]() mutable {
+        for (; begin < end; begin += kBatch) {
+          Unlisted words[kBatch];
+          i64 count = 0;
+          for (i64 word = begin, last = min(begin + kBatch, end); word < last; ++word) {
+            const u64 bits = marks[word];
+            ranks[word] = next;
+            words[count] = {bits, static_cast<u32>(64 * word), next};
+            count += bits != 0 ? 1 : 0;
+            next += std::popcount(bits);
+          }
+          list(words, keys != nullptr ? count : 0, keys);
         }
-      }
+      });
     });
   }
 
   u32 rank(u32 key) const {
-    const Entry entry = entries_[key / 32];
-    return entry.before + std::popcount(entry.bits & ((1U << (key % 32)) - 1));
+    return ranks_[key / 64] + std::popcount(marks_[key / 64] & ((u64{1} << (key % 64)) - 1));
   }
 
  private:
-  struct Entry {
-    u32 bits;
-    u32 before;
+  static constexpr i64 kBatch = 256;
+
+  // The keys of a word that are still to be listed.
+  struct Unlisted {
+    u64 bits;
+    u32 first_key;
+    u32 rank;
   };
+
+  // Each round takes one key from every word that has any: a loop over one word's keys would end
+  // where no processor could predict.
+  template <class Key>
+  static void list(Unlisted* words, i64 count, Key* keys) {
+    while (count > 0) {
+      i64 left = 0;
+      for (i64 k = 0; k < count; ++k) {
+        const auto [bits, first_key, rank] = words[k];
+        keys[rank] = first_key + std::countr_zero(bits);
+        words[left] = {bits & (bits - 1), first_key, rank + 1};
+        left += (bits & (bits - 1)) != 0 ? 1 : 0;
+      }
+      count = left;
+    }
+  }
 
   i64 words_;
   Ranges parts_;
-  Buffer<Entry> entries_;
-  std::vector<u32> before_;  // Keys before each of the parts.
+  Buffer<u64> marks_;        // The tasks' bitmaps, of which the first becomes their union.
+  Buffer<u32> ranks_;        // Keys before each word,
+  std::vector<u32> before_;  // and before each of the parts.
 };
 
 }  // namespace flaggems_cpp::cpu

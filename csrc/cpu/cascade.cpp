@@ -154,7 +154,7 @@ class Cascade {
       Ranges(machine, count, slice_cost(ops_.view())).each(compare);
     }
     if (any) {
-      sort_records(machine, records_ + tie.begin, spare_ + tie.begin, count, index_bits_);
+      sort_in_place(machine, records_ + tie.begin, spare_ + tie.begin, count, index_bits_);
     }
     return any;
   }

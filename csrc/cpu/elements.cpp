@@ -2,6 +2,7 @@
 #include "cpu/elements.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "cpu/codes.h"
@@ -158,10 +159,13 @@ u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
   const Buffer<Offset> buffer = machine.buffer<Offset>(count);
   Offset* const sorted = buffer.get();
   const Ranges parts(machine, count, 1);
-  parts.each([&](i64 /*task*/, i64 begin, i64 end) {
-    read_offsets(elements, begin, end - begin, sorted + begin);
-  });
-  sort_words(machine, sorted, machine.buffer<Offset>(count).get(), count);
+  {
+    const Buffer<Offset> offsets = machine.buffer<Offset>(count);
+    parts.each([&](i64 /*task*/, i64 begin, i64 end) {
+      read_offsets(elements, begin, end - begin, &offsets[begin]);
+    });
+    sort_into(machine, offsets.get(), sorted, count);
+  }
   // A group belongs to the task in which it ends.
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
     return vectorized([&] {
@@ -202,15 +206,15 @@ struct CodeRange {
 
 template <class Raw, class Encode>
 CodeRange range_of(const SliceView& view, i64 begin, i64 end, Encode encode) {
-  Raw low = static_cast<Raw>(kMaxKey);
-  Raw high = 0;
-  Raw negative_zero = 0;
+  Ordered<Raw> low = std::numeric_limits<Ordered<Raw>>::max();
+  Ordered<Raw> high = std::numeric_limits<Ordered<Raw>>::min();
+  Ordered<Raw> lowest_bits = 0;  // Those of -0.0 are the lowest that there are.
   const auto add = [&](i64 stride) {
     for (i64 i = begin; i < end; ++i) {
       const Raw raw = load<Raw>(view.data + i * stride);
-      low = min(low, static_cast<Raw>(encode(raw)));
-      high = max(high, static_cast<Raw>(encode(raw)));
-      negative_zero |= raw == Raw{1} << (8 * sizeof(Raw) - 1) ? raw : 0;
+      low = min(low, to_ordered<Raw>(encode(raw)));
+      high = max(high, to_ordered<Raw>(encode(raw)));
+      lowest_bits = min(lowest_bits, static_cast<Ordered<Raw>>(raw));
     }
   };
   if (view.slice_stride == sizeof(Raw)) {
@@ -218,7 +222,7 @@ CodeRange range_of(const SliceView& view, i64 begin, i64 end, Encode encode) {
   } else {
     add(view.slice_stride);
   }
-  return {low, high, negative_zero != 0};
+  return {from_ordered(low), from_ordered(high), from_ordered(lowest_bits) == 0};
 }
 
 bool first_zero_is_negative(const SliceView& view) {

@@ -3,6 +3,7 @@
 
 #include "cpu/gather_columns.h"
 #include "cpu/groups.h"
+#include "cpu/interleave.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
@@ -22,20 +23,33 @@ struct Strip {
 };
 
 template <class Raw>
-void decode(const Codec codec, const Plan& plan, const u64* keys, const Strip strip) {
-  constexpr i64 kBatch = 256;
-  for (i64 begin = strip.begin; begin < strip.end; begin += kBatch) {
-    const i64 end = min(begin + kBatch, strip.end);
-    for (i64 c = 0; c < strip.inner; ++c) {
-      const ColumnCode column = plan.column[strip.column + c];
-      Raw values[kBatch];
-      for (i64 group = begin; group < end; ++group) {
-        values[group - begin] = static_cast<Raw>(codec.decode(column.unpack(keys[group])));
-      }
-      for (i64 group = begin; group < end; ++group) {
-        store(strip.to + (group * strip.inner + c) * sizeof(Raw), values[group - begin]);
-      }
+void decode_column(Codec codec, const ColumnCode column, const u64* keys, i64 count, Raw* values) {
+  vectorized([=]() mutable {
+    codec.width = sizeof(Raw);  // For the compiler to know.
+    for (i64 i = 0; i < count; ++i) {
+      values[i] = static_cast<Raw>(codec.decode(column.unpack(keys[i])));
     }
+  });
+}
+
+template <class Raw>
+void decode(const Codec& codec, const Plan& plan, const u64* keys, const Strip& strip) {
+  const ColumnCode* const columns = plan.column + strip.column;
+  if (strip.inner == 1) {
+    decode_column(codec, columns[0], keys + strip.begin, strip.end - strip.begin,
+                  reinterpret_cast<Raw*>(strip.to) + strip.begin);
+    return;
+  }
+  const i64 bytes = strip.inner * sizeof(Raw);
+  for (i64 begin = strip.begin; begin < strip.end; begin += kColumnBatch) {
+    const i64 count = min(strip.end - begin, kColumnBatch);
+    alignas(kLineBytes) Raw values[kFewColumns][kColumnBatch];
+    for (i64 c = 0; c < strip.inner; ++c) {
+      prefetch_row(reinterpret_cast<Raw*>(strip.to + begin * bytes) + c * count, count);
+      decode_column(codec, columns[c], keys + begin, count, values[c]);
+    }
+    join_columns(values, count, static_cast<int>(strip.inner), sizeof(Raw),
+                 strip.to + begin * bytes);
   }
 }
 
@@ -107,7 +121,7 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
                         run - plane * extent, min<i64>(end, groups.count)};
       if (groups.key.get() != nullptr) {
         with_width(view.codec.width, [&](auto zero) {
-          vectorized([&] { decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip); });
+          decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip);
         });
       } else if (view.dense() || request.inner == 1) {
         gather_dense<1>(view, groups.first.get(), strip);
@@ -127,7 +141,7 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
 void widen(const Machine& machine, const u32* from, i64 count, i64* to, i64 extent, i64 padding) {
   if (to != nullptr) {
     Ranges(machine, count, 1).each([&](i64 /*task*/, i64 begin, i64 end) {
-      std::copy(from + begin, from + end, to + begin);
+      vectorized([=] { std::copy(from + begin, from + end, to + begin); });
     });
     std::fill(to + count, to + extent, padding);
   }

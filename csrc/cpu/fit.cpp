@@ -20,7 +20,9 @@ class Model {
     }
     shift_ = 64 - min(2 * bit_length(u64{levels_.size()}), kMostSlotBits);
     slots_.resize(u64{1} << (64 - shift_));
-    const auto found = [&](const Level& level) { return &candidate(level.code) == &level; };
+    const auto found = [&](const Level& level) {
+      return &finder().candidate(level.code) == &level;
+    };
     for (u32 attempt = 0; attempt < kTries; ++attempt) {
       factor_ = finish_hash(attempt + 1) | 1;
       for (std::size_t index = 0; index < by_bits_.size(); ++index) {
@@ -32,19 +34,41 @@ class Model {
     }
   }
 
+  // Narrows the intervals that have at least `fewest` keys left by an element of each slice, and
+  // returns whether there was one.
   template <class Raw>
-  void add(const Codec& codec, Raw raw, KeyInterval& interval) const {
-    if (const Level& level = candidate(raw); level.code == raw) [[likely]] {
-      interval.narrow(level.start, level.end);
-    } else {
-      interval.add(codec.encode<Raw>(raw), levels_.data(), levels_.size());
+  bool add(const Codec& codec, const char* const* slices, i64 offset, i64 count, u64 fewest,
+           KeyInterval* intervals) const {
+    const Finder finder = this->finder();
+    bool any = false;
+    for (i64 i = 0; i < count; ++i) {
+      if (intervals[i].has(fewest)) [[likely]] {
+        any = true;
+        const Raw raw = load<Raw>(slices[i] + offset);
+        if (const Level& level = finder.candidate(raw); level.code == raw) [[likely]] {
+          intervals[i].narrow(level.start, level.end);
+        } else {
+          intervals[i].add(codec.encode<Raw>(raw), levels_.data(), levels_.size());
+        }
+      }
     }
+    return any;
   }
 
  private:
   static constexpr int kMostSlotBits = 13;
 
-  const Level& candidate(u64 raw) const { return by_bits_[slots_[raw * factor_ >> shift_]]; }
+  // The table, as a value that can stay in registers.
+  struct Finder {
+    const Level* levels;
+    const u8* slots;
+    u64 factor;
+    int shift;
+
+    const Level& candidate(u64 raw) const { return levels[slots[raw * factor >> shift]]; }
+  };
+
+  Finder finder() const { return {by_bits_.data(), slots_.data(), factor_, shift_}; }
 
   std::vector<Level> levels_;
   std::vector<Level> by_bits_;  // The same, with bits in place of codes.
@@ -57,13 +81,14 @@ Model make_model(const Machine& machine, const SliceView& view, const ModelShape
                  u32 model) {
   std::vector<u64> code(2 * u64{shape.samples});
   for (u32 k = 0; k < shape.samples; ++k) {
-    code[k] = shape.draw(view, model, k, 0);
+    code[shape.samples + k] = shape.draw(view, model, k, 0);
   }
-  sort_words(machine.single_threaded(), code.data(), &code[shape.samples], shape.samples);
+  sort_into(machine.single_threaded(), &code[shape.samples], code.data(), shape.samples);
   std::vector<std::pair<u32, u32>> runs;
   for (u32 begin = 0; begin < shape.samples; begin = runs.back().second) {
     runs.emplace_back(
-        begin, std::upper_bound(&code[begin], &code[shape.samples], code[begin]) - code.data());
+        begin,
+        std::upper_bound(&code[begin], code.data() + shape.samples, code[begin]) - code.data());
   }
   std::erase_if(runs, [&shape, all = static_cast<u32>(runs.size())](const auto& run) {
     return !shape.keeps(run.first, run.second, all);
@@ -82,15 +107,26 @@ template <class Raw>
 int fit_range(const SliceView view, const ModelShape shape, const Model* models, u64 fewest,
               i64 begin, i64 end, u64* keys) {
   int bits = shape.columns == view.length ? 0 : KeyInterval::kIncomplete;
-  for (i64 i = begin; i < end; ++i) {
-    const char* at = view.slice(i);
-    KeyInterval interval;
-    for (u32 column = 0; column < shape.columns && interval.has(fewest);
-         ++column, at += view.element_stride) {
-      models[column >> shape.pooling].add(view.codec, load<Raw>(at), interval);
+  // Column by column, since each step of one slice has to wait for the step before.
+  constexpr i64 kBatch = 64;
+  for (; begin < end; begin += kBatch) {
+    const i64 count = min(end - begin, kBatch);
+    const char* slices[kBatch];
+    KeyInterval intervals[kBatch];
+    for (i64 i = 0; i < count; ++i) {
+      slices[i] = view.slice(begin + i);
+      __builtin_prefetch(view.slice(min(begin + i + kBatch, end - 1)));
     }
-    keys[i] = interval.key();
-    bits = max(bits, interval.has(fewest) ? interval.bits() : KeyInterval::kIncomplete);
+    for (u32 column = 0;
+         column < shape.columns &&
+         models[column >> shape.pooling].template add<Raw>(
+             view.codec, slices, column * view.element_stride, count, fewest, intervals);
+         ++column) {
+    }
+    for (i64 i = 0; i < count; ++i) {
+      keys[begin + i] = intervals[i].key();
+      bits = max(bits, intervals[i].has(fewest) ? intervals[i].bits() : KeyInterval::kIncomplete);
+    }
   }
   return bits;
 }

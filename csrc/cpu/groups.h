@@ -9,7 +9,8 @@ struct Groups {
   u32 count = 0;
   Buffer<u32> first;  // Empty if nothing needs it.
   Buffer<u32> size;
-  Buffer<u64> key;  // If set, the values can be decoded from these by the plan.
+  Buffer<u64> key;        // If set, the values can be decoded from these by the plan.
+  bool nan_free = false;  // It is known that no slice holds a NaN.
 };
 
 // What a strategy owes besides the groups' sizes.

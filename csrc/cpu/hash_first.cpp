@@ -11,12 +11,12 @@ namespace {
 SampleCensus take_census(const Machine& machine, const SliceView& view) {
   const u32 drawn = census_slices(view.count, kMaxU32);
   const SliceOps ops(view);
-  std::vector<u64> hashes(2 * u64{drawn});
+  std::vector<u32> hashes(2 * u64{drawn});
   for (u32 k = 0; k < drawn; ++k) {
     __builtin_prefetch(view.slice(sampled_slice(k + kPrefetchDistance, view.count)));
-    hashes[k] = ops.hash(view.slice(sampled_slice(k, view.count)), {}) >> 32;
+    hashes[drawn + k] = ops.hash(view.slice(sampled_slice(k, view.count)), {}) >> 32;
   }
-  sort_records(machine.single_threaded(), hashes.data(), hashes.data() + drawn, drawn, 0);
+  sort_into(machine.single_threaded(), hashes.data() + drawn, hashes.data(), drawn);
   SampleCensus census{drawn, 0, 0, 0};
   for (u32 begin = 0, end = 0; begin < drawn; begin = end) {
     while (end < drawn && hashes[end] == hashes[begin]) {
@@ -70,6 +70,7 @@ bool order_representatives(const Machine& machine, const SliceView& view, bool s
     order.first[group] = first[order.first[group]];
   });
   groups.first = std::move(order.first);
+  groups.nan_free = plan.nan_free;
   return true;
 }
 

@@ -29,7 +29,7 @@ Groups group_wide_keys(const Machine& machine, const SliceView& view, const Plan
   const Buffer<u64> sorted = machine.buffer<u64>(view.count);
   const std::vector<u32> parts = [&] {
     const Spare keys(machine, view.count, wanted.label);
-    for_each_key(machine, view, plan, [out = keys.get()](i64 slice, u64 key) { out[slice] = key; });
+    write_keys(machine, view, plan, keys.get());
     return sort_wide_keys(machine, keys.get(), sorted.get(), view.count, bits,
                           plan.bits + bits - 64);
   }();
@@ -57,10 +57,9 @@ Groups group_wide_keys(const Machine& machine, const SliceView& view, const Plan
 Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan& plan, u64* spare) {
   const int bits = bit_length(view.count);
   Buffer<u64> records = machine.buffer<u64>(view.count);
-  for_each_key(machine, view, plan, [out = records.get(), bits](i64 slice, u64 key) {
-    out[slice] = key << bits | slice;
-  });
-  sort_records(machine, records.get(), spare, view.count, bits);
+  write_keys(machine, view, plan, spare,
+             [bits](i64 slice, u64 key) { return key << bits | slice; });
+  sort_into(machine, spare, records.get(), view.count, bits);
   return records;
 }
 

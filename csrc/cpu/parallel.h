@@ -1,11 +1,11 @@
-// Threads and vector instructions, both chosen at run time.
+// Sharing work out among threads, and fetching memory ahead of it.
 #pragma once
 
 #include <atomic>
 #include <vector>
 
 #include "cpu/backend.h"
-#include "cpu/tuning.h"
+#include "cpu/vectors.h"
 
 namespace flaggems_cpp::cpu {
 
@@ -91,25 +91,6 @@ class Ranges {
 // Roughly the nanoseconds that it takes to read a slice.
 inline i64 slice_cost(const SliceView& view) {
   return 2 + (view.dense() ? view.slice_bytes() / 16 : view.length);
-}
-
-#ifdef __x86_64__
-template <class F>
-__attribute__((target("avx2,bmi,bmi2,popcnt"), flatten)) auto run_with_avx2(F& f) {
-  return f();
-}
-#endif
-
-// Runs f, with all that it inlines compiled for the best instructions that this processor has.
-template <class F>
-auto vectorized(F f) {
-// A sanitizer learns nothing from a second copy, and takes minutes to compile it.
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
-  if (tuning.vectors != 0 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
-    return run_with_avx2(f);
-  }
-#endif
-  return f();
 }
 
 // Calls f with a zero of the element's width and a codec whose kind the compiler knows.

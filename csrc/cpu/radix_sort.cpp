@@ -1,171 +1,130 @@
-// A radix sort that partitions on the top bits that vary, and finishes each part in cache.
+// A radix sort that partitions on the top bits that vary, until a sorting network can finish.
 #include "cpu/radix_sort.h"
 
 #include <algorithm>
 #include <array>
+#include <numeric>
+
+#include "cpu/short_sort.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
 
-constexpr i64 kInsertionLimit = 24;
 // Counters for this many bits, and a cache line for each, stay in L1 and L2.
 constexpr int kDigitBits = 11;
-// Two copies of this many records stay in L2.
-constexpr i64 kCachedRecords = 1 << 15;
+// Counting waits for the last increment of the same counter, so words are taken this many at a
+// time.
+constexpr i64 kTogether = 4;
 
 using Counters = std::array<u32, (1 << kDigitBits) + 1>;
 
-struct Span {
-  u64 low = kMaxKey;
-  u64 high = 0;
-
-  void add(u64 record) {
-    low = min(low, record);
-    high = max(high, record);
-  }
-};
-
+// The bits in which some word differs from `first`.
 template <class Word>
-Span span_of(const Word* records, i64 count) {
-  return vectorized([&] {
-    Word low = ~Word{0};
-    Word high = 0;
+u64 varying_bits(const Word* words, i64 count, Word first) {
+  return vectorized([=] {
+    Word varying = 0;
     for (i64 i = 0; i < count; ++i) {
-      low = min(low, records[i]);
-      high = max(high, records[i]);
+      varying |= words[i] ^ first;
     }
-    return Span{low, high};
+    return varying;
   });
 }
 
-// Some bits of a key's offset from the smallest one.
 struct Digit {
-  u64 base;
   int shift;
   u32 values;
 
-  u32 of(u64 record) const { return static_cast<u32>((record - base) >> shift) & (values - 1); }
-};
+  u32 of(u64 word) const { return static_cast<u32>(word >> shift) & (values - 1); }
 
-// The keys in a span: `bits` wide, as offsets from `base`.
-struct Keys {
-  u64 base;
-  int index_bits;
-  int bits;
-
-  Keys(const Span& span, int index_bits)
-      : base(span.low & ~low_mask(index_bits)),
-        index_bits(index_bits),
-        bits(bit_length((span.high - base) >> index_bits)) {}
-
-  Digit top(int wanted) const {
-    const int taken = clamp(wanted, 1, min(bits, kDigitBits));
-    return {base, index_bits + bits - taken, 1U << taken};
+  // The top bits of the keys that lie in bits [index_bits, end) of some words.
+  static Digit top(int index_bits, int end, i64 count) {
+    // Buckets of 8 to 16 words fill networks well. If they would be far larger, another pass
+    // follows anyway, and this one only has to make them fit L1.
+    const int length = bit_length(count);
+    const int wanted = length <= kDigitBits + 7 ? max(length - 4, 3) : max(length - 13, 8);
+    const int left = end - index_bits;
+    const int taken = min(left <= min(length, kDigitBits) ? left : min(wanted, left), kDigitBits);
+    return {end - taken, 1U << taken};
   }
 };
 
+// Returns whether one value of the digit is common: at least a quarter of the words have it.
 template <class Word>
-void count_digits(const Word* records, i64 count, const Digit digit, u32* counters) {
-  std::fill_n(counters, digit.values, 0);
-  for (i64 i = 0; i < count; ++i) {
-    ++counters[digit.of(records[i])];
-  }
-}
-
-void to_starts(u32* counters, u32 values) {
-  u32 sum = 0;
-  for (u32 value = 0; value < values; ++value) {
-    sum += std::exchange(counters[value], sum);
-  }
-}
-
-// Calls put(i, word, its position) for words [begin, end).
-template <class Word, class Put>
-void distribute(const Word* words, i64 begin, i64 end, const Digit digit, u32* starts,
-                const Put put) {
-  for (i64 i = begin; i < end; ++i) {
-    const Word word = words[i];
-    put(i, word, starts[digit.of(word)]++);
-  }
-}
-
-template <class Word>
-struct Move {
-  Word* to;
-
-  void operator()(i64 /*from*/, Word record, u32 position) const { to[position] = record; }
-};
-
-// `from` and `to` may be the same.
-template <class Word>
-void insertion_sort(const Word* from, Word* to, i64 count) {
-  for (i64 i = 0; i < count; ++i) {
-    const Word record = from[i];
-    i64 at = i;
-    for (; at > 0 && to[at - 1] > record; --at) {
-      to[at] = to[at - 1];
+bool count_digits(const Word* words, i64 count, const Digit digit, u32* counters) {
+  return vectorized([=] {
+    u32 own[kTogether][(1 << kDigitBits) + kLineBytes / sizeof(u32)];
+    unrolled<kTogether>([&](auto k) { std::fill_n(own[k], digit.values, 0); });
+    i64 i = 0;
+    for (; i + kTogether <= count; i += kTogether) {
+      u32 value[kTogether];
+      unrolled<kTogether>([&](auto k) { value[k] = digit.of(words[i + k]); });
+      unrolled<kTogether>([&](auto k) { ++own[k][value[k]]; });
     }
-    to[at] = record;
-  }
-}
-
-template <class Word>
-void sort_low_digits_first(Word* records, Word* spare, const Word* result, i64 count,
-                           const Keys& keys, int passes) {
-  const int width = ceil_div(keys.bits, passes);
-  Counters counters;
-  for (int pass = 0; pass < passes; ++pass) {
-    const Digit digit{keys.base, keys.index_bits + pass * width, 1U << width};
-    count_digits(records, count, digit, counters.data());
-    to_starts(counters.data(), digit.values);
-    distribute(records, 0, count, digit, counters.data(), Move<Word>{spare});
-    std::swap(records, spare);
-  }
-  if (records != result) {
-    std::copy_n(records, count, spare);
-  }
-}
-
-// Sorts into `result`, which is `records` or `spare`. Each level takes at least four bits.
-template <class Word>
-// NOLINTNEXTLINE(misc-no-recursion)
-void sort_serial(Word* records, Word* spare, Word* result, i64 count, int index_bits) {
-  const Keys keys(count <= kInsertionLimit ? Span{0, 0} : span_of(records, count), index_bits);
-  if (keys.bits == 0) {
-    insertion_sort(records, result, count);
-    return;
-  }
-  const int affordable = min(bit_length(count), kDigitBits);
-  const int passes = ceil_div(keys.bits, affordable);
-  if (passes == 1 || (passes <= 3 && count <= kCachedRecords)) {
-    sort_low_digits_first(records, spare, result, count, keys, passes);
-    return;
-  }
-  const Digit digit = keys.top(count <= kCachedRecords ? affordable : bit_length(count) - 10);
-  Counters ends;
-  count_digits(records, count, digit, ends.data());
-  to_starts(ends.data(), digit.values);
-  distribute(records, 0, count, digit, ends.data(), Move<Word>{spare});
-
-  // Neighbouring small parts share one insertion sort.
-  i64 done = 0;
-  for (i64 value = 0, begin = 0; value < digit.values; begin = ends[value++]) {
-    if (const i64 size = ends[value] - begin; size > kInsertionLimit) {
-      insertion_sort(spare + done, result + done, begin - done);
-      sort_serial(spare + begin, records + begin, result + begin, size, index_bits);
-      done = ends[value];
+    for (; i < count; ++i) {
+      ++own[0][digit.of(words[i])];
     }
-  }
-  insertion_sort(spare + done, result + done, count - done);
+    u32 most = 0;
+    for (i64 value = 0; value < digit.values; ++value) {
+      u32 sum = 0;
+      unrolled<kTogether>([&](auto k) { sum += own[k][value]; });
+      counters[value] = sum;
+      most = max(most, sum);
+    }
+    return most >= count / 4;
+  });
 }
 
-// Calls put(i, word, its position) for a stable partition of the words by a digit. Returns where
-// each value of the digit starts, and the end.
-template <class Word, class Put>
-std::vector<u32> partition(const Ranges& parts, const Word* words, const Digit digit, Put put) {
+// Moves convert(i, word) of words [begin, end) to where the counter of the word's digit points.
+// With a common value, it pays to read several counters before writing any.
+template <class Word, class Convert>
+void distribute(const Word* words, i64 begin, i64 end, const Digit digit, bool common,
+                u32* counters, Word* to, Convert convert) {
+  const auto move = [=]<bool kCommon>(std::bool_constant<kCommon>) {
+    i64 i = begin;
+    for (; i + kTogether <= end; i += kTogether) {
+      Word word[kTogether];
+      u32 value[kTogether];
+      u32 position[kTogether];
+      unrolled<kTogether>([&](auto k) {
+        word[k] = words[i + k];
+        value[k] = digit.of(word[k]);
+      });
+      unrolled<kTogether>([&]<i64 kOwn>(Constant<kOwn>) {
+        position[kOwn] = kCommon ? counters[value[kOwn]] : counters[value[kOwn]]++;
+        unrolled<kCommon ? kOwn : 0>([&](auto k) { position[kOwn] += value[k] == value[kOwn]; });
+      });
+      unrolled<kCommon ? kTogether : 0>([&](auto k) { counters[value[k]] = position[k] + 1; });
+      unrolled<kTogether>([&](auto k) {
+        to[position[k]] = convert(i + k, word[k]);
+        __builtin_prefetch(to + position[k] + kLineBytes / sizeof(Word), 1);
+      });
+    }
+    for (; i < end; ++i) {
+      to[counters[digit.of(words[i])]++] = convert(i, words[i]);
+    }
+  };
+  if (common) {
+    vectorized([move] { move(std::true_type{}); });
+  } else {
+    vectorized([move] { move(std::false_type{}); });
+  }
+}
+
+struct Unchanged {
+  template <class Word>
+  Word operator()(i64 /*i*/, Word word) const {
+    return word;
+  }
+};
+
+// A stable partition by a digit. Returns where each value of the digit starts, and the end.
+template <class Word, class Convert>
+std::vector<u32> partition(const Ranges& parts, const Word* words, const Digit digit, Word* to,
+                           Convert convert) {
   std::vector<Counters> counters(parts.tasks());
+  std::vector<u8> common(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {
-    count_digits(words + begin, end - begin, digit, counters[task].data());
+    common[task] = count_digits(words + begin, end - begin, digit, counters[task].data());
   });
   std::vector<u32> starts(digit.values + 1);
   for (u32 value = 0, sum = 0; value < digit.values; starts[++value] = sum) {
@@ -174,94 +133,156 @@ std::vector<u32> partition(const Ranges& parts, const Word* words, const Digit d
     }
   }
   parts.each([&](i64 task, i64 begin, i64 end) {
-    distribute(words, begin, end, digit, counters[task].data(), put);
+    distribute(words, begin, end, digit, common[task], counters[task].data(), to, convert);
   });
   return starts;
 }
 
-// Enough bits to leave parts that fit a core's cache, and many of them for each thread.
-int parallel_digit_bits(i64 count) {
-  return max(bit_length(count) - 11, 6);
-}
+// NOLINTBEGIN(misc-no-recursion): each level takes at least three bits.
 
+// Where words lie and where they go. The spare is for a sort in place, and any other overwrites
+// its input.
 template <class Word>
-void sort_parallel(const Machine& machine, Word* records, Word* spare, Word* result, i64 count,
-                   int index_bits);
+struct Sort {
+  Word* from;
+  Word* to;
+  Word* spare;
+  int index_bits;
 
-// Sorts each part. One that would keep a thread busy for too long gets them all.
-template <class Word>
-// NOLINTNEXTLINE(misc-no-recursion)
-void sort_parts(const Machine& machine, const std::vector<u32>& starts, Word* records, Word* spare,
-                Word* result, int index_bits) {
-  const i64 count = static_cast<i64>(starts.size()) - 1;
-  const i64 threads = Ranges(machine, starts.back(), 2).tasks();
-  const i64 large = starts.back() / (2 * threads);
-  (threads > 1 ? machine : machine.single_threaded()).for_tasks(count, [&](i64 part) {
-    const u32 at = starts[part];
-    if (const i64 size = starts[part + 1] - at; size <= large) {
-      sort_serial(records + at, spare + at, result + at, size, index_bits);
-    }
-  });
-  for (i64 part = 0; part < count; ++part) {
-    const u32 at = starts[part];
-    if (const i64 size = starts[part + 1] - at; size > large) {
-      sort_parallel(machine, records + at, spare + at, result + at, size, index_bits);
+  // Where a partition puts the words.
+  Word* buckets() const { return from == to ? spare : to; }
+
+  // What is left to do for the buckets from position `at` on.
+  Sort rest(i64 at) const { return {buckets() + at, to + at, from + at, index_bits}; }
+
+  // Each part in turn uses the start of the spare, which so stays in cache.
+  Sort part(i64 at) const { return {from + at, to + at, spare, index_bits}; }
+
+  void keep_order(i64 count) const {
+    if (from != to) {
+      std::copy_n(from, count, to);
     }
   }
-}
 
-template <class Word>
-// NOLINTNEXTLINE(misc-no-recursion)
-void sort_parallel(const Machine& machine, Word* records, Word* spare, Word* result, i64 count,
-                   int index_bits) {
-  const Ranges parts(machine, count, 2);
-  if (parts.tasks() == 1) {
-    sort_serial(records, spare, result, count, index_bits);
-    return;
-  }
-  std::vector<Span> spans(parts.tasks());
-  parts.each(
-      [&](i64 task, i64 begin, i64 end) { spans[task] = span_of(records + begin, end - begin); });
-  Span span;
-  for (const Span& part : spans) {
-    span.add(part.low);
-    span.add(part.high);
-  }
-  const Keys keys(span, index_bits);
-  if (keys.bits == 0) {
-    if (records != result) {
-      parts.each_item([&](i64 i) { result[i] = records[i]; });
+  void run(i64 count) const {
+    const int end = bit_length(count > 1 ? varying_bits(from, count, from[0]) : 0);
+    if (end <= index_bits) {
+      keep_order(count);
+    } else if (count <= short_sort_limit()) {
+      sort_short(
+          ShortRun<Word>{from, to, count, count, from[0] & ~low_mask(end), from[0] | low_mask(end)},
+          index_bits);
+    } else {
+      const Digit digit = Digit::top(index_bits, end, count);
+      Counters starts;
+      starts[0] = 0;
+      u32* const counters = starts.data() + 1;
+      const bool common = count_digits(from, count, digit, counters);
+      std::exclusive_scan(counters, counters + digit.values, counters, 0U);
+      distribute(from, 0, count, digit, common, counters, buckets(), Unchanged{});
+      rest(0).finish(digit, starts.data(), 0, count);
     }
-    return;
   }
 
-  const Digit digit = keys.top(parallel_digit_bits(count));
-  sort_parts(machine, partition(parts, records, digit, Move<Word>{spare}), spare, records, result,
-             index_bits);
-}
+  // Sorts whole buckets that start at position `first` of a partition. Small ones share a network.
+  void finish(const Digit digit, const u32* starts, i64 first, i64 count) const {
+    if (digit.shift == index_bits) {
+      keep_order(count);
+      return;
+    }
+    const i64 limit = short_sort_limit();
+    const u64 below = low_mask(digit.shift);
+    for (i64 at = 0, end = 0; at < count; at = end) {
+      end = count - at > limit ? starts[digit.of(from[at + limit])] - first : count;
+      if (end > at) {
+        sort_short(ShortRun<Word>{from + at, to + at, end - at, count - at, from[at] & ~below,
+                                  from[end - 1] | below},
+                   index_bits);
+      } else {
+        end = starts[digit.of(from[at]) + 1] - first;
+        part(at).run(end - at);
+      }
+    }
+  }
+
+  void run(const Machine& machine, i64 count) const {
+    const Ranges parts(machine, count, 2);
+    if (parts.tasks() == 1) {
+      run(count);
+      return;
+    }
+    std::atomic<u64> varying{0};
+    parts.each([&](i64 /*task*/, i64 begin, i64 end) {
+      varying |= varying_bits(from + begin, end - begin, from[0]);
+    });
+    const int end = bit_length(varying.load());
+    if (end <= index_bits) {
+      parts.each([&](i64 /*task*/, i64 begin, i64 last) { part(begin).keep_order(last - begin); });
+      return;
+    }
+    const Digit digit = Digit::top(index_bits, end, count);
+    const std::vector<u32> starts = partition(parts, from, digit, buckets(), Unchanged{});
+    share_out(machine, starts, [&](u32 first, u32 last) {
+      rest(starts[first]).finish(digit, starts.data(), starts[first], starts[last] - starts[first]);
+    });
+  }
+
+  // Calls finish(first, last) for ranges of the buckets, a thread each. A bucket that would keep
+  // one busy for too long is sorted by them all instead.
+  template <class Finish>
+  void share_out(const Machine& machine, const std::vector<u32>& starts, Finish finish) const {
+    constexpr i64 kTasksPerThread = 8;
+    const i64 threads = Ranges(machine, starts.back(), 2).tasks();
+    const i64 large = threads == 1 ? kSliceLimit : starts.back() / (2 * threads);
+    const i64 share = starts.back() / (kTasksPerThread * threads);
+    std::vector<std::pair<u32, u32>> tasks;
+    for (u32 first = 0, last = 0; first + 1 < starts.size(); first = last) {
+      const auto within =
+          std::upper_bound(&starts[first], &starts.back() + 1, starts[first] + share);
+      last = max(static_cast<u32>(within - starts.data()) - 1, first + 1);
+      if (const i64 count = starts[last] - starts[first]; count > large) {
+        rest(starts[first]).run(machine, count);
+      } else if (count > 0) {
+        tasks.emplace_back(first, last);
+      }
+    }
+    (threads > 1 ? machine : machine.single_threaded()).for_tasks(std::ssize(tasks), [&](i64 k) {
+      finish(tasks[k].first, tasks[k].second);
+    });
+  }
+};
+
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
-void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits) {
-  sort_parallel(machine, records, spare, records, count, index_bits);
-}
-
 template <class Word>
-void sort_words(const Machine& machine, Word* words, Word* spare, i64 count) {
-  sort_parallel(machine, words, spare, words, count, 0);
+void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits) {
+  Sort<Word>{from, to, nullptr, index_bits}.run(machine, count);
 }
 
-template void sort_words(const Machine&, u32*, u32*, i64);
-template void sort_words(const Machine&, u64*, u64*, i64);
+template void sort_into(const Machine&, u32*, u32*, i64, int);
+template void sort_into(const Machine&, u64*, u64*, i64, int);
+
+void sort_in_place(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits) {
+  Sort<u64>{records, records, spare, index_bits}.run(machine, count);
+}
 
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
                                 int index_bits, int excess) {
   static_assert(kMostExcessBits <= kDigitBits);
-  const int bits = clamp(parallel_digit_bits(count), excess, kDigitBits);
-  const std::vector<u32> starts = partition(
-      Ranges(machine, count, 2), keys, {0, 64 - index_bits + excess - bits, 1U << bits},
-      [=](i64 slice, u64 key, u32 position) { records[position] = key << index_bits | slice; });
-  sort_parts(machine, starts, records, keys, records, index_bits);
+  const int bits = clamp(bit_length(count) - 13, excess, kDigitBits);
+  const std::vector<u32> starts =
+      partition(Ranges(machine, count, 2), keys, {64 - index_bits + excess - bits, 1U << bits},
+                records, [=](i64 slice, u64 key) { return key << index_bits | slice; });
+  const Sort<u64> sort{keys, records, nullptr, index_bits};
+  sort.share_out(machine, starts, [&](u32 first, u32 last) {
+    for (u32 value = first; value < last; ++value) {
+      sort.rest(starts[first])
+          .part(starts[value] - starts[first])
+          .run(starts[value + 1] - starts[value]);
+    }
+  });
   std::vector<u32> coarse;
   for (std::size_t i = 0; i < starts.size(); i += 1U << (bits - excess)) {
     coarse.push_back(starts[i]);

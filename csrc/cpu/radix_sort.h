@@ -19,12 +19,12 @@ class SliceOfRecord {
 };
 
 // Records with equal keys must come in ascending order, so that the result ascends as whole words.
-// `spare` is scratch of the same size. Uses no memory from the machine.
-void sort_records(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits);
-
-// Likewise for words that are all key.
+// With no index bits they are all key. It overwrites `from`, and takes no memory from the machine.
 template <class Word>
-void sort_words(const Machine& machine, Word* words, Word* spare, i64 count);
+void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits = 0);
+
+// Likewise with scratch of the same size.
+void sort_in_place(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits);
 
 // The bits by which a key may be too wide for a record.
 inline constexpr int kMostExcessBits = 11;

@@ -11,11 +11,12 @@ namespace {
 // Records of (label, slice), sorted.
 Buffer<u64> sort_by_label(const Machine& machine, u32 slices, const i64* label) {
   const int index_bits = bit_length(slices);
-  Buffer<u64> records = machine.buffer<u64>(slices);
+  const Buffer<u64> unsorted = machine.buffer<u64>(slices);
   Ranges(machine, slices, 1).each_item([&](i64 slice) {
-    records[slice] = label[slice] << index_bits | slice;
+    unsorted[slice] = label[slice] << index_bits | slice;
   });
-  sort_records(machine, records.get(), machine.buffer<u64>(slices).get(), slices, index_bits);
+  Buffer<u64> records = machine.buffer<u64>(slices);
+  sort_into(machine, unsorted.get(), records.get(), slices, index_bits);
   return records;
 }
 

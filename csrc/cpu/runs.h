@@ -1,6 +1,8 @@
 // Turns slices that lie in group order into a grouping.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/groups.h"
 
 namespace flaggems_cpp::cpu {
@@ -13,57 +15,71 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
                   Starts starts, KeyAt key_at) {
   const Ranges parts(machine, slices, 3);
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
-    u32 count = begin == 0 ? 1 : 0;
-    for (i64 i = max<i64>(begin, 1); i < end; ++i) {
-      count += starts(i) ? 1 : 0;
-    }
-    return count;
+    return vectorized([=] {
+      u32 count = begin == 0 ? 1 : 0;
+      for (i64 i = max<i64>(begin, 1); i < end; ++i) {
+        count += starts(i) ? 1 : 0;
+      }
+      return count;
+    });
   });
   Groups groups;
   groups.count = before.back();
-  groups.size = machine.buffer<u32>(groups.count + 1);
+  groups.size = machine.buffer<u32>(groups.count);
   groups.first = machine.buffer<u32>(wanted.firsts ? groups.count : 0);
   groups.key = machine.buffer<u64>(wanted.keys ? groups.count : 0);
 
-  // Every position writes the entry of the next group to start, which spares a branch that no
-  // processor could predict: the group's true first position writes last.
-  u32* const start = groups.size.get();
-  parts.each([&, label = wanted.label](i64 task, i64 begin, i64 end) {
-    const u32 last = before[task + 1];
-    u32 next = before[task];
-    for (i64 i = begin; i < end; ++i) {
-      if (next < last) {
-        start[next] = static_cast<u32>(i);
+  // Where each task's first and last group start.
+  std::vector<std::pair<u32, u32>> outer(parts.tasks());
+  parts.each([&](i64 task, i64 begin, i64 end) {
+    outer[task] = vectorized([=, group = before[task], label = wanted.label,
+                              size = groups.size.get(), first = groups.first.get(),
+                              key = groups.key.get(), own_key_at = key_at]() mutable {
+      constexpr i64 kBatch = 512;
+      u32 earliest = kNone;
+      u32 latest = 0;
+      for (i64 next = begin; next < end; next += kBatch) {
+        // Every position writes the entry of the next group to start, which spares a branch that
+        // no processor could predict: the group's true first position writes last.
+        u32 start[kBatch + 1];
+        u32 found = 0;
+        const auto visit = [&](auto labels) {
+          for (i64 i = next, last = min(next + kBatch, end); i < last; ++i) {
+            start[found] = static_cast<u32>(i);
+            found += i == 0 || starts(i) ? 1 : 0;
+            if (labels) {
+              __builtin_prefetch(label + slice_at(min(i + kPrefetchDistance, end - 1)), 1);
+              label[slice_at(i)] = group + found - 1;
+            }
+          }
+        };
+        label != nullptr ? visit(std::true_type{}) : visit(std::false_type{});
+        if (found == 0) {
+          continue;
+        }
+        if (earliest != kNone) {
+          size[group - 1] = start[0] - latest;
+        }
+        earliest = min(earliest, start[0]);
+        latest = start[found - 1];
+        std::transform(start + 1, start + found, start, size + group, std::minus());
+        for (i64 k = 0; first != nullptr && k < found; ++k) {
+          first[group + k] = slice_at(start[k]);
+        }
+        for (i64 k = 0; key != nullptr && k < found; ++k) {
+          key[group + k] = own_key_at(start[k]);
+        }
+        group += found;
       }
-      next += i == 0 || starts(i) ? 1 : 0;
-      if (label != nullptr) {
-        __builtin_prefetch(label + slice_at(min(i + kPrefetchDistance, end - 1)), 1);
-        label[slice_at(i)] = next - 1;
-      }
-    }
+      return std::pair(earliest, latest);
+    });
   });
-
-  // Sizes replace the starts, so each task first notes where its last group ends.
-  start[groups.count] = slices;
-  std::vector<u32> ends(parts.tasks());
-  for (i64 task = 0; task < parts.tasks(); ++task) {
-    ends[task] = start[before[task + 1]];
+  for (i64 task = parts.tasks() - 1, next = slices; task >= 0; --task) {
+    if (before[task + 1] > before[task]) {
+      groups.size[before[task + 1] - 1] = next - outer[task].second;
+      next = outer[task].first;
+    }
   }
-  machine.for_tasks(parts.tasks(),
-                    [&, first = groups.first.get(), key = groups.key.get()](i64 task) {
-                      KeyAt own_key_at = key_at;
-                      const u32 last = before[task + 1];
-                      for (u32 group = before[task]; group < last; ++group) {
-                        const u32 at = start[group];
-                        start[group] = (group + 1 < last ? start[group + 1] : ends[task]) - at;
-                        if (first != nullptr) {
-                          first[group] = slice_at(at);
-                        }
-                        if (key != nullptr) {
-                          key[group] = own_key_at(at);
-                        }
-                      }
-                    });
   return groups;
 }
 

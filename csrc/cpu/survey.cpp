@@ -1,10 +1,13 @@
-// The range pass and the packing loop.
+// The range pass, and the plan that follows from it.
 #include "cpu/survey.h"
 
 #include <algorithm>
 #include <array>
+#include <limits>
+#include <numeric>
 
 #include "core/row_hash.h"
+#include "cpu/codes.h"
 #include "cpu/radix_sort.h"
 
 namespace flaggems_cpp::cpu {
@@ -19,20 +22,31 @@ class RangeLanes {
   static constexpr i64 kLanes = 256;
 
   explicit RangeLanes(i64 lanes) : lanes_(lanes) {
-    std::fill_n(low_, lanes, static_cast<Raw>(kMaxKey));
-    std::fill_n(high_, lanes, 0);
+    std::fill_n(low_, lanes, std::numeric_limits<Ordered<Raw>>::max());
+    std::fill_n(high_, lanes, std::numeric_limits<Ordered<Raw>>::min());
     std::fill_n(any_, lanes, 0);
-    std::fill_n(all_, lanes, static_cast<Raw>(kMaxKey));
+    std::fill_n(all_, lanes, -1);
   }
 
-  template <class Encode>
-  void add(const char* __restrict at, i64 count, i64 stride, Encode encode) {
+  // Adds kRows rows, `pitch` bytes apart, of `count` elements each.
+  template <i64 kRows, class Encode>
+  void add(const char* __restrict at, i64 pitch, i64 count, i64 stride, Encode encode) {
     for (i64 lane = 0; lane < count; ++lane) {
-      const Raw code = static_cast<Raw>(encode(load<Raw>(at + lane * stride)));
-      low_[lane] = min(low_[lane], code);
-      high_[lane] = max(high_[lane], code);
-      any_[lane] |= code;
-      all_[lane] &= code;
+      Ordered<Raw> low = low_[lane];
+      Ordered<Raw> high = high_[lane];
+      Ordered<Raw> any = any_[lane];
+      Ordered<Raw> all = all_[lane];
+      unrolled<kRows>([&](i64 row) {
+        const auto code = to_ordered<Raw>(encode(load<Raw>(at + row * pitch + lane * stride)));
+        low = min(low, code);
+        high = max(high, code);
+        any |= code;
+        all &= code;
+      });
+      low_[lane] = low;
+      high_[lane] = high;
+      any_[lane] = any;
+      all_[lane] = all;
     }
   }
 
@@ -40,20 +54,20 @@ class RangeLanes {
   template <class Reference>
   void merge_into(ColumnRange* ranges, i64 columns, Reference reference) const {
     for (i64 column = 0; column < columns; ++column) {
-      const u64 first = reference(column);
+      const auto first = to_ordered<Raw>(reference(column));
       for (i64 lane = column; lane < lanes_; lane += columns) {
-        ranges[column].merge(
-            {low_[lane], high_[lane], (any_[lane] & ~first) | (first & ~u64{all_[lane]})});
+        ranges[column].merge({from_ordered(low_[lane]), from_ordered(high_[lane]),
+                              static_cast<Raw>((any_[lane] & ~first) | (first & ~all_[lane]))});
       }
     }
   }
 
  private:
   i64 lanes_;
-  Raw low_[kLanes];
-  Raw high_[kLanes];
-  Raw any_[kLanes];
-  Raw all_[kLanes];
+  alignas(kLineBytes) Ordered<Raw> low_[kLanes];
+  Ordered<Raw> high_[kLanes];
+  Ordered<Raw> any_[kLanes];
+  Ordered<Raw> all_[kLanes];
 };
 
 template <class Raw, class Encode>
@@ -64,12 +78,19 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
   // A run of adjacent elements in which the columns repeat with this period.
   const auto survey_run = [&](i64 column, i64 period) {
     const i64 elements = (end - begin) * period;
-    const i64 width =
-        period * clamp<i64>(elements / 16 / period, 1, RangeLanes<Raw>::kLanes / period);
+    // Whole vectors if there is room for them, and otherwise as many lanes as possible.
+    const i64 whole = std::lcm(period, kLineBytes / kWidth);
+    const i64 unit = whole <= min(elements / 16, RangeLanes<Raw>::kLanes) ? whole : period;
+    const i64 width = unit * clamp<i64>(elements / 16 / unit, 1, RangeLanes<Raw>::kLanes / unit);
     const char* at = view.slice(begin) + column * view.element_stride;
     RangeLanes<Raw> lanes(width);
-    for (i64 done = 0; done < elements; done += width) {
-      lanes.add(at + done * kWidth, min(width, elements - done), kWidth, encode);
+    constexpr i64 kRows = 4;
+    i64 done = 0;
+    for (; done + kRows * width <= elements; done += kRows * width) {
+      lanes.template add<kRows>(at + done * kWidth, width * kWidth, width, kWidth, encode);
+    }
+    for (; done < elements; done += width) {
+      lanes.template add<1>(at + done * kWidth, 0, min(width, elements - done), kWidth, encode);
     }
     lanes.merge_into(ranges + column, period, [&](i64 c) { return reference(column + c); });
   };
@@ -84,9 +105,9 @@ void survey_range(const SliceView& view, int columns, i64 begin, i64 end, Encode
     for (i64 i = begin; i < end; ++i) {
       __builtin_prefetch(view.slice(min(i + kPrefetchDistance, end - 1)));
       if (view.dense()) {
-        lanes.add(view.slice(i), columns, kWidth, encode);
+        lanes.template add<1>(view.slice(i), 0, columns, kWidth, encode);
       } else {
-        lanes.add(view.slice(i), columns, view.element_stride, encode);
+        lanes.template add<1>(view.slice(i), 0, columns, view.element_stride, encode);
       }
     }
     lanes.merge_into(ranges, columns, reference);
@@ -113,36 +134,6 @@ void plan_from(const ColumnRanges& ranges, int columns, i64 length, int budget, 
   std::transform(ranges.begin(), ranges.begin() + columns, plan.column,
                  [](const ColumnRange& range) { return ColumnCode::of(range); });
   plan.lay_out(columns, length, budget);
-}
-
-// Column by column, so that a column's plan stays in registers and the arithmetic vectorises.
-template <class Raw, class Encode>
-void pack_batch(const SliceView& view, const Plan& plan, i64 begin, i64 count, Encode encode,
-                u64* __restrict keys) {
-  std::fill_n(keys, count, 0);
-  for (int c = 0; c < plan.columns; ++c) {
-    const ColumnCode column = plan.column[c];
-    if (column.bits() == 0) {
-      continue;
-    }
-    Raw raw[kPackBatch];
-    const char* at = view.data + c * view.element_stride;
-    const i64 stride = view.slice_stride;
-    if (view.subset != nullptr) {
-      for (i64 i = 0; i < count; ++i) {
-        raw[i] = load<Raw>(at + view.subset[begin + i] * stride);
-      }
-    } else {
-      at += begin * stride;
-#pragma GCC unroll 4
-      for (i64 i = 0; i < count; ++i) {
-        raw[i] = load<Raw>(at + i * stride);
-      }
-    }
-    for (i64 i = 0; i < count; ++i) {
-      keys[i] |= column.pack(encode(raw[i]));
-    }
-  }
 }
 
 }  // namespace
@@ -193,22 +184,15 @@ void make_plan(const Machine& machine, const SliceView& view, Plan& plan) {
     }
   }
   plan_from(ranges, columns, view.length, widest_key_bits(view), plan);
+  plan.nan_free = columns == view.length && std::none_of(ranges.begin(), ranges.begin() + columns,
+                                                         [&](const ColumnRange& range) {
+                                                           return view.codec.is_nan(range.high);
+                                                         });
   if (fits && spoilt(plan, sketch)) {
     fit_keys(machine, view, budget, widest_key_bits(view), plan);
   } else if (!plan.complete) {
     plan_from(ranges, columns, view.length, budget, plan);
   }
-}
-
-void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys) {
-  if (const u64* const fitted = plan.keys.get()) {
-    std::transform(fitted + begin, fitted + begin + count, keys,
-                   [shift = 64 - plan.bits](u64 key) { return key >> shift; });
-    return;
-  }
-  with_codec(view.codec, [&](auto zero, auto encode) {
-    vectorized([&] { pack_batch<decltype(zero)>(view, plan, begin, count, encode, keys); });
-  });
 }
 
 }  // namespace flaggems_cpp::cpu

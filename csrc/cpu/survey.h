@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/key_plan.h"
+#include "cpu/interleave.h"
 #include "cpu/parallel.h"
 
 namespace flaggems_cpp::cpu {
@@ -9,6 +10,7 @@ namespace flaggems_cpp::cpu {
 struct Plan : KeyPlan {
   // If set, fitted keys, whose leading bits take the place of the columns' codes.
   Buffer<u64> keys;
+  bool nan_free = false;  // A survey of every column has shown no NaN.
 };
 
 // Plans from a few slices. The true plan needs at least these bits and at most these columns.
@@ -23,25 +25,30 @@ bool keys_clash(const SliceView& view, const PlanShape& sketch);
 // Fits keys of at most `widest` bits if those are complete, and otherwise of `budget` bits.
 void fit_keys(const Machine& machine, const SliceView& view, int budget, int widest, Plan& plan);
 
-// Slices that pack_keys() takes at once: their keys and their leading columns stay in L1.
-inline constexpr i64 kPackBatch = 256;
-
-// Writes the keys of slices [begin, begin + count).
+// Writes the keys of up to kColumnBatch slices from `begin` on.
 void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys);
 
-// Calls put(slice, key) for all slices, on all threads.
-template <class Put>
-void for_each_key(const Machine& machine, const SliceView& view, const Plan& plan, Put put) {
+// Writes convert(slice, key) for all slices, on all threads.
+template <class Out, class Convert>
+void write_keys(const Machine& machine, const SliceView& view, const Plan& plan, Out* out,
+                Convert convert) {
   Ranges(machine, view.count, 1 + plan.columns).each([&](i64 /*task*/, i64 begin, i64 end) {
-    u64 keys[kPackBatch];
-    for (; begin < end; begin += kPackBatch) {
-      const i64 count = min(end - begin, kPackBatch);
+    alignas(kLineBytes) u64 keys[kColumnBatch];
+    for (; begin < end; begin += kColumnBatch) {
+      const i64 count = min(end - begin, kColumnBatch);
       pack_keys(view, plan, begin, count, keys);
-      for (i64 i = 0; i < count; ++i) {
-        put(begin + i, keys[i]);
-      }
+      vectorized([=, &keys] {
+        for (i64 i = 0; i < count; ++i) {
+          out[begin + i] = static_cast<Out>(convert(begin + i, keys[i]));
+        }
+      });
     }
   });
+}
+
+template <class Out>
+void write_keys(const Machine& machine, const SliceView& view, const Plan& plan, Out* out) {
+  write_keys(machine, view, plan, out, [](i64 /*slice*/, u64 key) { return key; });
 }
 
 }  // namespace flaggems_cpp::cpu

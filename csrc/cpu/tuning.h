@@ -30,8 +30,8 @@ struct Tuning : SharedTuning {
   // Waking a thread takes microseconds, so a task gets at least about this many nanoseconds of
   // work.
   i64 task_work = 16384;
-  // Whether to use AVX2 where the processor has it.
-  i64 vectors = 1;
+  // The widest vectors to use where the processor has them: 16, 32 or 64.
+  i64 vector_bytes = 64;
 
   // A table with an entry for each possible element pays while scanning it costs less than sorting,
   // and while it stays in the last-level cache.
@@ -41,9 +41,9 @@ struct Tuning : SharedTuning {
   i64 few_tests = 64;
 
   i64* find(std::string_view name) {
-    i64* const own = find_setting(
-        name, {FGC_SETTING(task_work), FGC_SETTING(vectors), FGC_SETTING(table_entries_per_slice),
-               FGC_SETTING(table_entries), FGC_SETTING(few_tests)});
+    i64* const own = find_setting(name, {FGC_SETTING(task_work), FGC_SETTING(vector_bytes),
+                                         FGC_SETTING(table_entries_per_slice),
+                                         FGC_SETTING(table_entries), FGC_SETTING(few_tests)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -78,6 +78,7 @@ Groups find_groups(const Machine& machine, const SliceView& whole, const Request
     if (Groups groups = group_by_hash(machine, view, slots, request.sorted, label);
         groups.count != 0) {
       ordered = true;
+      groups.nan_free = groups.nan_free && view.length == whole.length;
       return groups;
     }
   }
@@ -89,6 +90,7 @@ Groups find_groups(const Machine& machine, const SliceView& whole, const Request
   Groups groups = strategy == Strategy::kBitmap ? group_by_bitmap(machine, view, plan, wanted)
                                                 : group_by_sort(machine, view, plan, wanted);
   plan.keys = {};
+  groups.nan_free = plan.nan_free && view.length == whole.length;
   return groups;
 }
 
@@ -105,7 +107,7 @@ Groups group(const Machine& machine, const SliceView& view, const Request& reque
 
   bool ordered = false;
   Groups groups = find_groups(machine, view, request, lean, label, plan, ordered);
-  if (nan_differs && split_nan_groups(machine, view, groups, label)) {
+  if (nan_differs && !groups.nan_free && split_nan_groups(machine, view, groups, label)) {
     ordered = request.sorted;
   }
   if (!ordered) {

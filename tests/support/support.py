@@ -62,7 +62,7 @@ _SCALES = {
     ],
 }
 for _settings in _SCALES["cpu"][1::3]:
-    _settings["vectors"] = 0
+    _settings["vector_bytes"] = 16
 PATHS = list(_SHARED)
 SCALES = range(7)  # The first changes nothing.
 

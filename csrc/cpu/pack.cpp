@@ -1,0 +1,78 @@
+// Packs keys column by column, so that a column's plan stays in registers and the arithmetic
+// vectorises.
+#include <algorithm>
+
+#include "cpu/survey.h"
+
+namespace flaggems_cpp::cpu {
+namespace {
+
+// Adds the share of one column, whose elements adjoin.
+void pack_column(const Codec& codec, const ColumnCode column, const char* elements, i64 count,
+                 u64* keys) {
+  with_codec(codec, [&]<class Raw>(Raw /*zero*/, auto encode) {
+    vectorized([=] {
+      for (i64 i = 0; i < count; ++i) {
+        keys[i] |= column.pack(encode(load<Raw>(elements + i * sizeof(Raw))));
+      }
+    });
+  });
+}
+
+void copy_column(const SliceView& view, int column, i64 begin, i64 count, char* to) {
+  with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    Raw* const raw = reinterpret_cast<Raw*>(to);
+    const char* const at = view.data + column * view.element_stride;
+    const i64 stride = view.slice_stride;
+    if (const u32* const subset = view.subset) {
+      for (i64 i = 0; i < count; ++i) {
+        raw[i] = load<Raw>(at + subset[begin + i] * stride);
+      }
+      return;
+    }
+#pragma GCC unroll 4
+    for (i64 i = 0; i < count; ++i) {
+      raw[i] = load<Raw>(at + (begin + i) * stride);
+    }
+  });
+}
+
+}  // namespace
+
+void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys) {
+  if (const u64* const fitted = plan.keys.get()) {
+    vectorized([=, shift = 64 - plan.bits] {
+      std::transform(fitted + begin, fitted + begin + count, keys,
+                     [shift](u64 key) { return key >> shift; });
+    });
+    return;
+  }
+  const int width = view.codec.width;
+  const bool by_column = view.subset == nullptr && view.slice_stride == width;
+  const bool by_row = view.subset == nullptr && !by_column && view.dense() &&
+                      view.slice_stride == view.slice_bytes() && view.length <= kFewColumns;
+  alignas(kLineBytes) char copies[kFewColumns * kColumnBatch * sizeof(u64)];
+  if (by_row) {
+    split_rows(view.slice(begin), count, static_cast<int>(view.length), width, copies);
+  }
+  std::fill_n(keys, count, 0);
+  const i64 column_bytes = kColumnBatch * width;
+  for (int c = 0; c < plan.columns; ++c) {
+    const char* elements = copies;
+    if (by_row) {
+      elements += c * column_bytes;
+      prefetch_row(view.slice(begin) + (view.length + c) * column_bytes, column_bytes);
+    }
+    if (plan.column[c].bits() == 0) {
+      continue;
+    }
+    if (by_column) {
+      elements = view.slice(begin) + c * view.element_stride;
+    } else if (!by_row) {
+      copy_column(view, c, begin, count, copies);
+    }
+    pack_column(view.codec, plan.column[c], elements, count, keys);
+  }
+}
+
+}  // namespace flaggems_cpp::cpu

@@ -1,0 +1,130 @@
+// Vector instructions, chosen at run time: one source is compiled for each instruction set.
+#pragma once
+
+#include <cstring>
+#include <utility>
+
+#include "cpu/tuning.h"
+
+namespace flaggems_cpp::cpu {
+
+template <class T, int kLanes>
+struct VectorOf {
+  using Type [[gnu::vector_size(kLanes * sizeof(T))]] = T;
+};
+
+// Pass these by reference: how a wide one is passed by value depends on the instruction set.
+template <class T, int kLanes>
+using Vector = typename VectorOf<T, kLanes>::Type;
+
+template <i64 kValue>
+using Constant = std::integral_constant<i64, kValue>;
+
+// Calls f(Constant<0>{}) to f(Constant<kCount - 1>{}).
+template <i64 kCount, class F>
+FGC_INLINE void unrolled(F f) {
+  [&]<i64... kIndex>(std::integer_sequence<i64, kIndex...>) {
+    (f(Constant<kIndex>{}), ...);
+  }(std::make_integer_sequence<i64, kCount>{});
+}
+
+// Lane i of `out` becomes lane pick(i) of a's lanes followed by b's. `out` may be either.
+template <class V, class Pick>
+FGC_INLINE void shuffle(const V& a, const V& b, Pick /*pick*/, V& out) {
+  [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+    out = __builtin_shufflevector(a, b, Pick{}(kLane)...);
+#else
+    using Lane = std::remove_cvref_t<decltype(a[0])>;
+    out = __builtin_shuffle(a, b, V{static_cast<Lane>(Pick{}(kLane))...});
+#endif
+  }(std::make_integer_sequence<int, sizeof a / sizeof a[0]>{});
+}
+
+// Rearranges a matrix whose rows are the vectors, so that it holds column after column. Each round
+// moves one bit of an element's lane into the number of its vector.
+template <class V, std::size_t kRows>
+FGC_INLINE void transpose(V (&rows)[kRows]) {
+  constexpr int kLanes = sizeof rows[0] / sizeof rows[0][0];
+  constexpr i64 kHalf = kRows / 2;
+  unrolled<std::countr_zero(kRows)>([&](auto /*round*/) {
+    V zipped[kRows];
+    unrolled<kRows>([&]<i64 kRow>(Constant<kRow>) {
+      const auto zip = [](int i) { return kRow % 2 * kLanes / 2 + i % 2 * kLanes + i / 2; };
+      shuffle(rows[kRow / 2], rows[kHalf + kRow / 2], zip, zipped[kRow]);
+    });
+    unrolled<kRows>([&](auto row) { rows[row] = zipped[row]; });
+  });
+}
+
+// The size of the vectors in use: 64 with AVX-512, 32 with AVX2, and 16 with NEON or SSE2.
+inline i64 vector_bytes() {
+#ifdef __x86_64__
+  static const i64 kWidest = [] {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) {
+      return 16;
+    }
+    return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                   __builtin_cpu_supports("avx512dq")
+               ? 64
+               : 32;
+  }();
+  return min(tuning.vector_bytes, kWidest);
+#else
+  return 16;
+#endif
+}
+
+// It takes a copy of f, whose captures no store can then seem to change.
+template <i64 kBytes, class F>
+auto run_with_vectors(F f) {
+  if constexpr (std::is_invocable_v<F&>) {
+    return f();
+  } else {
+    return f(Constant<kBytes>{});
+  }
+}
+
+template <class F>
+__attribute__((flatten)) auto run_with_baseline(F& f) {
+  return run_with_vectors<16>(f);
+}
+
+#ifdef __x86_64__
+// Every processor with AVX2 and BMI2 runs these.
+#define FGC_SCALAR_EXTRAS "bmi,bmi2,lzcnt,popcnt,prfchw,"
+
+template <class F>
+__attribute__((target(FGC_SCALAR_EXTRAS "avx2"), flatten)) auto run_with_avx2(F& f) {
+  return run_with_vectors<32>(f);
+}
+
+template <class F>
+__attribute__((target(FGC_SCALAR_EXTRAS "avx512vl,avx512bw,avx512dq"), flatten)) auto
+run_with_avx512(F& f) {
+  return run_with_vectors<64>(f);
+}
+#endif
+
+// Runs f, with all that it inlines compiled for the best instructions that this processor has. If f
+// takes an argument, that is vector_bytes() as a Constant.
+template <class F>
+auto vectorized(F f) {
+#ifdef __SANITIZE_ADDRESS__
+  // A sanitizer learns nothing from more copies of the same code, and takes minutes to compile
+  // them.
+  if constexpr (std::is_invocable_v<F&>) {
+    return f();
+  } else
+#endif
+  {
+#ifdef __x86_64__
+    if (const i64 bytes = vector_bytes(); bytes >= 32) {
+      return bytes >= 64 ? run_with_avx512(f) : run_with_avx2(f);
+    }
+#endif
+    return run_with_baseline(f);
+  }
+}
+
+}  // namespace flaggems_cpp::cpu
