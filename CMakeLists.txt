@@ -28,6 +28,9 @@ foreach(language CXX CUDA)
   set(CMAKE_${language}_STANDARD_REQUIRED ON)
   set(CMAKE_${language}_VISIBILITY_PRESET hidden)
 endforeach()
+# A fused multiply-add rounds differently, and only some instruction sets have one. Floats that might
+# trap would keep loops with a choice from being vectorised.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-trapping-math>")
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>")
 
 include(cmake/Cuda.cmake)

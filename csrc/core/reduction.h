@@ -29,6 +29,15 @@ struct Entries {
 
   static FGC_INLINE int run_shift(u32 level) { return level == 0 ? 5 : 6; }
 
+  // The position of a member of the only group to which an entry can belong.
+  static FGC_INLINE i64 anchor(u32 level, u32 entry) {
+    i64 position = entry;
+    for (u32 lower = 0; lower < level; ++lower) {
+      position <<= run_shift(lower);
+    }
+    return position;
+  }
+
   FGC_INLINE u32 size() const { return end - begin; }
 
   FGC_INLINE Entries first_run(u32 level) const {
@@ -81,11 +90,7 @@ struct Members {
 
   // The entries of the level below that an entry of `level` stands for; often none.
   FGC_INLINE Entries below(u32 level, u32 entry) const {
-    i64 position = entry;
-    for (u32 lower = 0; lower < level; ++lower) {
-      position <<= Entries::run_shift(lower);
-    }
-    Entries own = of(group_at(position));
+    Entries own = of(group_at(Entries::anchor(level, entry)));
     for (u32 lower = 0; lower + 1 < level; ++lower) {
       own = own.above(lower);
     }
@@ -167,6 +172,12 @@ FGC_INLINE bool same_number(T a, T b) {
   return (a == b) | (is_nan(a) & is_nan(b));  // NOLINT(*-bitwise-instead-of-logical)
 }
 
+// Which NaN a sum gives depends on the processor, and on how the compiler orders the operands.
+template <class T>
+FGC_INLINE T with_one_nan(T value) {
+  return is_nan(value) ? same_bits<T>(~Word<T>{0} >> 1) : value;
+}
+
 // The ways to combine elements. Each turns an element into a total, joins totals, and turns the
 // last one into a result.
 template <class E>
@@ -182,7 +193,7 @@ struct Adding {
   static FGC_INLINE void join(Total& total, u32& /*ties*/, Total other, u32 /*other_ties*/) {
     total += other;
   }
-  FGC_INLINE E finish(Total total, u32 /*members*/) const { return narrow<E>(total); }
+  FGC_INLINE E finish(Total total, u32 /*members*/) const { return narrow<E>(with_one_nan(total)); }
 };
 
 // Beside the sum it keeps one of the elements scaled down, which cannot overflow. That one loses
@@ -216,7 +227,7 @@ struct AveragingFloats {
     const Float count = static_cast<Float>(members);
     // Rounding may carry the mean of the largest numbers past them, but not that of infinite ones.
     const Float limit = is_finite(total.scaled) ? kLargest : std::numeric_limits<Float>::infinity();
-    return narrow<E>(clamp(total.scaled / count * (1 / kScale), -limit, limit));
+    return narrow<E>(with_one_nan(clamp(total.scaled / count * (1 / kScale), -limit, limit)));
   }
 };
 

@@ -103,6 +103,10 @@ struct SliceView {
 
   // True when the elements of a slice are adjacent in memory.
   FGC_INLINE bool dense() const { return element_stride == codec.width; }
+  // True when all elements adjoin, slice after slice.
+  FGC_INLINE bool contiguous() const {
+    return subset == nullptr && dense() && slice_stride == slice_bytes();
+  }
   // True when neighbouring slices lie closer together than neighbouring elements.
   FGC_INLINE bool column_major() const { return !dense() && slice_stride < element_stride; }
   FGC_INLINE i64 slice_bytes() const { return length * codec.width; }

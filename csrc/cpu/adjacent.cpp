@@ -1,6 +1,7 @@
 // The adjacent-row diff: groups the runs of equal slices in a view.
 #include <algorithm>
 
+#include "cpu/codes.h"
 #include "cpu/runs.h"
 #include "cpu/slice_ops.h"
 

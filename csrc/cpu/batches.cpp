@@ -1,6 +1,8 @@
 // Unique within each batch: a thread sorts whole batches, one after another.
 #include <algorithm>
 
+#include "cpu/codes.h"
+#include "cpu/copy.h"
 #include "cpu/radix_sort.h"
 
 namespace flaggems_cpp::cpu {
@@ -14,25 +16,46 @@ struct Desk {
   u8* alone;
 };
 
-// Leaves records whose low bits hold the batch's slices in sorted order.
-void sort_batch(const Machine& machine, const Batches& job, u32 batch, const Desk& desk) {
-  u64 low = kMaxKey;
-  u64 high = 0;
-  with_width(job.slices.codec.width, [&, job](auto zero) {
-    for (u32 i = 0; i < job.length; ++i) {
-      const BatchKey key = job.key<decltype(zero)>(batch * job.length + i);
-      desk.codes[i] = key.code;
-      desk.alone[i] = key.alone ? 1 : 0;
-      low = min(low, key.code);
-      high = max(high, key.code);
-    }
-  });
-  const int index_bits = bit_length(job.length);
-  const int dropped = max(bit_length(high - low) + index_bits - 64, 0);
-  for (u32 i = 0; i < job.length; ++i) {
-    desk.records[i] = (desk.codes[i] - low) >> dropped << index_bits | i;
+// Fills the desk's codes and flags.
+void read_batch(const Batches job, u32 batch, const Desk desk) {
+  const i64 first = i64{batch} * job.length;
+  if (job.labels != nullptr || job.slices.length > 1) {
+    with_width(job.slices.codec.width, [&]<class Raw>(Raw /*zero*/) {
+      for (u32 i = 0; i < job.length; ++i) {
+        const BatchKey key = job.key<Raw>(first + i);
+        desk.codes[i] = key.code;
+        desk.alone[i] = key.alone ? 1 : 0;
+      }
+    });
+    return;
   }
-  sort_in_place(machine, desk.records, desk.spare, job.length, index_bits);
+  const Codec& codec = job.slices.codec;
+  with_codec(codec, [&]<class Raw>(Raw /*zero*/, auto encode) {
+    vectorized([=] { read_codes<Raw>(job.slices, first, job.length, encode, desk.codes); });
+  });
+  std::fill_n(desk.alone, job.length, 0);
+  for (u32 i = 0; codec.kind == Kind::kFloat && !job.equal_nan && i < job.length; ++i) {
+    desk.alone[i] = codec.is_nan(desk.codes[i]) ? 1 : 0;
+  }
+}
+
+// Leaves records whose low bits hold the batch's slices in sorted order.
+void sort_batch(const Machine& machine, const Batches& job, const Desk desk) {
+  const int index_bits = bit_length(job.length);
+  const auto [low, dropped] = vectorized([=, length = i64{job.length}] {
+    u64 lowest = kMaxKey;
+    u64 highest = 0;
+    for (i64 i = 0; i < length; ++i) {
+      lowest = min(lowest, desk.codes[i]);
+      highest = max(highest, desk.codes[i]);
+    }
+    const int excess = max(bit_length(highest - lowest) + index_bits - 64, 0);
+    for (i64 i = 0; i < length; ++i) {
+      desk.spare[i] = (desk.codes[i] - lowest) >> excess << index_bits | i;
+    }
+    return std::pair(lowest, excess);
+  });
+  sort_into(machine, desk.spare, desk.records, job.length, index_bits);
 
   // The bits that had no room in a record break the ties of the others.
   const u64 mask = low_mask(index_bits);
@@ -51,30 +74,30 @@ void sort_batch(const Machine& machine, const Batches& job, u32 batch, const Des
 }
 
 // Lists each group's first slice and size, gives each slice its group, and counts the groups.
-u32 find_groups(const Batches& job, const Desk& desk, i64* group_of, u32* first, u32* sizes) {
-  const SliceOfRecord slice_at(desk.records, job.length);
+u32 find_groups(const u32 length, const Desk desk, i64* group_of, u32* first, u32* sizes) {
+  const SliceOfRecord slice_at(desk.records, length);
   u32 groups = 0;
-  for (u32 at = 0, previous = slice_at(0); at < job.length; ++at) {
+  u64 previous = ~desk.codes[slice_at(0)];
+  for (u32 at = 0; at < length; ++at) {
     const u32 i = slice_at(at);
+    const u64 code = desk.codes[i];
     first[groups] = i;
     sizes[groups] = at;
-    groups += static_cast<u32>(at == 0) | desk.alone[i] |
-              static_cast<u32>(desk.codes[i] != desk.codes[previous]);
+    groups += desk.alone[i] | static_cast<u32>(code != std::exchange(previous, code));
     group_of[i] = groups - 1;
-    previous = i;
   }
-  for (u32 group = 0; group < groups; ++group) {
-    sizes[group] = (group + 1 < groups ? sizes[group + 1] : job.length) - sizes[group];
-  }
+  std::transform(sizes + 1, sizes + groups, sizes, sizes, std::minus());
+  sizes[groups - 1] = length - sizes[groups - 1];
   return groups;
 }
 
 void solve(const Machine& machine, const Batches& job, u32 batch, const Desk& desk) {
-  sort_batch(machine, job, batch, desk);
+  read_batch(job, batch, desk);
+  sort_batch(machine, job, desk);
   i64* const inverse = job.inverse + u64{batch} * job.length;
   u32* const first = reinterpret_cast<u32*>(desk.spare);
   u32* const sizes = first + job.length;
-  const u32 groups = find_groups(job, desk, inverse, first, sizes);
+  const u32 groups = find_groups(job.length, desk, inverse, first, sizes);
   job.num_unique[batch] = groups;
 
   i64* const indices = job.indices + batch * job.size;
@@ -99,18 +122,14 @@ void solve(const Machine& machine, const Batches& job, u32 batch, const Desk& de
   std::fill(indices + kept, indices + job.size, -1);
   std::fill(counts + kept, counts + job.size, 0);
 
-  with_grain(job.slices.grain, [&, job]<class Unit>(Unit fill) {
-    std::memcpy(&fill, &job.fill, sizeof fill);
-    const i64 units = job.slices.slice_bytes() / static_cast<i64>(sizeof fill);
-    Unit* const values = reinterpret_cast<Unit*>(job.values) + batch * job.size * units;
+  const i64 bytes = job.slices.slice_bytes();
+  char* const values = job.values + batch * job.size * bytes;
+  with_copy(bytes, [=, slices = job.slices.slice(batch * job.length)](auto copy) {
     for (i64 group = 0; group < kept; ++group) {
-      const char* from = job.slices.slice(batch * job.length + indices[group]);
-      for (i64 unit = 0; unit < units; ++unit) {
-        values[group * units + unit] = load<Unit>(from + unit * sizeof fill);
-      }
+      copy(values + group * bytes, slices + indices[group] * bytes);
     }
-    std::fill(values + kept * units, values + job.size * units, fill);
   });
+  fill_with(job.fill, values + kept * bytes, values + job.size * bytes);
 }
 
 }  // namespace

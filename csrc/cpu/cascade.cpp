@@ -124,6 +124,16 @@ class Cascade {
     return pair[1];
   }
 
+  // CascadeKey::of(), with whole chunks as loads.
+  u64 key_of(const char* slice, const char* pivot, i64 chunk) const {
+    const SliceView& view = ops_.view();
+    const Chunk next = chunk + 1 < view.chunks() ? ops_.chunk(slice, chunk + 1) : Chunk{0, 0};
+    return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+      const Codec codec{sizeof(Raw), view.codec.kind, view.codec.largest};
+      return keys_.of<Raw>(codec, ops_.chunk(slice, chunk), next, ops_.chunk(pivot, chunk), chunk);
+    });
+  }
+
   // Compares a tie with a pivot, and sorts it by the outcome. Returns false if all are
   // equal.
   bool split(const Machine& machine, const Tie& tie) const {
@@ -139,8 +149,7 @@ class Cascade {
         const char* slice = data_at(at);
         const i64 chunk =
             slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
-        const u64 key =
-            chunk == kSame ? keys_.of_pivot() : keys_.of(ops_.view(), slice, pivot, chunk);
+        const u64 key = chunk == kSame ? keys_.of_pivot() : key_of(slice, pivot, chunk);
         records_[at] = key << index_bits_ | slice_at(at);
         differs = differs || chunk != kSame;
       }
@@ -162,31 +171,47 @@ class Cascade {
   // Marks the runs of equal keys in a sorted range, and calls open(Tie) for those still unsettled.
   template <class Open>
   void for_each_tie(const Tie& range, bool by_pivot, Open open) const {
-    for (u32 begin = range.begin, end = begin, fetched = begin + 1; begin < range.end;
-         begin = end) {
-      starts_[end++] = 1;
-      while (end < range.end && same_key(begin, end)) {
-        starts_[end++] = 0;
+    constexpr u32 kBatch = 512;
+    constexpr u32 kFetchedTies = 8;
+    for (u32 next = range.begin; next < range.end;) {
+      // Where ties begin and end, in turn. The last may go on past the batch.
+      u32 edges[kBatch + 2];
+      u32 found = 0;
+      u32 last = min(next + kBatch, range.end);
+      starts_[next] = 1;
+      for (u32 at = next + 1; at < last; ++at) {
+        const u32 same = same_key(at - 1, at) ? 1 : 0;
+        starts_[at] = same ^ 1;
+        edges[found] = at - same;
+        found += same ^ found % 2;
       }
-      if (end - begin == 1) {
-        continue;
+      for (; last < range.end && same_key(last - 1, last); ++last) {
+        starts_[last] = 0;
+        edges[found] = last - 1;
+        found |= 1;
       }
-      const u32 horizon = static_cast<u32>(min<i64>(end + 4 * kPrefetchDistance, range.end));
-      for (fetched = max(fetched, end + 1); fetched < horizon; ++fetched) {
-        if (same_key(fetched - 1, fetched)) {
-          __builtin_prefetch(data_at(fetched - 1));
-          __builtin_prefetch(data_at(fetched));
+      edges[found] = last;
+      next = last;
+      for (u32 k = 0; k < found; k += 2) {
+        if (k + 2 * kFetchedTies < found) {
+          __builtin_prefetch(data_at(edges[k + 2 * kFetchedTies]));
+          __builtin_prefetch(data_at(edges[k + 2 * kFetchedTies] + 1));
         }
+        open_tie({edges[k], edges[k + 1], range.depth}, by_pivot, open);
       }
-      const u64 key = records_[begin] >> index_bits_;
-      if (!by_pivot) {
-        if (copies_.get() == nullptr ||
-            std::memchr(&copies_[begin + 1], 0, end - begin - 1) != nullptr) {
-          open(Tie{begin, end, range.depth});
-        }
-      } else if (key != keys_.of_pivot()) {
-        open(Tie{begin, end, keys_.chunk_of(key)});
+    }
+  }
+
+  template <class Open>
+  void open_tie(const Tie& tie, bool by_pivot, Open open) const {
+    const u64 key = records_[tie.begin] >> index_bits_;
+    if (!by_pivot) {
+      if (copies_.get() == nullptr ||
+          std::memchr(&copies_[tie.begin + 1], 0, tie.end - tie.begin - 1) != nullptr) {
+        open(tie);
       }
+    } else if (key != keys_.of_pivot()) {
+      open(Tie{tie.begin, tie.end, keys_.chunk_of(key)});
     }
   }
 

@@ -5,6 +5,30 @@
 
 namespace flaggems_cpp::cpu {
 
+// Calls f with a zero of the element's width, and a function that encodes one.
+template <class F>
+FGC_INLINE void with_codec(const Codec& codec, F f) {
+  with_width(codec.width, [&]<class Raw>(Raw zero) {
+    const auto call = [&]<Kind kKind>(std::integral_constant<Kind, kKind>) {
+      f(zero, [codec](Raw raw) -> Word<Raw> {
+        const Word<Raw> code = Codec{sizeof zero, kKind, kMaxKey}.encode<Raw>(raw);
+        // A NaN gets its code by a mask, since a choice keeps some loops from being vectorised.
+        return kKind == Kind::kFloat ? code | static_cast<Raw>(-Word<Raw>{codec.holds_nan(raw)})
+                                     : code;
+      });
+    };
+    if (codec.kind == Kind::kFloat) {
+      call(std::integral_constant<Kind, Kind::kFloat>{});
+    } else if (codec.kind == Kind::kSigned) {
+      call(std::integral_constant<Kind, Kind::kSigned>{});
+    } else if (codec.kind == Kind::kUnsigned) {
+      call(std::integral_constant<Kind, Kind::kUnsigned>{});
+    } else if constexpr (sizeof zero == 1) {
+      call(std::integral_constant<Kind, Kind::kBool>{});
+    }
+  });
+}
+
 // A code as a signed integer of the same order, which is what AVX2 can compare.
 template <class Raw>
 using Ordered = std::make_signed_t<Raw>;

@@ -55,29 +55,28 @@ void for_batches(const Elements& elements, i64 begin, i64 end, Use use) {
   }
 }
 
-// Adds to the entries of some offsets. An addition waits for the last one to the same entry, so a
-// run takes one, and so does each of only two codes.
-void count_offsets(const u32* offsets, i64 count, u64 span, u32* sizes) {
+// Calls add(offset, how often) for some offsets. Writes to one entry wait for each other, so a run
+// takes one, and so does each of only two codes.
+template <class Add>
+void add_offsets(const u32* offsets, i64 count, u64 span, Add add) {
   constexpr i64 kRun = 16;
-  vectorized([&] {
+  vectorized([=] {
     if (span <= 1) {
       const u32 ones = std::accumulate(offsets, offsets + count, 0U);
-      sizes[0] += count - ones;
-      sizes[span] += ones;
+      add(0, count - ones);
+      add(span, ones);
       return;
     }
     i64 i = 0;
     for (; i + kRun <= count; i += kRun) {
       if (std::memcmp(offsets + i, offsets + i + 1, (kRun - 1) * sizeof(u32)) == 0) {
-        sizes[offsets[i]] += kRun;
-        continue;
-      }
-      for (i64 k = i; k < i + kRun; ++k) {
-        ++sizes[offsets[k]];
+        add(offsets[i], kRun);
+      } else {
+        unrolled<kRun>([&](i64 k) { add(offsets[i + k], 1); });
       }
     }
     for (; i < count; ++i) {
-      ++sizes[offsets[i]];
+      add(offsets[i], 1);
     }
   });
 }
@@ -97,14 +96,9 @@ Buffer<Entry> fill_table(const Machine& machine, const Elements& elements) {
     Entry* const own = &tables[task * stride];
     std::fill_n(own, entries, 0);
     for_batches(elements, begin, end, [&, own](i64 /*first*/, const u32* offsets, i64 count) {
-      if constexpr (sizeof(Entry) == 1) {
-#pragma GCC unroll 8
-        for (i64 i = 0; i < count; ++i) {
-          own[offsets[i]] = 1;
-        }
-      } else {
-        count_offsets(offsets, count, elements.span, own);
-      }
+      add_offsets(offsets, count, elements.span, [own](u32 offset, u32 times) {
+        own[offset] = sizeof(Entry) == 1 ? 1 : own[offset] + times;
+      });
     });
   });
   Ranges(machine, entries, 1).each([&, all = tables.get()](i64 /*task*/, i64 begin, i64 end) {
@@ -183,10 +177,20 @@ u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
     i64 start = std::lower_bound(sorted, sorted + begin, sorted[begin]) - sorted;
     for (u32 group = before[task]; begin < end; begin += kBatch) {
       u32 found = 0;
-      for (i64 i = begin; i < min(begin + kBatch, end); ++i) {
-        distinct[found] = sorted[i];
-        last[found] = static_cast<u32>(i);
-        found += i + 1 == count || sorted[i] != sorted[i + 1] ? 1 : 0;
+      const auto list = [&](auto counts) {
+#pragma GCC unroll 4
+        for (i64 i = begin, stop = min(min(begin + kBatch, end), count - 1); i < stop; ++i) {
+          distinct[found] = sorted[i];
+          if (counts) {
+            last[found] = static_cast<u32>(i);
+          }
+          found += sorted[i] != sorted[i + 1] ? 1 : 0;
+        }
+      };
+      out.counts != nullptr ? list(std::true_type{}) : list(std::false_type{});
+      if (min(begin + kBatch, end) == count) {
+        distinct[found] = sorted[count - 1];
+        last[found++] = static_cast<u32>(count - 1);
       }
       write_values(elements, distinct, found, out.values, group);
       for (u32 k = 0; out.counts != nullptr && k < found; start = last[k++] + 1) {

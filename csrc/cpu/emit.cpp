@@ -1,6 +1,7 @@
 // Writes the outputs that have an entry per group.
 #include <algorithm>
 
+#include "cpu/copy.h"
 #include "cpu/gather_columns.h"
 #include "cpu/groups.h"
 #include "cpu/interleave.h"
@@ -73,25 +74,6 @@ void gather(const SliceView& view, const u32* first, const Strip strip, Copy cop
   }
 }
 
-// Copies dense runs of kBytes to 2 * kBytes, or longer, as two moves that may overlap.
-template <i64 kBytes>
-void gather_dense(const SliceView& view, const u32* first, const Strip& strip) {
-  const i64 bytes = strip.inner * view.codec.width;
-  if (bytes == kBytes) {
-    gather(view, first, strip, [](char* to, const char* from) { std::memcpy(to, from, kBytes); });
-  } else if (bytes < 2 * kBytes) {
-    gather(view, first, strip, [tail = bytes - kBytes](char* to, const char* from) {
-      std::memcpy(to, from, kBytes);
-      std::memcpy(to + tail, from + tail, kBytes);
-    });
-  } else if constexpr (kBytes < 32) {
-    gather_dense<2 * kBytes>(view, first, strip);
-  } else {
-    gather(view, first, strip,
-           [bytes](char* to, const char* from) { std::memcpy(to, from, bytes); });
-  }
-}
-
 template <class Raw>
 void gather_strided(const SliceView& view, const u32* first, const Strip& strip) {
   gather(view, first, strip,
@@ -124,15 +106,14 @@ void write_values(const Machine& machine, const SliceView& view, const Request& 
           decode<decltype(zero)>(view.codec, plan, groups.key.get(), strip);
         });
       } else if (view.dense() || request.inner == 1) {
-        gather_dense<1>(view, groups.first.get(), strip);
+        with_copy(bytes, [&](auto copy) { gather(view, groups.first.get(), strip, copy); });
       } else {
         with_width(view.codec.width, [&](auto zero) {
           gather_strided<decltype(zero)>(view, groups.first.get(), strip);
         });
       }
-      for (i64 at = max(strip.begin, strip.end) * bytes; at < end * bytes; at += kChunkBytes) {
-        std::memcpy(strip.to + at, &request.fill, min<i64>(end * bytes - at, kChunkBytes));
-      }
+      fill_with(request.fill, strip.to + max(strip.begin, strip.end) * bytes,
+                strip.to + end * bytes);
       run = plane * extent + end;
     }
   });

@@ -1,37 +1,22 @@
 // Makes the columns' models from a sample, and the slices' fitted keys from those.
 #include <algorithm>
 
-#include "core/key_model.h"
+#include "cpu/level_finder.h"
 #include "cpu/radix_sort.h"
 #include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
 
-// A column's levels, with a hash table that finds nearly all of them by an element's bits.
+// A column's levels.
 class Model {
  public:
   Model() = default;
-  Model(const Codec& codec, std::vector<Level> levels)
-      : levels_(std::move(levels)), by_bits_(levels_) {
-    constexpr u32 kTries = 8;
-    for (Level& level : by_bits_) {
+  Model(const Codec& codec, std::vector<Level> levels) : levels_(levels) {
+    for (Level& level : levels) {
       level.code = codec.decode(level.code);
     }
-    shift_ = 64 - min(2 * bit_length(u64{levels_.size()}), kMostSlotBits);
-    slots_.resize(u64{1} << (64 - shift_));
-    const auto found = [&](const Level& level) {
-      return &finder().candidate(level.code) == &level;
-    };
-    for (u32 attempt = 0; attempt < kTries; ++attempt) {
-      factor_ = finish_hash(attempt + 1) | 1;
-      for (std::size_t index = 0; index < by_bits_.size(); ++index) {
-        slots_[by_bits_[index].code * factor_ >> shift_] = static_cast<u8>(index);
-      }
-      if (std::ranges::all_of(by_bits_, found)) {
-        break;
-      }
-    }
+    finder_ = LevelFinder(std::move(levels));
   }
 
   // Narrows the intervals that have at least `fewest` keys left by an element of each slice, and
@@ -39,7 +24,7 @@ class Model {
   template <class Raw>
   bool add(const Codec& codec, const char* const* slices, i64 offset, i64 count, u64 fewest,
            KeyInterval* intervals) const {
-    const Finder finder = this->finder();
+    const auto finder = finder_.handle();
     bool any = false;
     for (i64 i = 0; i < count; ++i) {
       if (intervals[i].has(fewest)) [[likely]] {
@@ -56,39 +41,47 @@ class Model {
   }
 
  private:
-  static constexpr int kMostSlotBits = 13;
-
-  // The table, as a value that can stay in registers.
-  struct Finder {
-    const Level* levels;
-    const u8* slots;
-    u64 factor;
-    int shift;
-
-    const Level& candidate(u64 raw) const { return levels[slots[raw * factor >> shift]]; }
-  };
-
-  Finder finder() const { return {by_bits_.data(), slots_.data(), factor_, shift_}; }
-
   std::vector<Level> levels_;
-  std::vector<Level> by_bits_;  // The same, with bits in place of codes.
-  std::vector<u8> slots_;
-  u64 factor_ = 0;
-  int shift_ = 0;
+  LevelFinder<Level> finder_;
 };
 
-Model make_model(const Machine& machine, const SliceView& view, const ModelShape& shape,
-                 u32 model) {
-  std::vector<u64> code(2 * u64{shape.samples});
+// A model's sample, sorted.
+std::vector<u64> draw_sample(const Machine& machine, const SliceView& view, const ModelShape& shape,
+                             u32 model) {
+  std::vector<u64> drawn(shape.samples);
+  std::vector<u64> sorted(shape.samples);
   for (u32 k = 0; k < shape.samples; ++k) {
-    code[shape.samples + k] = shape.draw(view, model, k, 0);
+    drawn[k] = shape.draw(view, model, k, 0);
   }
-  sort_into(machine.single_threaded(), &code[shape.samples], code.data(), shape.samples);
+  sort_into(machine.single_threaded(), drawn.data(), sorted.data(), shape.samples);
+  return sorted;
+}
+
+// Each sample's distinct codes, or nothing if one suggests that its column has many more: if over
+// a sixteenth of it occurs only once.
+std::vector<Codes> few_levels(const std::vector<std::vector<u64>>& samples) {
+  std::vector<Codes> levels;
+  for (const std::vector<u64>& sample : samples) {
+    Codes& own = levels.emplace_back();
+    std::size_t once = 0;
+    for (auto run = sample.begin(); run != sample.end();) {
+      const auto end = std::upper_bound(run, sample.end(), *run);
+      own.push_back(*run);
+      once += end - run == 1 ? 1 : 0;
+      run = end;
+    }
+    if (16 * once > sample.size()) {
+      return {};
+    }
+  }
+  return levels;
+}
+
+Model make_model(const Codec& codec, const ModelShape& shape, const std::vector<u64>& code) {
   std::vector<std::pair<u32, u32>> runs;
   for (u32 begin = 0; begin < shape.samples; begin = runs.back().second) {
     runs.emplace_back(
-        begin,
-        std::upper_bound(&code[begin], code.data() + shape.samples, code[begin]) - code.data());
+        begin, std::upper_bound(code.begin() + begin, code.end(), code[begin]) - code.begin());
   }
   std::erase_if(runs, [&shape, all = static_cast<u32>(runs.size())](const auto& run) {
     return !shape.keeps(run.first, run.second, all);
@@ -98,7 +91,7 @@ Model make_model(const Machine& machine, const SliceView& view, const ModelShape
     const auto [begin, end] = runs[index];
     levels[index] = shape.level(code[begin], begin, end, index, runs.size());
   }
-  return {view.codec, std::move(levels)};
+  return {codec, std::move(levels)};
 }
 
 // A slice is read until it has fewer than `fewest` keys left. Returns the most bits that a key
@@ -153,11 +146,20 @@ void fit_keys(const Machine& machine, const SliceView& view, int budget, int wid
   const u32 samples = static_cast<u32>(min<i64>(max(view.count / 32, 64U), tuning.fit_samples));
   const u32 columns = static_cast<u32>(min(view.length, tuning.fit_columns));
   const ModelShape shape = ModelShape::of(columns, samples);
-  std::vector<Model> models(shape.models);
-  Ranges(machine, shape.models, 16 * i64{samples}).each_item([&](u32 model) {
-    models[model] = make_model(machine, view, shape, model);
+  std::vector<std::vector<u64>> drawn(shape.models);
+  Ranges(machine, shape.models, 8 * i64{samples}).each_item([&](u32 model) {
+    drawn[model] = draw_sample(machine, view, shape, model);
   });
   plan.keys = machine.buffer<u64>(view.count);
+  if (std::vector<Codes> levels = few_levels(drawn);
+      std::ssize(levels) == view.length &&
+      rank_keys(machine, view, std::move(levels), widest, plan)) {
+    return;
+  }
+  std::vector<Model> models(shape.models);
+  Ranges(machine, shape.models, 8 * i64{samples}).each_item([&](u32 model) {
+    models[model] = make_model(view.codec, shape, drawn[model]);
+  });
   const Ranges parts(machine, view.count, 2 * i64{columns});
   std::vector<int> needed(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {

@@ -39,88 +39,155 @@ class HashTable {
     const SliceView view = ops.view();
     const SliceView table = slices_.view();
     if (view.chunks() > 1) {
-      probe_batches<kInsert>(
-          begin, end, clamp<i64>(8192 / view.slice_bytes(), 1, kBatch),
-          [&](i64 i) { return ops.hash(view.slice(i), seed_); },
-          [&](i64 i, const char* other) {
-            return ops.first_difference(view.slice(i), slices_, other) == kSame;
-          },
-          found);
-      return;
+      probe_long<kInsert>(ops, begin, end, found);
+    } else if (view.dense() && table.dense() && view.slice_bytes() > 8) {
+      // Two loads, which may overlap.
+      const auto read = [bytes = view.slice_bytes()](const SliceView& /*of*/, const char* slice) {
+        return Chunk{load<u64>(slice), load<u64>(slice + bytes - 8) >> 8 * (kChunkBytes - bytes)};
+      };
+      probe_short<kInsert>(view, begin, end, read, found);
+    } else {
+      with_width(min(min(view.grain, table.grain), 8), [&]<class Unit>(Unit /*zero*/) {
+        const auto read = [](const SliceView& of, const char* slice) {
+          return of.chunk<Unit>(slice, 0);
+        };
+        probe_short<kInsert>(view, begin, end, read, found);
+      });
     }
-    // Slices of one chunk are read once, and need no loop.
-    with_width(min(min(view.grain, table.grain), 8), [&](auto unit) {
-      using Unit = decltype(unit);
-      const Folder folder(view.codec);
-      const HashSeed seed = seed_;
-      u64 low[kBatch];
-      u64 high[kBatch];
-      probe_batches<kInsert>(
-          begin, end, kBatch,
-          [&](i64 i) {
-            const Chunk chunk = view.chunk<Unit>(view.slice(i), 0);
-            low[i % kBatch] = chunk.low;
-            high[i % kBatch] = chunk.high;
-            return finish_hash(hash_chunk(fold(folder, chunk), 0, seed));
-          },
-          [&](i64 i, const char* other) {
-            return equal(folder, {low[i % kBatch], high[i % kBatch]}, table.chunk<Unit>(other, 0));
-          },
-          found);
-    });
   }
 
  private:
-  static constexpr i64 kBatch = 64;
-
   // A batch's slots, and then the slices in them, are fetched together while it stays in L1.
-  template <bool kInsert, class Hash, class Same, class Found>
-  void probe_batches(i64 begin, i64 end, i64 batch, Hash hash_of, Same same, Found found) const {
-    constexpr auto kRelaxed = std::memory_order_relaxed;
-    // Copies, which atomics do not force the compiler to load again.
-    const SlotFormat format = format_;
-    const i64 limit = probe_limit_;
-    const u32 held = slices_.view().count;
-    const u64 mask = tuning.hash_mask;
-    const auto at = [slots = slots_](u32 slot) { return std::atomic_ref(slots[slot]); };
-    const auto slice_in = [format, data = slices_.view().data,
-                           stride = slices_.view().slice_stride](u32 entry) {
-      return data + format.slice(entry) * stride;
-    };
-    const auto find = [&](i64 i, u64 hash) {
+  static constexpr i64 kBatch = 64;
+  static constexpr auto kRelaxed = std::memory_order_relaxed;
+
+  // The table as a value, whose fields atomics do not force the compiler to load again.
+  template <bool kInsert>
+  struct Prober {
+    SlotFormat format;
+    i64 limit;
+    u32* slots;
+    const char* data;
+    i64 stride;
+    u32 held;
+
+    std::atomic_ref<u32> at(u32 slot) const { return std::atomic_ref(slots[slot]); }
+
+    // A reader takes what has been added since it began for absent.
+    bool vacant(u32 entry) const { return format.slice(entry) >= held; }
+    const char* slice_in(u32 entry) const { return data + format.slice(entry) * stride; }
+
+    // The entry's slice if it may have this hash, and otherwise any. A branch would be a coin toss.
+    const char* candidate(u32 entry, u64 hash) const {
+      return slice_in(entry & -(u32{!vacant(entry)} & u32{format.may_match(entry, hash)}));
+    }
+
+    template <class Same>
+    u32 find(i64 i, u64 hash, Same same) const {
       const u32 own = format.entry(hash, static_cast<u32>(i));
       u32 slot = format.home(hash);
       for (i64 probes = 0; probes < limit; ++probes, slot = format.next(slot)) {
         u32 entry = at(slot).load(kRelaxed);
         if (kInsert ? entry == kNone && at(slot).compare_exchange_strong(entry, own, kRelaxed)
-                    : format.slice(entry) >= held) {
+                    : vacant(entry)) {
           return kInsert ? slot : kNone;
         }
-        if (format.may_match(entry, hash) && same(i, slice_in(entry))) {
+        if (format.may_match(entry, hash) && same(slice_in(entry))) {
           while (kInsert && own < entry && !at(slot).compare_exchange_weak(entry, own, kRelaxed)) {
           }
           return slot;
         }
       }
       return kNone;
-    };
+    }
+  };
+
+  template <bool kInsert>
+  Prober<kInsert> prober() const {
+    const SliceView& view = slices_.view();
+    return {format_, probe_limit_, slots_, view.data, view.slice_stride, view.count};
+  }
+
+  template <bool kInsert, class Found>
+  void probe_long(const SliceOps& ops, i64 begin, i64 end, Found found) const {
+    const Prober<kInsert> table = prober<kInsert>();
+    const SliceView view = ops.view();
+    const i64 batch = clamp<i64>(8192 / view.slice_bytes(), 1, kBatch);
     for (u64 hashes[kBatch]; begin < end; begin += batch) {
       const i64 count = min(end - begin, batch);
       for (i64 i = 0; i < count; ++i) {
-        hashes[i] = hash_of(begin + i) & mask;
-        __builtin_prefetch(&slots_[format.home(hashes[i])]);
+        hashes[i] = ops.hash(view.slice(begin + i), seed_) & tuning.hash_mask;
+        __builtin_prefetch(&slots_[table.format.home(hashes[i])]);
       }
       for (i64 i = 0; i < count; ++i) {
-        const u32 entry = at(format.home(hashes[i])).load(kRelaxed);
-        const u32 used = -static_cast<u32>(entry != kNone);  // A branch would be a coin toss.
-        __builtin_prefetch(slice_in(entry & used));
+        const u32 entry = table.at(table.format.home(hashes[i])).load(kRelaxed);
+        __builtin_prefetch(table.candidate(entry, hashes[i]));
       }
       for (i64 i = 0; i < count; ++i) {
-        if (!found(begin + i, find(begin + i, hashes[i]))) {
+        const auto same = [&](const char* other) {
+          return ops.first_difference(view.slice(begin + i), slices_, other) == kSame;
+        };
+        if (!found(begin + i, table.find(begin + i, hashes[i], same))) {
           return;
         }
       }
     }
+  }
+
+  // Slices of one chunk are read once, by read(their view, slice), and hashed in vectors. Those
+  // that their first slot settles take no branch.
+  template <bool kInsert, class Read, class Found>
+  void probe_short(const SliceView& view, i64 first, i64 end, Read read, Found found) const {
+    vectorized([=, table = prober<kInsert>(), held = slices_.view(), seed = seed_] {
+      const Folder folder(view.codec);
+      for (i64 begin = first; begin < end; begin += kBatch) {
+        const i64 count = min(end - begin, kBatch);
+        u64 low[kBatch];
+        u64 high[kBatch];
+        for (i64 i = 0; i < count; ++i) {
+          const Chunk chunk = read(view, view.slice(begin + i));
+          low[i] = chunk.low;
+          high[i] = chunk.high;
+        }
+        u64 hashes[kBatch];
+        hash_chunks(folder, seed, low, high, count, hashes);
+        u32 slots[kBatch];
+        for (i64 i = 0; i < count; ++i) {
+          slots[i] = table.format.home(hashes[i]);
+          __builtin_prefetch(table.slots + slots[i]);
+        }
+        u32 entries[kBatch];
+        const char* others[kBatch];
+        for (i64 i = 0; i < count; ++i) {
+          entries[i] = table.at(slots[i]).load(kRelaxed);
+          others[i] = table.candidate(entries[i], hashes[i]);
+          __builtin_prefetch(others[i]);
+        }
+        u32 open[kBatch];
+        i64 left = 0;
+        for (i64 i = 0; i < count; ++i) {
+          const u32 entry = entries[i];
+          const u32 vacant = table.vacant(entry);
+          const u32 hit = u32{read(held, others[i]) == Chunk{low[i], high[i]}} & (vacant ^ 1) &
+                          u32{table.format.may_match(entry, hashes[i])} &
+                          u32{!kInsert || table.format.slice(entry) <= begin + i};
+          slots[i] |= -vacant;
+          open[left] = static_cast<u32>(i);
+          left += (kInsert ? hit : hit | vacant) ^ 1;
+        }
+        for (i64 k = 0; k < left; ++k) {
+          const u32 i = open[k];
+          slots[i] = table.find(begin + i, hashes[i], [&](const char* other) {
+            return equal(folder, {low[i], high[i]}, read(held, other));
+          });
+        }
+        for (i64 i = 0; i < count; ++i) {
+          if (!found(begin + i, slots[i])) {
+            return;
+          }
+        }
+      }
+    });
   }
 
   SliceOps slices_;

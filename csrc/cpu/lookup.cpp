@@ -88,7 +88,7 @@ void store(const Machine& machine, const SliceView& from, const SliceSet& to, u3
   const i64 bytes = from.slice_bytes();
   with_width(from.codec.width, [&](auto zero) {
     Ranges(machine, from.count, slice_cost(from)).each([&](i64 /*task*/, i64 begin, i64 end) {
-      if (from.dense() && from.subset == nullptr && from.slice_stride == bytes) {
+      if (from.contiguous()) {
         std::memcpy(out + begin * bytes, from.slice(begin), (end - begin) * bytes);
         return;
       }

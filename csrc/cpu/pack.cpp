@@ -2,6 +2,7 @@
 // vectorises.
 #include <algorithm>
 
+#include "cpu/codes.h"
 #include "cpu/survey.h"
 
 namespace flaggems_cpp::cpu {
@@ -49,8 +50,7 @@ void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u6
   }
   const int width = view.codec.width;
   const bool by_column = view.subset == nullptr && view.slice_stride == width;
-  const bool by_row = view.subset == nullptr && !by_column && view.dense() &&
-                      view.slice_stride == view.slice_bytes() && view.length <= kFewColumns;
+  const bool by_row = !by_column && view.contiguous() && view.length <= kFewColumns;
   alignas(kLineBytes) char copies[kFewColumns * kColumnBatch * sizeof(u64)];
   if (by_row) {
     split_rows(view.slice(begin), count, static_cast<int>(view.length), width, copies);

@@ -93,27 +93,6 @@ inline i64 slice_cost(const SliceView& view) {
   return 2 + (view.dense() ? view.slice_bytes() / 16 : view.length);
 }
 
-// Calls f with a zero of the element's width and a codec whose kind the compiler knows.
-template <class F>
-FGC_INLINE void with_codec(const Codec& codec, F f) {
-  with_width(codec.width, [&](auto zero) {
-    const auto call = [&](auto kind) {
-      f(zero, [largest = codec.largest](auto raw) {
-        return Codec{sizeof zero, decltype(kind)::value, largest}.encode<decltype(zero)>(raw);
-      });
-    };
-    if (codec.kind == Kind::kFloat) {
-      call(std::integral_constant<Kind, Kind::kFloat>{});
-    } else if (codec.kind == Kind::kSigned) {
-      call(std::integral_constant<Kind, Kind::kSigned>{});
-    } else if (codec.kind == Kind::kUnsigned) {
-      call(std::integral_constant<Kind, Kind::kUnsigned>{});
-    } else if constexpr (sizeof zero == 1) {
-      call(std::integral_constant<Kind, Kind::kBool>{});
-    }
-  });
-}
-
 // How far ahead loops fetch what they will touch at random.
 inline constexpr i64 kPrefetchDistance = 32;
 
@@ -123,6 +102,7 @@ inline constexpr i64 kLineBytes = 64;
 template <class T>
 FGC_INLINE void prefetch_row(const T* row, i64 width) {
   constexpr i64 kLine = kLineBytes / sizeof(T);
+#pragma GCC unroll 1
   for (i64 column = 0; column < width; column += kLine) {
     __builtin_prefetch(row + column);
   }

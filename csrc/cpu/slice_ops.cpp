@@ -7,6 +7,18 @@ namespace {
 // One 256-bit register, or two of 128 bits.
 using Words = u64 __attribute__((vector_size(32)));
 
+// Calls f with Folder::fold() for a kind that the compiler knows.
+template <class F>
+void with_folding(const Folder& folder, F f) {
+  if (folder.kind() == Kind::kFloat) {
+    f([folder](u64 word) { return folder.fold_floats(word); });
+  } else if (folder.kind() == Kind::kBool) {
+    f([folder](u64 word) { return folder.fold_bools(word); });
+  } else {
+    f([](u64 word) { return word; });
+  }
+}
+
 // The first of the whole chunks [begin, end) whose bits differ, or `end`.
 i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
   return vectorized([=] {
@@ -38,6 +50,18 @@ i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
 }
 
 }  // namespace
+
+void hash_chunks(const Folder& folder, const HashSeed& seed, const u64* low, const u64* high,
+                 i64 count, u64* hashes) {
+  with_folding(folder, [&](auto fold_word) {
+    vectorized([=, mask = tuning.hash_mask] {
+      for (i64 i = 0; i < count; ++i) {
+        hashes[i] =
+            finish_hash(hash_chunk({fold_word(low[i]), fold_word(high[i])}, 0, seed)) & mask;
+      }
+    });
+  });
+}
 
 i64 SliceOps::first_difference_long(const char* a, const SliceOps& other, const char* b,
                                     i64 from) const {
@@ -90,15 +114,7 @@ u64 SliceOps::hash_blocks(const char* slice, i64 blocks, const HashSeed& seed) c
       }
     }
   };
-  vectorized([&, folder = folder_] {
-    if (view_.codec.kind == Kind::kFloat) {
-      add_all([&](u64 word) { return folder.fold_floats(word); });
-    } else if (view_.codec.kind == Kind::kBool) {
-      add_all([&](u64 word) { return folder.fold_bools(word); });
-    } else {
-      add_all([](u64 word) { return word; });
-    }
-  });
+  with_folding(folder_, [&](auto fold_word) { vectorized([&] { add_all(fold_word); }); });
   u64 sum = 0;
   for (const u64 lane : sums) {
     sum = finish_hash(sum + lane);

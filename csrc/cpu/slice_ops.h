@@ -8,6 +8,10 @@ namespace flaggems_cpp::cpu {
 
 inline constexpr i64 kSame = -1;
 
+// The hashes of slices of one chunk, whose halves lie in two arrays.
+void hash_chunks(const Folder& folder, const HashSeed& seed, const u64* low, const u64* high,
+                 i64 count, u64* hashes);
+
 // The slices of a view. Two instances with the same codec and length hash alike.
 class SliceOps {
  public:
@@ -17,6 +21,14 @@ class SliceOps {
   const SliceView& view() const { return view_; }
 
   bool is_long(i64 from) const { return chunks_ - from > kShortChunks; }
+
+  // Unlike the device, the host loads whole chunks from any address.
+  Chunk chunk(const char* slice, i64 index) const {
+    return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
+               ? load<Chunk>(slice + index * kChunkBytes)
+               : with_width(min(view_.grain, 8),
+                            [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
+  }
 
   // Fetches what a comparison from this chunk on reads first.
   void prefetch(const char* slice, i64 from) const {
@@ -63,14 +75,6 @@ class SliceOps {
   static constexpr i64 kShortChunks = 4;
   static constexpr i64 kBlockChunks = 4;
   static constexpr i64 kBlockBytes = kBlockChunks * kChunkBytes;
-
-  // Unlike the device, the host loads whole chunks from any address.
-  Chunk chunk(const char* slice, i64 index) const {
-    return view_.dense() && (index + 1) * kChunkBytes <= view_.slice_bytes()
-               ? load<Chunk>(slice + index * kChunkBytes)
-               : with_width(min(view_.grain, 8),
-                            [&](auto unit) { return view_.chunk<decltype(unit)>(slice, index); });
-  }
 
   i64 first_difference_long(const char* a, const SliceOps& other, const char* b, i64 from) const;
   bool holds_nan_long(const char* slice) const;

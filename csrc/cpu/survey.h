@@ -25,6 +25,14 @@ bool keys_clash(const SliceView& view, const PlanShape& sketch);
 // Fits keys of at most `widest` bits if those are complete, and otherwise of `budget` bits.
 void fit_keys(const Machine& machine, const SliceView& view, int budget, int widest, Plan& plan);
 
+// Distinct codes, in order.
+using Codes = std::vector<u64>;
+
+// Fills plan.keys from each column's codes in a sample, unless the columns turn out to have too
+// many for complete keys of at most `widest` bits.
+bool rank_keys(const Machine& machine, const SliceView& view, std::vector<Codes> levels, int widest,
+               Plan& plan);
+
 // Writes the keys of up to kColumnBatch slices from `begin` on.
 void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys);
 

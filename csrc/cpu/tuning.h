@@ -37,13 +37,16 @@ struct Tuning : SharedTuning {
   // and while it stays in the last-level cache.
   i64 table_entries_per_slice = 4;
   i64 table_entries = 1 << 22;
+  // Ranks cost a third of what fitted keys do, for columns of up to this many values, at most 256.
+  i64 dictionary_levels = 256;
   // Up to this many test elements, comparing with them all beats a hash table.
   i64 few_tests = 64;
 
   i64* find(std::string_view name) {
-    i64* const own = find_setting(name, {FGC_SETTING(task_work), FGC_SETTING(vector_bytes),
-                                         FGC_SETTING(table_entries_per_slice),
-                                         FGC_SETTING(table_entries), FGC_SETTING(few_tests)});
+    i64* const own =
+        find_setting(name, {FGC_SETTING(task_work), FGC_SETTING(vector_bytes),
+                            FGC_SETTING(table_entries_per_slice), FGC_SETTING(table_entries),
+                            FGC_SETTING(dictionary_levels), FGC_SETTING(few_tests)});
     return own != nullptr ? own : find_shared(name);
   }
 };
