@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from support import HAS_CUDA
 
 import flaggems_cpp
+from flaggems_cpp._tuning import tuned
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -18,6 +19,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--huge", action="store_true", help="run the tests that need an 80 GB GPU")
+    parser.addoption("--vector-bytes", type=int, choices=[16, 32, 64], help="the widest on the CPU")
 
 
 def pytest_sessionstart():
@@ -31,6 +33,13 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU and the CUDA back end")
     if item.get_closest_marker("huge") and not item.config.getoption("--huge"):
         pytest.skip("needs --huge")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _vectors(request):
+    widest = request.config.getoption("--vector-bytes")
+    with tuned("cpu", **({"vector_bytes": widest} if widest else {})):
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -51,7 +51,14 @@ _LARGE |= {"scattered_mark_bits": 9, "scattered_tally_bits": 7}
 _SMALL_BUCKETS = {"bucket_capacity": 256, "slab_samples": 256}
 _PART_STAGED = {"equal_columns_percent": 0, "staging_bytes": 160}
 _SCALES = {
-    "cpu": [{"task_work": work} for work in (8, 200, 1000, 8, 200, 1000)],
+    "cpu": [
+        {"task_work": 8},
+        {"task_work": 200, "vector_bytes": 16},
+        {"task_work": 1000, "dictionary_levels": 0},
+        {"task_work": 8, "dictionary_levels": 0, "vector_bytes": 32},
+        {"task_work": 200, "dictionary_levels": 4},
+        {"task_work": 1000, "vector_bytes": 16},
+    ],
     "cuda": [
         _SMALL,
         _SMALL | _SMALL_BUCKETS | {"small_slices": 1200, "blind_sample": 1, "staging_bytes": 1024},
@@ -61,8 +68,6 @@ _SCALES = {
         _LARGE | _SMALL_BUCKETS | {"one_pass_keys": 0} | _PART_STAGED,
     ],
 }
-for _settings in _SCALES["cpu"][1::3]:
-    _settings["vector_bytes"] = 16
 PATHS = list(_SHARED)
 SCALES = range(7)  # The first changes nothing.
 

@@ -1,6 +1,16 @@
-# Programs that each test one part of the back ends, on the emulator. Run them with ctest.
-foreach(name key_model key_plan ranker row_hash strategy)
+# Programs that each test one part of the back ends. Run them with ctest.
+function(add_unit_test name)
   add_executable(${name}_test ${name}.cpp)
-  target_link_libraries(${name}_test PRIVATE emulation scheduler)
+  target_compile_definitions(${name}_test PRIVATE FLAGGEMS_CPP_CHECKED)
+  target_compile_options(${name}_test PRIVATE -O1)
+  target_link_libraries(${name}_test PRIVATE core ${ARGN})
   add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
+
+find_package(Threads REQUIRED)
+foreach(name key_model key_plan row_hash strategy cpu_sort cpu_differential)
+  add_unit_test(${name} ${tested_cpu} Threads::Threads)
 endforeach()
+if(TARGET emulation)
+  add_unit_test(ranker emulation scheduler)
+endif()
