@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import measure
 import torch
-from measure import Row, microseconds
+from measure import Row
 from torch import Tensor
 
 import flaggems_cpp
@@ -35,19 +35,22 @@ def row(device: str, rows: int, length: int, values: int) -> Row:
         return result.values, result.inverse_indices
 
     assert all(map(torch.equal, call(), by_sorting(x)))
-    stock, ours = microseconds(lambda: by_sorting(x), device), microseconds(call, device)
+    times = measure.in_turns({"stock": lambda: by_sorting(x), "ours": call}, device)
     case = f"{rows:,} x {length:,}; {values:,}"
-    return {"case": case, "stock": stock, "ours": ours, "ratio": stock / ours}
+    return {"case": case} | times | {"ratio": times["stock"] / times["ours"]}
 
 
 def main() -> None:
     arguments = measure.parser(__doc__).parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    rows = measure.show(row(arguments.device, *shape) for shape in INPUTS)
+    device = arguments.device
+    rows = measure.show(
+        measure.median_run(lambda: (row(device, *shape) for shape in INPUTS), device)
+    )
     print("geometric mean of the ratios:", measure.mean_ratio(rows))
     if arguments.save:
-        measure.save(arguments.device, "batches", rows)
+        measure.save(device, "batches", rows)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,19 @@
 """Times torch.unique without a dim, and torch.isin, through the override against stock.
 
-python benchmarks/flat.py [--device cpu] [--save]
+python benchmarks/flat.py [--device cpu] [--save] [sections]
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import measure
 import numpy as np
 import torch
-from measure import Call, Row, microseconds
+from measure import Call, Row
+from numpy.typing import NDArray
 from torch.utils._pytree import tree_leaves
 from workloads import FLAT, Case, Draw
 
@@ -37,12 +40,34 @@ MIDDLE = [
 
 
 def compare(call: Call, peer: Call | None, device: str) -> Row:
-    expected, stock = tree_leaves(call()), microseconds(call, device)
+    expected = tree_leaves(call())
     with flaggems_cpp.enabled():
         assert all(map(torch.equal, tree_leaves(call()), expected))
-        ours = microseconds(call, device)
-    numpy = microseconds(peer, device) if peer else None
-    return {"stock": stock, "numpy": numpy, "ours": ours, "ratio": stock / ours}
+    row = measure.in_turns({"stock": call, "numpy": peer, "ours": call}, device, overridden="ours")
+    return row | {"ratio": row["stock"] / row["ours"]}
+
+
+def sort_and_mask(array: NDArray[Any]) -> NDArray[Any]:
+    ordered = np.sort(array)
+    starts = np.empty(len(ordered), bool)
+    starts[0] = True
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return ordered[starts]
+
+
+def numpy_row(case: Case) -> Row:
+    """The values alone, against NumPy's better route, on one thread as it is."""
+    x = case.build("cpu", case.cpu_scale)
+    # NumPy has no bfloat16. It sorts the same bits as integers, which is no more work.
+    array = (x.view(torch.int16) if x.dtype == torch.bfloat16 else x).numpy()
+    assert np.array_equal(sort_and_mask(array), np.unique(array))
+    calls: dict[str, Call] = {
+        "unique": partial(np.unique, array),
+        "sort": partial(sort_and_mask, array),
+        "ours": partial(torch.unique, x),
+    }
+    row = measure.in_turns(calls, "cpu", overridden="ours")
+    return {"case": case.name} | row | {"ratio": min(row["unique"], row["sort"]) / row["ours"]}
 
 
 def unique_row(case: Case, device: str, extras: bool) -> Row:
@@ -64,18 +89,22 @@ def isin_row(elements: int, tests: int, values: int, device: str) -> Row:
 
 
 def main() -> None:
-    arguments = measure.parser(__doc__).parse_args()
-    torch.set_num_threads(arguments.threads)
+    parser = measure.parser(__doc__)
+    parser.add_argument("sections", nargs="*", help="such as flat_values or flat_numpy")
+    arguments = parser.parse_args()
     device = arguments.device
-    sections = {
-        "flat_values": (unique_row(case, device, False) for case in FLAT),
-        "flat_inverse": (unique_row(case, device, True) for case in FLAT),
-        "flat_middle": (unique_row(case, device, True) for case in MIDDLE),
-        "flat_isin": (isin_row(*sizes, device) for sizes in ISIN),
+    sections: dict[str, Callable[[], Iterator[Row]]] = {
+        "flat_values": lambda: (unique_row(case, device, False) for case in FLAT),
+        "flat_inverse": lambda: (unique_row(case, device, True) for case in FLAT),
+        "flat_middle": lambda: (unique_row(case, device, True) for case in MIDDLE),
+        "flat_isin": lambda: (isin_row(*sizes, device) for sizes in ISIN),
     }
-    for section, coming in sections.items():
+    if device == "cpu":
+        sections["flat_numpy"] = lambda: map(numpy_row, FLAT)
+    for section in arguments.sections or sections:
+        torch.set_num_threads(1 if section == "flat_numpy" else arguments.threads)
         print(f"\n{section} on {measure.hardware(device)}, torch {torch.__version__}")
-        rows = measure.show(coming)
+        rows = measure.show(measure.median_run(sections[section], device))
         print("geometric mean of the ratios:", measure.mean_ratio(rows))
         if arguments.save:
             measure.save(device, section, rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -10,11 +11,13 @@ import platform
 import re
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+
+import flaggems_cpp
 
 Call = Callable[[], Any]
 Row = dict[str, Any]
@@ -54,8 +57,37 @@ def microseconds(call: Call, device: str, budget: float = 0.1, fewest: int = 3) 
     warm_up = once()
     if warm_up < budget:
         warm_up = min(warm_up, once())
+    elif fewest == 0:
+        return 1e6 * warm_up
     repeats = min(300, max(fewest if warm_up > budget else 7, int(budget / warm_up)))
     return 1e6 * statistics.median(once() for _ in range(repeats))
+
+
+def in_turns(
+    calls: Mapping[str, Call | None], device: str, budget: float = 0.1, overridden: str = ""
+) -> Row:
+    """Each contender's time. One of them may be named to run under the override.
+
+    A CPU's speed drifts, so there they take three turns, after the caller has warmed them up.
+    """
+    turns, fewest = (3, 0) if device == "cpu" else (1, 3)
+
+    def time_of(name: str, call: Call) -> float:
+        with flaggems_cpp.enabled() if name == overridden else contextlib.nullcontext():
+            return microseconds(call, device, budget / turns, fewest)
+
+    present = {name: call for name, call in calls.items() if call is not None}
+    times = [{name: time_of(name, call) for name, call in present.items()} for _ in range(turns)]
+    medians = {name: statistics.median(turn[name] for turn in times) for name in present}
+    return {name: medians.get(name) for name in calls}
+
+
+def median_run(run: Callable[[], Iterable[Row]], device: str) -> Iterable[Row]:
+    """On the CPU, three whole runs, and of each case the one with the median ratio."""
+    if device != "cpu":
+        return run()
+    runs = [list(run()) for _ in range(3)]
+    return [sorted(rows, key=lambda row: row["ratio"])[1] for rows in zip(*runs, strict=True)]
 
 
 def peak_bytes(call: Call, device: str) -> int:

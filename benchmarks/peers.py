@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import cub_peer
 import torch
-from measure import Call, microseconds
+from measure import Call, in_turns, microseconds
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
@@ -130,10 +130,8 @@ def compare(
     """The times of ours, stock, hand packing and other peers, once their results agree."""
     device = x.device.type
     expected = stock(x, dim)()
-    times: dict[str, float | None] = {}
-    for peer in (ours, stock, hand_packed, *others):
-        call = peer(x, dim)
-        if call is not None and peer is not stock:
+    calls = {peer.__name__: peer(x, dim) for peer in (ours, stock, hand_packed, *others)}
+    for name, call in calls.items():
+        if call is not None and name != "stock":
             check_same(call(), expected)
-        times[peer.__name__] = None if call is None else microseconds(call, device, budget)
-    return times | {"floor": floor(x, expected)}
+    return in_turns(calls, device, budget) | {"floor": floor(x, expected)}

@@ -11,7 +11,7 @@ from functools import partial
 
 import measure
 import torch
-from measure import Row, microseconds
+from measure import Row
 from torch import Tensor
 from workloads import Draw, batched_voxels, graph_edges
 
@@ -61,18 +61,18 @@ def input_rows(device: str, points: int, width: int, divisor: int) -> Iterator[R
         ]
         for peer in pools[1:]:
             torch.testing.assert_close(pools[0](values), peer(values), rtol=1e-4, atol=1e-4)
-        calls = (
-            partial(with_backward, pool, leaf, gradient) if backward else partial(pool, values)
-            for pool in pools
-        )
-        ours, *stock = (microseconds(call, device, 0.05) for call in calls)
+        calls = {
+            route: partial(with_backward, pool, leaf, gradient)
+            if backward
+            else partial(pool, values)
+            for route, pool in zip(("ours", "scatter", "segments"), pools, strict=True)
+        }
+        times = measure.in_turns(calls, device, 0.05)
         yield {
             "case": f"{len(values):,} x {width} / {divisor}, {name}",
             "family": "with backward" if backward else "forward",
-            "scatter": stock[0],
-            "segments": stock[1],
-            "ours": ours,
-            "ratio": min(stock) / ours,
+            **times,
+            "ratio": min(times["scatter"], times["segments"]) / times["ours"],
         }
 
 
@@ -114,17 +114,21 @@ def job_rows(device: str) -> Iterator[Row]:
         jobs[f"Coalesce {len(attributes):,} edges, {name}"] = calls
     for job, (own, plain) in jobs.items():
         torch.testing.assert_close(own(), plain(), rtol=1e-4, atol=1e-4)
-        ours, stock = microseconds(own, device), microseconds(plain, device)
-        yield {"case": job, "stock": stock, "ours": ours, "ratio": stock / ours}
+        times = measure.in_turns({"stock": plain, "ours": own}, device)
+        yield {"case": job} | times | {"ratio": times["stock"] / times["ours"]}
 
 
 def main() -> None:
     arguments = measure.parser(__doc__).parse_args()
     torch.set_num_threads(arguments.threads)
     device = arguments.device
-    rows = measure.show(row for shape in INPUTS for row in input_rows(device, *shape))
+    rows = measure.show(
+        measure.median_run(
+            lambda: (row for shape in INPUTS for row in input_rows(device, *shape)), device
+        )
+    )
     print("geometric means of the ratios:", measure.family_means(rows))
-    jobs = measure.show(job_rows(device))
+    jobs = measure.show(measure.median_run(partial(job_rows, device), device))
     if arguments.save:
         measure.save(device, "reduce", rows)
         measure.save(device, "jobs", jobs)

@@ -8,11 +8,12 @@ python benchmarks/run.py narrow masks        only the cases or families with the
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import measure
 import peers
 import torch
-from measure import Row, microseconds
+from measure import Row, in_turns, microseconds
 from torch import Tensor
 from workloads import Case, Draw, cases_named
 
@@ -23,7 +24,7 @@ def operator(x: Tensor, dim: int) -> Row:
     device = x.device.type
     row: Row = peers.compare(x, dim)
     if device == "cpu":
-        row["numpy"] = microseconds(peers.numpy(x, dim), device)
+        row["numpy"] = microseconds(peers.numpy(x, dim), device, fewest=0)
     outputs = sum(output.nbytes for output in peers.ours(x, dim)())
     peak = measure.peak_bytes(peers.ours(x, dim), device)
     allowed = 48 * x.size(dim) + (64 << 20) + (x.nbytes if dim != 0 else 0)
@@ -38,15 +39,15 @@ def libraries(x: Tensor, dim: int) -> Row:
 
 def over_operator(function: Callable[[Tensor, int], object]) -> Callable[[Tensor, int], Row]:
     def mode(x: Tensor, dim: int) -> Row:
-        own = microseconds(lambda: function(x, dim), x.device.type)
-        base = microseconds(peers.ours(x, dim), x.device.type)
-        return {"ours": own, "operator": base, "ratio": own / base}
+        calls = {"ours": lambda: function(x, dim), "operator": peers.ours(x, dim)}
+        row = in_turns(calls, x.device.type)
+        return row | {"ratio": row["ours"] / row["operator"]}
 
     return mode
 
 
-def over_stock(own: measure.Call, stock: measure.Call, device: str) -> Row:
-    row = {"ours": microseconds(own, device), "stock": microseconds(stock, device)}
+def over_stock(own: measure.Call, stock: measure.Call, device: str, overridden: str = "") -> Row:
+    row = in_turns({"ours": own, "stock": stock}, device, overridden=overridden)
     return row | {"ratio": row["stock"] / row["ours"]}
 
 
@@ -64,11 +65,10 @@ def consecutive(x: Tensor, dim: int) -> Row:
     def call() -> tuple[Tensor, ...]:
         return tuple(torch.unique_consecutive(x, True, True, dim))
 
-    expected, stock = call(), microseconds(call, x.device.type)
+    expected = call()
     with flaggems_cpp.enabled():
         peers.check_same(call(), expected)
-        own = microseconds(call, x.device.type)
-    return {"ours": own, "stock": stock, "ratio": stock / own}
+    return over_stock(call, call, x.device.type, overridden="ours")
 
 
 def isin(x: Tensor, dim: int) -> Row:
@@ -157,7 +157,9 @@ def main() -> None:
                 for items in MERGE_ITEMS[arguments.device]
                 for row in merge_rows(arguments.device, items)
             )
-        elif rows := measure.show(case_rows(mode, cases, arguments.device)):
+        elif rows := measure.show(
+            measure.median_run(partial(case_rows, mode, cases, arguments.device), arguments.device)
+        ):
             means = ", ".join(
                 f"{name} {mean:.2f}" for name, mean in measure.family_means(rows).items()
             )

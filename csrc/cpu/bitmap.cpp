@@ -18,7 +18,7 @@ Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan
   groups.key = machine.buffer<u64>(wanted.keys ? groups.count : 0);
   bitmap.number(groups.key.get());
   tally(machine, view.count, wanted, groups, [&](i64 begin, i64 count, u32* out) {
-    vectorized([=, &bitmap] {
+    vectorized<32>([=, &bitmap] {
       for (i64 i = 0; i < count; ++i) {
         out[i] = bitmap.rank(keys[begin + i]);
       }

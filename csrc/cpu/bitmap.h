@@ -18,7 +18,7 @@ class Bitmap {
     marks_ = machine.buffer<u64>(markers.tasks() * words_);
     ranks_ = machine.buffer<u32>(words_);
     markers.each([&](i64 task, i64 begin, i64 end) {
-      vectorized([=, own = &marks_[task * words_], words = words_] {
+      vectorized<32>([=, own = &marks_[task * words_], words = words_] {
         std::fill_n(own, words, 0);
         for (i64 i = begin; i < end; ++i) {
           const u32 key = key_at(i);
@@ -27,7 +27,7 @@ class Bitmap {
       });
     });
     before_ = parts_.scan([&](i64 begin, i64 end) {
-      return vectorized([=, merged = marks_.get(), tasks = markers.tasks(), words = words_] {
+      return vectorized<32>([=, merged = marks_.get(), tasks = markers.tasks(), words = words_] {
         for (i64 task = 1; task < tasks; ++task) {
           for (i64 word = begin; word < end; ++word) {
             merged[word] |= merged[task * words + word];
@@ -48,20 +48,21 @@ class Bitmap {
   template <class Key>
   void number(Key* keys) {
     parts_.each([&](i64 task, i64 begin, i64 end) {
-      vectorized([=, marks = marks_.get(), ranks = ranks_.get(), next = before_[task]]() mutable {
-        for (; begin < end; begin += kBatch) {
-          Unlisted words[kBatch];
-          i64 count = 0;
-          for (i64 word = begin, last = min(begin + kBatch, end); word < last; ++word) {
-            const u64 bits = marks[word];
-            ranks[word] = next;
-            words[count] = {bits, static_cast<u32>(64 * word), next};
-            count += bits != 0 ? 1 : 0;
-            next += std::popcount(bits);
-          }
-          list(words, keys != nullptr ? count : 0, keys);
-        }
-      });
+      vectorized<32>(
+          [=, marks = marks_.get(), ranks = ranks_.get(), next = before_[task]]() mutable {
+            for (; begin < end; begin += kBatch) {
+              Unlisted words[kBatch];
+              i64 count = 0;
+              for (i64 word = begin, last = min(begin + kBatch, end); word < last; ++word) {
+                const u64 bits = marks[word];
+                ranks[word] = next;
+                words[count] = {bits, static_cast<u32>(64 * word), next};
+                count += bits != 0 ? 1 : 0;
+                next += std::popcount(bits);
+              }
+              list(words, keys != nullptr ? count : 0, keys);
+            }
+          });
     });
   }
 

@@ -81,7 +81,7 @@ bool look_up_all(const Machine& machine, const SliceView& view,
   std::atomic<bool> hopeless{false};
   Ranges(machine, view.count, view.length).each([&](i64 /*task*/, i64 first, i64 end) {
     std::vector<Codes> own(view.length);
-    vectorized([&, view, keys, end, adjoin] {
+    vectorized<32>([&, view, keys, end, adjoin] {
       for (i64 begin = first; begin < end && !hopeless; begin += kBatch) {
         const i64 count = min(end - begin, kBatch);
         const char* slices[kBatch];

@@ -60,7 +60,7 @@ void for_batches(const Elements& elements, i64 begin, i64 end, Use use) {
 template <class Add>
 void add_offsets(const u32* offsets, i64 count, u64 span, Add add) {
   constexpr i64 kRun = 16;
-  vectorized([=] {
+  vectorized<32>([=] {
     if (span <= 1) {
       const u32 ones = std::accumulate(offsets, offsets + count, 0U);
       add(0, count - ones);

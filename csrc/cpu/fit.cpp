@@ -164,7 +164,7 @@ void fit_keys(const Machine& machine, const SliceView& view, int budget, int wid
   std::vector<int> needed(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {
     with_width(view.codec.width, [&](auto zero) {
-      needed[task] = vectorized([&] {
+      needed[task] = vectorized<32>([&] {
         return fit_range<decltype(zero)>(view, shape, models.data(),
                                          max<u64>(u64{1} << (64 - widest), 2), begin, end,
                                          plan.keys.get());

@@ -2,8 +2,6 @@
 // columns there are.
 #include "cpu/gather_columns.h"
 
-#include "cpu/transpose.h"
-
 namespace flaggems_cpp::cpu {
 namespace {
 
@@ -34,12 +32,18 @@ void interleave(const char* const* slices, i64 offset, i64 step, i64 rows, char*
 // returns how many it has written.
 template <class Raw, i64 kColumns>
 i64 write_squares(const char* const* slices, i64 top, i64 rows, char* to, i64 pitch) {
-  constexpr i64 kSide = Square<Raw>::kSide;
+  constexpr i64 kSide = kChunkBytes / sizeof(Raw);
   i64 row = 0;
   for (; kColumns >= kSide && row + kSide <= rows; row += kSide) {
     for (i64 column = 0; column < kColumns; column += kSide) {
-      Square<Raw>::transpose(slices + column, (top + row) * sizeof(Raw),
-                             to + row * pitch + column * sizeof(Raw), pitch);
+      Vector<Raw, kSide> square[kSide];
+      unrolled<kSide>([&](i64 k) {
+        std::memcpy(&square[k], slices[column + k] + (top + row) * sizeof(Raw), kChunkBytes);
+      });
+      transpose(square);
+      unrolled<kSide>([&](i64 k) {
+        std::memcpy(to + (row + k) * pitch + column * sizeof(Raw), &square[k], kChunkBytes);
+      });
     }
   }
   return row;

@@ -138,7 +138,7 @@ class HashTable {
   // that their first slot settles take no branch.
   template <bool kInsert, class Read, class Found>
   void probe_short(const SliceView& view, i64 first, i64 end, Read read, Found found) const {
-    vectorized([=, table = prober<kInsert>(), held = slices_.view(), seed = seed_] {
+    vectorized<32>([=, table = prober<kInsert>(), held = slices_.view(), seed = seed_] {
       const Folder folder(view.codec);
       for (i64 begin = first; begin < end; begin += kBatch) {
         const i64 count = min(end - begin, kBatch);

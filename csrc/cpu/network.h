@@ -41,13 +41,17 @@ class Network {
   static FGC_INLINE void compare(Row (&rows)[kRows]) {
     constexpr int kRowFlip = kFlip % kRows;
     constexpr int kLaneFlip = kFlip / kRows;
-    unrolled<kRows>([&]<i64 kRow>(Constant<kRow>) {
-      if constexpr (kLaneFlip == 0 && kRow < (kRow ^ kRowFlip)) {
-        order(rows[kRow], rows[kRow ^ kRowFlip]);
-      } else if constexpr (kLaneFlip != 0 && kRow <= (kRow ^ kRowFlip)) {
-        order_across<kLaneFlip, kRowFlip == 0>(rows[kRow], rows[kRow ^ kRowFlip]);
+#pragma GCC unroll 16
+    for (int row = 0; row < kRows; ++row) {
+      if (row > (row ^ kRowFlip)) {
+        continue;
       }
-    });
+      if constexpr (kLaneFlip == 0) {
+        order(rows[row], rows[row ^ kRowFlip]);
+      } else {
+        order_across<kLaneFlip, kRowFlip == 0>(rows[row], rows[row ^ kRowFlip]);
+      }
+    }
   }
 
   // Puts lane i of `own` and lane i ^ kFlip of `other` in order.

@@ -51,7 +51,7 @@ struct Digit {
 // Returns whether one value of the digit is common: at least a quarter of the words have it.
 template <class Word>
 bool count_digits(const Word* words, i64 count, const Digit digit, u32* counters) {
-  return vectorized([=] {
+  return vectorized<32>([=] {
     u32 own[kTogether][(1 << kDigitBits) + kLineBytes / sizeof(u32)];
     unrolled<kTogether>([&](auto k) { std::fill_n(own[k], digit.values, 0); });
     i64 i = 0;
@@ -104,9 +104,9 @@ void distribute(const Word* words, i64 begin, i64 end, const Digit digit, bool c
     }
   };
   if (common) {
-    vectorized([move] { move(std::true_type{}); });
+    vectorized<32>([move] { move(std::true_type{}); });
   } else {
-    vectorized([move] { move(std::false_type{}); });
+    vectorized<32>([move] { move(std::false_type{}); });
   }
 }
 

@@ -22,6 +22,12 @@ void with_lanes(const Reducing& job, const Tile& tile, F f) {
   }
 }
 
+// The widest vectors that are worth a copy of the code.
+template <class Lanes>
+constexpr i64 kUsefulBytes = 64;
+template <i64 kLanes>
+constexpr i64 kUsefulBytes<Constant<kLanes>> = kLanes * sizeof(double);
+
 // Calls f(column). A loop of few steps is vectorised only if it has not been unrolled first.
 template <class Lanes, class F>
 FGC_INLINE void for_lanes(Lanes lanes, F f) {
@@ -244,7 +250,7 @@ void reduce_groups(Context& context, const Device& device, const Reducing& job) 
           const auto run = [&]<bool kTies>(std::bool_constant<kTies>) {
             const Combine<Combiner, kTies, Lanes> step{job,        combiner, levels, totals.get(),
                                                        ties.get(), level,    tile,   lanes};
-            vectorized([step] { step.run(); });
+            vectorized<kUsefulBytes<Lanes>>([step] { step.run(); });
           };
           job.ties != nullptr ? run(std::bool_constant<Combiner::kCountsTies>{})
                               : run(std::false_type{});

@@ -32,9 +32,9 @@ Groups group_runs(const Machine& machine, u32 slices, const Wanted& wanted, Slic
   // Where each task's first and last group start.
   std::vector<std::pair<u32, u32>> outer(parts.tasks());
   parts.each([&](i64 task, i64 begin, i64 end) {
-    outer[task] = vectorized([=, group = before[task], label = wanted.label,
-                              size = groups.size.get(), first = groups.first.get(),
-                              key = groups.key.get(), own_key_at = key_at]() mutable {
+    outer[task] = vectorized<32>([=, group = before[task], label = wanted.label,
+                                  size = groups.size.get(), first = groups.first.get(),
+                                  key = groups.key.get(), own_key_at = key_at]() mutable {
       constexpr i64 kBatch = 512;
       u32 earliest = kNone;
       u32 latest = 0;

@@ -21,7 +21,7 @@ void with_folding(const Folder& folder, F f) {
 
 // The first of the whole chunks [begin, end) whose bits differ, or `end`.
 i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
-  return vectorized([=] {
+  return vectorized<32>([=] {
     constexpr i64 kStep = 2 * sizeof(Words);
     i64 at = begin * kChunkBytes;
     for (; at + kStep <= end * kChunkBytes; at += kStep) {

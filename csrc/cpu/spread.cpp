@@ -76,7 +76,7 @@ FGC_INLINE void spread_tile(const Spreading job, const Tile& tile, Width width) 
 void spread_gradient(Context& context, const Device& device, const Spreading& job) {
   with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
     for_tiles({context, device}, job, job.members.count, [&](const Tile& tile) {
-      vectorized([&] {
+      vectorized<32>([&] {
         with_tile_width(tile, [&](auto width) { spread_tile<Element>(job, tile, width); });
       });
     });

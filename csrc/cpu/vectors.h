@@ -46,15 +46,22 @@ FGC_INLINE void shuffle(const V& a, const V& b, Pick /*pick*/, V& out) {
 template <class V, std::size_t kRows>
 FGC_INLINE void transpose(V (&rows)[kRows]) {
   constexpr int kLanes = sizeof rows[0] / sizeof rows[0][0];
-  constexpr i64 kHalf = kRows / 2;
-  unrolled<std::countr_zero(kRows)>([&](auto /*round*/) {
-    V zipped[kRows];
-    unrolled<kRows>([&]<i64 kRow>(Constant<kRow>) {
-      const auto zip = [](int i) { return kRow % 2 * kLanes / 2 + i % 2 * kLanes + i / 2; };
-      shuffle(rows[kRow / 2], rows[kHalf + kRow / 2], zip, zipped[kRow]);
-    });
-    unrolled<kRows>([&](auto row) { rows[row] = zipped[row]; });
-  });
+  constexpr std::size_t kHalf = kRows / 2;
+  const auto zip_low = [](int i) { return i % 2 * kLanes + i / 2; };
+  const auto zip_high = [](int i) { return i % 2 * kLanes + (kLanes + i) / 2; };
+#pragma GCC unroll 4
+  for (std::size_t done = 1; done < kRows; done *= 2) {
+    V old[kRows];
+#pragma GCC unroll 16
+    for (std::size_t k = 0; k < kRows; ++k) {
+      old[k] = rows[k];
+    }
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < kHalf; ++k) {
+      shuffle(old[k], old[kHalf + k], zip_low, rows[2 * k]);
+      shuffle(old[k], old[kHalf + k], zip_high, rows[2 * k + 1]);
+    }
+  }
 }
 
 // The size of the vectors in use: 64 with AVX-512, 32 with AVX2, and 16 with NEON or SSE2.
@@ -107,8 +114,9 @@ run_with_avx512(F& f) {
 #endif
 
 // Runs f, with all that it inlines compiled for the best instructions that this processor has. If f
-// takes an argument, that is vector_bytes() as a Constant.
-template <class F>
+// takes an argument, that is vector_bytes() as a Constant. Where wider vectors than some would gain
+// nothing, kMostBytes spares their copy.
+template <i64 kMostBytes = 64, class F>
 auto vectorized(F f) {
 #ifdef __SANITIZE_ADDRESS__
   // A sanitizer learns nothing from more copies of the same code, and takes minutes to compile
@@ -119,8 +127,15 @@ auto vectorized(F f) {
 #endif
   {
 #ifdef __x86_64__
-    if (const i64 bytes = vector_bytes(); bytes >= 32) {
-      return bytes >= 64 ? run_with_avx512(f) : run_with_avx2(f);
+    if constexpr (kMostBytes >= 64) {
+      if (vector_bytes() >= 64) {
+        return run_with_avx512(f);
+      }
+    }
+    if constexpr (kMostBytes >= 32) {
+      if (vector_bytes() >= 32) {
+        return run_with_avx2(f);
+      }
     }
 #endif
     return run_with_baseline(f);

@@ -8,7 +8,11 @@
 
 namespace flaggems_cpp::cpu {
 
+#ifdef __x86_64__
 inline constexpr i64 kVectorBytes[] = {16, 32, 64};
+#else
+inline constexpr i64 kVectorBytes[] = {16};
+#endif
 
 inline constexpr Device kThreeThreads{3, [](int workers, void (*work)(void*), void* argument) {
                                         std::vector<std::jthread> others;
