@@ -124,14 +124,31 @@ class Cascade {
     return pair[1];
   }
 
-  // CascadeKey::of(), with whole chunks as loads.
-  u64 key_of(const char* slice, const char* pivot, i64 chunk) const {
-    const SliceView& view = ops_.view();
-    const Chunk next = chunk + 1 < view.chunks() ? ops_.chunk(slice, chunk + 1) : Chunk{0, 0};
-    return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-      const Codec codec{sizeof(Raw), view.codec.kind, view.codec.largest};
-      return keys_.of<Raw>(codec, ops_.chunk(slice, chunk), next, ops_.chunk(pivot, chunk), chunk);
-    });
+  // Gives positions [begin, end) their keys against a pivot. Returns whether any slice differs.
+  template <class Raw>
+  bool compare(i64 begin, i64 end, const char* pivot, i64 depth) const {
+    const SliceOps ops = ops_;
+    const CascadeKey keys = keys_;
+    const SliceView& view = ops.view();
+    const Codec codec{sizeof(Raw), view.codec.kind, view.codec.largest};
+    bool differs = false;
+    for (i64 at = begin, fetched = begin + 1; at < end; ++at) {
+      for (; fetched < min(at + kPrefetchDistance / 2, end); ++fetched) {
+        ops.prefetch(data_at(fetched), depth);
+      }
+      const char* slice = data_at(at);
+      const i64 chunk = slice == pivot ? kSame
+                        : view.dense() ? ops.first_difference_dense(slice, ops, pivot, depth)
+                                       : ops_.first_difference(slice, ops_, pivot, depth);
+      u64 key = keys.of_pivot();
+      if (chunk != kSame) {
+        const Chunk next = chunk + 1 < view.chunks() ? ops.chunk(slice, chunk + 1) : Chunk{0, 0};
+        key = keys.of<Raw>(codec, ops.chunk(slice, chunk), next, ops.chunk(pivot, chunk), chunk);
+        differs = true;
+      }
+      records_[at] = key << index_bits_ | slice_at(at);
+    }
+    return differs;
   }
 
   // Compares a tie with a pivot, and sorts it by the outcome. Returns false if all are
@@ -140,27 +157,19 @@ class Cascade {
     const u32 count = tie.end - tie.begin;
     const char* pivot = draw_pivot(tie);
     std::atomic<bool> any{false};
-    const auto compare = [&](i64 /*task*/, i64 begin, i64 end) {
-      bool differs = false;
-      for (i64 at = tie.begin + begin; at < tie.begin + end; ++at) {
-        if (at + kPrefetchDistance < tie.begin + end) {
-          ops_.prefetch(data_at(at + kPrefetchDistance), tie.depth);
-        }
-        const char* slice = data_at(at);
-        const i64 chunk =
-            slice == pivot ? kSame : ops_.first_difference(slice, ops_, pivot, tie.depth);
-        const u64 key = chunk == kSame ? keys_.of_pivot() : key_of(slice, pivot, chunk);
-        records_[at] = key << index_bits_ | slice_at(at);
-        differs = differs || chunk != kSame;
-      }
+    const auto compare_part = [&](i64 /*task*/, i64 begin, i64 end) {
+      const bool differs = with_width(ops_.view().codec.width, [&]<class Raw>(Raw /*zero*/) {
+        return vectorized<32>(
+            [&] { return compare<Raw>(tie.begin + begin, tie.begin + end, pivot, tie.depth); });
+      });
       if (differs) {
         any.store(true, std::memory_order_relaxed);
       }
     };
     if (machine.device.threads == 1) {
-      compare(0, 0, count);
+      compare_part(0, 0, count);
     } else {
-      Ranges(machine, count, slice_cost(ops_.view())).each(compare);
+      Ranges(machine, count, slice_cost(ops_.view())).each(compare_part);
     }
     if (any) {
       sort_in_place(machine, records_ + tie.begin, spare_ + tie.begin, count, index_bits_);
@@ -172,7 +181,7 @@ class Cascade {
   template <class Open>
   void for_each_tie(const Tie& range, bool by_pivot, Open open) const {
     constexpr u32 kBatch = 512;
-    constexpr u32 kFetchedTies = 8;
+    constexpr u32 kFetchedTies = 4;
     for (u32 next = range.begin; next < range.end;) {
       // Where ties begin and end, in turn. The last may go on past the batch.
       u32 edges[kBatch + 2];
@@ -194,8 +203,11 @@ class Cascade {
       next = last;
       for (u32 k = 0; k < found; k += 2) {
         if (k + 2 * kFetchedTies < found) {
-          __builtin_prefetch(data_at(edges[k + 2 * kFetchedTies]));
-          __builtin_prefetch(data_at(edges[k + 2 * kFetchedTies] + 1));
+          const u32 later = edges[k + 2 * kFetchedTies];
+          const u64 key = records_[later] >> index_bits_;
+          const i64 depth = by_pivot ? keys_.chunk_of(key) : range.depth;
+          ops_.prefetch(data_at(later), depth);
+          ops_.prefetch(data_at(later + 1), depth);
         }
         open_tie({edges[k], edges[k + 1], range.depth}, by_pivot, open);
       }

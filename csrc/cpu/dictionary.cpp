@@ -11,14 +11,6 @@ namespace {
 // Slices whose lines stay in L1 while their columns take turns.
 constexpr i64 kBatch = 64;
 
-// Keeps the codes distinct and in order. Returns false once they are too many for a dictionary.
-bool insert(Codes& codes, u64 code) {
-  if (const auto at = std::ranges::lower_bound(codes, code); at == codes.end() || *at != code) {
-    codes.insert(at, code);
-  }
-  return std::ssize(codes) <= tuning.dictionary_levels;
-}
-
 class Dictionary {
  public:
   // A level adds its rank times `weight` to a key.
@@ -96,7 +88,8 @@ bool look_up_all(const Machine& machine, const SliceView& view,
           }
           dictionaries[c].add<Raw>(view.codec, slices, c * view.element_stride, count, sums,
                                    [&](u64 code) {
-                                     if (!insert(own[c], code)) {
+                                     insert_code(own[c], code);
+ if (std::ssize(own[c]) > tuning.dictionary_levels) {
                                        hopeless = true;
                                      }
                                    });
@@ -109,7 +102,7 @@ bool look_up_all(const Machine& machine, const SliceView& view,
     const std::scoped_lock lock(mutex);
     for (i64 c = 0; c < view.length; ++c) {
       for (const u64 code : own[c]) {
-        insert(levels[c], code);
+        insert_code(levels[c], code);
         lacking = true;
       }
     }
@@ -118,6 +111,12 @@ bool look_up_all(const Machine& machine, const SliceView& view,
 }
 
 }  // namespace
+
+void insert_code(Codes& codes, u64 code) {
+  if (const auto at = std::ranges::lower_bound(codes, code); at == codes.end() || *at != code) {
+    codes.insert(at, code);
+  }
+}
 
 bool rank_keys(const Machine& machine, const SliceView& view, std::vector<Codes> levels, int widest,
                Plan& plan) {

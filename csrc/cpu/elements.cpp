@@ -37,8 +37,8 @@ void write_values(const Elements& elements, const Offset* offsets, i64 count, ch
       Codec codec = elements.view.codec;
       codec.width = sizeof(Raw);  // For the compiler to know.
       std::transform(offsets, offsets + count, reinterpret_cast<Raw*>(values) + first_group,
-                     [codec, low = elements.low](Offset offset) {
-                       return static_cast<Raw>(codec.decode(low + offset));
+                     [codec, low = static_cast<Raw>(elements.low)](Offset offset) {
+                       return static_cast<Raw>(codec.decode(static_cast<Raw>(low + offset)));
                      });
     });
   });

@@ -142,7 +142,7 @@ bool keys_clash(const SliceView& view, const PlanShape& sketch) {
   return clashes >= kFewestClashes;
 }
 
-void fit_keys(const Machine& machine, const SliceView& view, int budget, int widest, Plan& plan) {
+void fit_keys(const Machine& machine, const SliceView& view, std::span<const ColumnRange> surveyed, int budget, int widest, Plan& plan) {
   const u32 samples = static_cast<u32>(min<i64>(max(view.count / 32, 64U), tuning.fit_samples));
   const u32 columns = static_cast<u32>(min(view.length, tuning.fit_columns));
   const ModelShape shape = ModelShape::of(columns, samples);
@@ -151,10 +151,15 @@ void fit_keys(const Machine& machine, const SliceView& view, int budget, int wid
     drawn[model] = draw_sample(machine, view, shape, model);
   });
   plan.keys = machine.buffer<u64>(view.count);
-  if (std::vector<Codes> levels = few_levels(drawn);
-      std::ssize(levels) == view.length &&
-      rank_keys(machine, view, std::move(levels), widest, plan)) {
-    return;
+  if (std::vector<Codes> levels = few_levels(drawn); std::ssize(levels) == view.length) {
+    // The outliers that a sample misses are often the ends of the range.
+    for (std::size_t c = 0; c < surveyed.size(); ++c) {
+      insert_code(levels[c], surveyed[c].low);
+      insert_code(levels[c], surveyed[c].high);
+    }
+    if (rank_keys(machine, view, std::move(levels), widest, plan)) {
+      return;
+    }
   }
   std::vector<Model> models(shape.models);
   Ranges(machine, shape.models, 8 * i64{samples}).each_item([&](u32 model) {

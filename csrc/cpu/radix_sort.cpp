@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <numeric>
 
 #include "cpu/short_sort.h"
@@ -37,14 +38,30 @@ struct Digit {
   u32 of(u64 word) const { return static_cast<u32>(word >> shift) & (values - 1); }
 
   // The top bits of the keys that lie in bits [index_bits, end) of some words.
-  static Digit top(int index_bits, int end, i64 count) {
-    // Buckets of 8 to 16 words fill networks well. If they would be far larger, another pass
-    // follows anyway, and this one only has to make them fit L1.
+  template <class Word>
+  static Digit top(const Word* words, i64 count, int index_bits, int end) {
     const int length = bit_length(count);
-    const int wanted = length <= kDigitBits + 7 ? max(length - 4, 3) : max(length - 13, 8);
     const int left = end - index_bits;
-    const int taken = min(left <= min(length, kDigitBits) ? left : min(wanted, left), kDigitBits);
-    return {end - taken, 1U << taken};
+    const auto take = [=](int bits) {
+      const int taken = min(min(bits, left), kDigitBits);
+      return Digit{end - taken, 1U << taken};
+    };
+    if (left <= min(length, kDigitBits)) {
+      return take(left);
+    }
+    // Buckets of 8 to 16 words fill networks well.
+    if (length <= kDigitBits + 7) {
+      return take(max(length - 4, 3));
+    }
+    // Another pass follows anyway, and few buckets are quicker to fill. If a sample shows that few
+    // of them would be used, as a float's exponent does, it takes all the bits that it can.
+    constexpr u32 kSampled = 64;
+    const Digit coarse = take(max(length - 13, 8));
+    std::bitset<1 << kDigitBits> used;
+    for (u32 k = 0; k < kSampled; ++k) {
+      used.set(coarse.of(words[sampled_slice(k, count)]));
+    }
+    return used.count() < kSampled / 2 ? take(kDigitBits) : coarse;
   }
 };
 
@@ -173,7 +190,7 @@ struct Sort {
           ShortRun<Word>{from, to, count, count, from[0] & ~low_mask(end), from[0] | low_mask(end)},
           index_bits);
     } else {
-      const Digit digit = Digit::top(index_bits, end, count);
+      const Digit digit = Digit::top(from, count, index_bits, end);
       Counters starts;
       starts[0] = 0;
       u32* const counters = starts.data() + 1;
@@ -220,7 +237,7 @@ struct Sort {
       parts.each([&](i64 /*task*/, i64 begin, i64 last) { part(begin).keep_order(last - begin); });
       return;
     }
-    const Digit digit = Digit::top(index_bits, end, count);
+    const Digit digit = Digit::top(from, count, index_bits, end);
     const std::vector<u32> starts = partition(parts, from, digit, buckets(), Unchanged{});
     share_out(machine, starts, [&](u32 first, u32 last) {
       rest(starts[first]).finish(digit, starts.data(), starts[first], starts[last] - starts[first]);

@@ -4,9 +4,6 @@
 namespace flaggems_cpp::cpu {
 namespace {
 
-// One 256-bit register, or two of 128 bits.
-using Words = u64 __attribute__((vector_size(32)));
-
 // Calls f with Folder::fold() for a kind that the compiler knows.
 template <class F>
 void with_folding(const Folder& folder, F f) {
@@ -17,36 +14,6 @@ void with_folding(const Folder& folder, F f) {
   } else {
     f([](u64 word) { return word; });
   }
-}
-
-// The first of the whole chunks [begin, end) whose bits differ, or `end`.
-i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
-  return vectorized<32>([=] {
-    constexpr i64 kStep = 2 * sizeof(Words);
-    i64 at = begin * kChunkBytes;
-    for (; at + kStep <= end * kChunkBytes; at += kStep) {
-      Words own[2];
-      Words other[2];
-      std::memcpy(own, a + at, sizeof(Words));
-      std::memcpy(own + 1, a + at + sizeof(Words), sizeof(Words));
-      std::memcpy(other, b + at, sizeof(Words));
-      std::memcpy(other + 1, b + at + sizeof(Words), sizeof(Words));
-      const Words differing = (own[0] ^ other[0]) | (own[1] ^ other[1]);
-      if ((differing[0] | differing[1] | differing[2] | differing[3]) != 0) {
-        // Without a branch, which would be mispredicted.
-        u32 chunks = 1U << kStep / kChunkBytes;
-        for (i64 c = 0; c < kStep / kChunkBytes; ++c) {
-          const i64 offset = at + c * kChunkBytes;
-          chunks |= static_cast<u32>(load<Chunk>(a + offset) != load<Chunk>(b + offset)) << c;
-        }
-        return at / kChunkBytes + trailing_zeros(chunks);
-      }
-    }
-    while (at < end * kChunkBytes && load<Chunk>(a + at) == load<Chunk>(b + at)) {
-      at += kChunkBytes;
-    }
-    return at / kChunkBytes;
-  });
 }
 
 }  // namespace
@@ -80,14 +47,7 @@ i64 SliceOps::first_difference_long(const char* a, const SliceOps& other, const 
       return kSame;
     });
   }
-  while (from < chunks_) {
-    from = skip_identical(a, b, from, view_.slice_bytes() / kChunkBytes);
-    if (from < chunks_ && !equal(folder_, chunk(a, from), other.chunk(b, from))) {
-      return from;
-    }
-    ++from;
-  }
-  return kSame;
+  return vectorized<32>([&] { return first_difference_dense(a, other, b, from); });
 }
 
 // Eight lanes each add up products of a word's two halves, offset by a value for its position.

@@ -12,6 +12,35 @@ inline constexpr i64 kSame = -1;
 void hash_chunks(const Folder& folder, const HashSeed& seed, const u64* low, const u64* high,
                  i64 count, u64* hashes);
 
+// The first of the whole chunks [begin, end) whose bits differ, or `end`.
+inline i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
+  using Words = Vector<u64, 4>;  // One 256-bit register, or two of 128 bits.
+  constexpr i64 kStep = 2 * sizeof(Words);
+  i64 at = begin * kChunkBytes;
+  for (; at + kStep <= end * kChunkBytes; at += kStep) {
+    Words own[2];
+    Words other[2];
+    unrolled<2>([&](i64 k) {
+      std::memcpy(own + k, a + at + k * sizeof(Words), sizeof(Words));
+      std::memcpy(other + k, b + at + k * sizeof(Words), sizeof(Words));
+    });
+    const Words differing = (own[0] ^ other[0]) | (own[1] ^ other[1]);
+    if ((differing[0] | differing[1] | differing[2] | differing[3]) != 0) {
+      // Without a branch, which would be mispredicted.
+      u32 chunks = 1U << kStep / kChunkBytes;
+      for (i64 c = 0; c < kStep / kChunkBytes; ++c) {
+        const i64 offset = at + c * kChunkBytes;
+        chunks |= static_cast<u32>(load<Chunk>(a + offset) != load<Chunk>(b + offset)) << c;
+      }
+      return at / kChunkBytes + trailing_zeros(chunks);
+    }
+  }
+  while (at < end * kChunkBytes && load<Chunk>(a + at) == load<Chunk>(b + at)) {
+    at += kChunkBytes;
+  }
+  return at / kChunkBytes;
+}
+
 // The slices of a view. Two instances with the same codec and length hash alike.
 class SliceOps {
  public:
@@ -47,6 +76,17 @@ class SliceOps {
     }
     for (; from < chunks_; ++from) {
       if (!equal(folder_, chunk(a, from), other.chunk(b, from))) {
+        return from;
+      }
+    }
+    return kSame;
+  }
+
+  // The same for dense slices, inline, for a caller that has already chosen its vectors.
+  i64 first_difference_dense(const char* a, const SliceOps& other, const char* b, i64 from) const {
+    for (; from < chunks_; ++from) {
+      from = skip_identical(a, b, from, view_.slice_bytes() / kChunkBytes);
+      if (from < chunks_ && !equal(folder_, chunk(a, from), other.chunk(b, from))) {
         return from;
       }
     }

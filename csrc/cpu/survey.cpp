@@ -163,7 +163,7 @@ void make_plan(const Machine& machine, const SliceView& view, Plan& plan) {
     sketch = plan;
   }
   if (fits && (tuning.fit_min_slices == 0 || (!sketch.complete && keys_clash(view, sketch)))) {
-    fit_keys(machine, view, budget, widest_key_bits(view), plan);
+    fit_keys(machine, view, {}, budget, widest_key_bits(view), plan);
     return;
   }
   if (raw || (sketched && plan.gains_little(view))) {
@@ -189,7 +189,7 @@ void make_plan(const Machine& machine, const SliceView& view, Plan& plan) {
                                                            return view.codec.is_nan(range.high);
                                                          });
   if (fits && spoilt(plan, sketch)) {
-    fit_keys(machine, view, budget, widest_key_bits(view), plan);
+    fit_keys(machine, view, std::span(ranges).first(columns), budget, widest_key_bits(view), plan);
   } else if (!plan.complete) {
     plan_from(ranges, columns, view.length, budget, plan);
   }

@@ -1,6 +1,8 @@
 // Makes the key plan from a survey of the leading columns, and packs keys by it.
 #pragma once
 
+#include <span>
+
 #include "core/key_plan.h"
 #include "cpu/interleave.h"
 #include "cpu/parallel.h"
@@ -22,11 +24,16 @@ void make_plan(const Machine& machine, const SliceView& view, Plan& plan);
 // True if a sample shows slices that differ though an incomplete sketch gives them one key.
 bool keys_clash(const SliceView& view, const PlanShape& sketch);
 
-// Fits keys of at most `widest` bits if those are complete, and otherwise of `budget` bits.
-void fit_keys(const Machine& machine, const SliceView& view, int budget, int widest, Plan& plan);
+// Fits keys of at most `widest` bits if those are complete, and otherwise of `budget` bits. Some
+// leading columns may have been surveyed.
+void fit_keys(const Machine& machine, const SliceView& view, std::span<const ColumnRange> surveyed,
+              int budget, int widest, Plan& plan);
 
 // Distinct codes, in order.
 using Codes = std::vector<u64>;
+
+// Keeps the codes distinct and in order.
+void insert_code(Codes& codes, u64 code);
 
 // Fills plan.keys from each column's codes in a sample, unless the columns turn out to have too
 // many for complete keys of at most `widest` bits.
