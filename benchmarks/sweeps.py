@@ -157,23 +157,20 @@ def long_lookup_rows(device: str) -> Iterator[Row]:
 
 
 def thread_rows(device: str) -> Iterator[Row]:
-    """The narrow cases at full scale on one CPU thread and on many."""
+    """The narrow cases at full scale on one CPU thread and on many, in turns."""
     threads = torch.get_num_threads()
+
+    def on(count: int, call: measure.Call) -> None:
+        torch.set_num_threads(count)
+        call()
+
     for case in CASES:
         if case.family == "narrow":
             call = peers.ours(case.build(device), case.dim)
-            times = []
-            for count in (threads, 1):
-                torch.set_num_threads(count)
-                times.append(measure.microseconds(call, device))
-            torch.set_num_threads(threads)
-            yield {
-                "case": case.name,
-                "threads": threads,
-                "one": times[1],
-                "ours": times[0],
-                "ratio": times[1] / times[0],
-            }
+            call()
+            calls = {"one": partial(on, 1, call), "ours": partial(on, threads, call)}
+            row = measure.in_turns(calls, device)
+            yield {"case": case.name, "threads": threads, **row, "ratio": row["one"] / row["ours"]}
 
 
 OTHERS: dict[str, Callable[[str], Iterator[Row]]] = {

@@ -36,11 +36,15 @@ bool is_fork = started_as_fork();
 
 // at::parallel_for is compiled into its caller, and would use our compiler's OpenMP runtime. An
 // iterator's loop runs in libtorch, on the threads that torch.set_num_threads controls.
-void run_workers(int workers, void (*work)(void*), void* argument) {
+void run_workers(int workers, void (*work)(void*, int), void* argument) {
   const at::TensorBase one_each = at::detail::empty_cpu({workers}, at::kByte);
-  at::TensorIteratorConfig().add_const_input(one_each).build().for_each(
-      [&](char** /*data*/, const i64* /*strides*/, i64 /*size*/, i64 /*outer*/) { work(argument); },
-      1);
+  const auto run = [&](char** data, const i64* /*strides*/, i64 size, i64 /*outer*/) {
+    const i64 first = data[0] - static_cast<const char*>(one_each.const_data_ptr());
+    for (i64 worker = first; worker < first + size; ++worker) {
+      work(argument, static_cast<int>(worker));
+    }
+  };
+  at::TensorIteratorConfig().add_const_input(one_each).build().for_each(run, 1);
 }
 
 }  // namespace

@@ -13,8 +13,8 @@ namespace flaggems_cpp::cpu {
 // The threads that a call may use.
 struct Device {
   int threads;
-  // Calls work(argument) on up to `workers` threads, and at least once, and waits for them.
-  void (*run)(int workers, void (*work)(void*), void* argument);
+  // Calls work(argument, worker) for each worker, side by side if it can, and waits for them.
+  void (*run)(int workers, void (*work)(void*, int), void* argument);
 };
 
 #pragma GCC visibility push(default)

@@ -38,6 +38,24 @@ void copy_column(const SliceView& view, int column, i64 begin, i64 count, char* 
   });
 }
 
+// Copies the columns of one chunk of each dense slice, kColumnBatch elements apart.
+void split_chunks(const SliceView& view, i64 chunk, i64 begin, i64 count, char* to) {
+  with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    constexpr i64 kSide = kChunkBytes / sizeof(Raw);
+    for (i64 i = 0; i < count; i += kSide) {
+      Vector<Raw, kSide> square[kSide];
+      unrolled<kSide>([&](i64 k) {
+        const char* const slice = view.slice(begin + min(i + k, count - 1));
+        std::memcpy(&square[k], slice + chunk * kChunkBytes, kChunkBytes);
+      });
+      transpose(square);
+      unrolled<kSide>([&](i64 k) {
+        std::memcpy(to + (k * kColumnBatch + i) * sizeof(Raw), &square[k], kChunkBytes);
+      });
+    }
+  });
+}
+
 }  // namespace
 
 void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u64* keys) {
@@ -57,6 +75,8 @@ void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u6
   }
   std::fill_n(keys, count, 0);
   const i64 column_bytes = kColumnBatch * width;
+  const i64 whole_chunks = view.dense() ? view.slice_bytes() / kChunkBytes : 0;
+  i64 copied = -1;
   for (int c = 0; c < plan.columns; ++c) {
     const char* elements = copies;
     if (by_row) {
@@ -68,6 +88,11 @@ void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u6
     }
     if (by_column) {
       elements = view.slice(begin) + c * view.element_stride;
+    } else if (const i64 chunk = c * width / kChunkBytes; !by_row && chunk < whole_chunks) {
+      if (std::exchange(copied, chunk) != chunk) {
+        split_chunks(view, chunk, begin, count, copies);
+      }
+      elements += c * column_bytes - chunk * kChunkBytes * kColumnBatch;
     } else if (!by_row) {
       copy_column(view, c, begin, count, copies);
     }

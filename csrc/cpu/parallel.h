@@ -21,7 +21,8 @@ struct Machine {
     return Buffer<T>(context, count);
   }
 
-  // Calls f(task) for each task, handing them to threads as these come free.
+  // Calls f(task) for each task, handing them to threads as these come free. A thread always starts
+  // with the same one, so that one step finds in its cache what the step before has written.
   template <class F>
   void for_tasks(i64 tasks, F f) const {
     if (tasks <= 1 || device.threads == 1) {
@@ -30,15 +31,17 @@ struct Machine {
       }
       return;
     }
-    std::atomic<i64> next{0};
-    auto work = [&] {
-      for (i64 task = next++; task < tasks; task = next++) {
+    const int workers = static_cast<int>(min<i64>(tasks, device.threads));
+    std::atomic<i64> next{workers};
+    auto work = [&](int worker) {
+      for (i64 task = worker; task < tasks; task = next++) {
         f(task);
       }
     };
     device.run(
-        static_cast<int>(min<i64>(tasks, device.threads)),
-        [](void* argument) { (*static_cast<decltype(work)*>(argument))(); }, &work);
+        workers,
+        [](void* argument, int worker) { (*static_cast<decltype(work)*>(argument))(worker); },
+        &work);
   }
 };
 

@@ -14,13 +14,15 @@ inline constexpr i64 kVectorBytes[] = {16, 32, 64};
 inline constexpr i64 kVectorBytes[] = {16};
 #endif
 
-inline constexpr Device kThreeThreads{3, [](int workers, void (*work)(void*), void* argument) {
-                                        std::vector<std::jthread> others;
-                                        while (std::ssize(others) + 1 < workers) {
-                                          others.emplace_back(work, argument);
-                                        }
-                                        work(argument);
-                                      }};
+inline void run_on_new_threads(int workers, void (*work)(void*, int), void* argument) {
+  std::vector<std::jthread> others;
+  for (int worker = 1; worker < workers; ++worker) {
+    others.emplace_back(work, argument, worker);
+  }
+  work(argument, 0);
+}
+
+inline constexpr Device kThreeThreads{3, run_on_new_threads};
 
 struct Host : Context {
   explicit Host(i64 slice_bytes = 0) : slice_bytes(slice_bytes) {}
