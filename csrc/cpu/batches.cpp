@@ -3,18 +3,10 @@
 
 #include "cpu/codes.h"
 #include "cpu/copy.h"
-#include "cpu/radix_sort.h"
+#include "cpu/desk.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
-
-// One thread's scratch, with an entry for each slice of a batch.
-struct Desk {
-  u64* codes;
-  u64* records;
-  u64* spare;
-  u8* alone;
-};
 
 // Fills the desk's codes and flags.
 void read_batch(const Batches job, u32 batch, const Desk desk) {
@@ -39,65 +31,12 @@ void read_batch(const Batches job, u32 batch, const Desk desk) {
   }
 }
 
-// Leaves records whose low bits hold the batch's slices in sorted order.
-void sort_batch(const Machine& machine, const Batches& job, const Desk desk) {
-  const int index_bits = bit_length(job.length);
-  const auto [low, dropped] = vectorized([=, length = i64{job.length}] {
-    u64 lowest = kMaxKey;
-    u64 highest = 0;
-    for (i64 i = 0; i < length; ++i) {
-      lowest = min(lowest, desk.codes[i]);
-      highest = max(highest, desk.codes[i]);
-    }
-    const int excess = max(bit_length(highest - lowest) + index_bits - 64, 0);
-    for (i64 i = 0; i < length; ++i) {
-      desk.spare[i] = (desk.codes[i] - lowest) >> excess << index_bits | i;
-    }
-    return std::pair(lowest, excess);
-  });
-  sort_into(machine, desk.spare, desk.records, job.length, index_bits);
-
-  // The bits that had no room in a record break the ties of the others.
-  const u64 mask = low_mask(index_bits);
-  for (u32 begin = 0, end = 0; dropped > 0 && begin < job.length; begin = end) {
-    while (end < job.length && (desk.records[end] ^ desk.records[begin]) <= mask) {
-      ++end;
-    }
-    if (end - begin > 1) {
-      for (u32 at = begin; at < end; ++at) {
-        const u64 i = desk.records[at] & mask;
-        desk.records[at] = ((desk.codes[i] - low) & low_mask(dropped)) << index_bits | i;
-      }
-      sort_in_place(machine, desk.records + begin, desk.spare, end - begin, index_bits);
-    }
-  }
-}
-
-// Lists each group's first slice and size, gives each slice its group, and counts the groups.
-u32 find_groups(const u32 length, const Desk desk, i64* group_of, u32* first, u32* sizes) {
-  const SliceOfRecord slice_at(desk.records, length);
-  u32 groups = 0;
-  u64 previous = ~desk.codes[slice_at(0)];
-  for (u32 at = 0; at < length; ++at) {
-    const u32 i = slice_at(at);
-    const u64 code = desk.codes[i];
-    first[groups] = i;
-    sizes[groups] = at;
-    groups += desk.alone[i] | static_cast<u32>(code != std::exchange(previous, code));
-    group_of[i] = groups - 1;
-  }
-  std::transform(sizes + 1, sizes + groups, sizes, sizes, std::minus());
-  sizes[groups - 1] = length - sizes[groups - 1];
-  return groups;
-}
-
 void solve(const Machine& machine, const Batches& job, u32 batch, const Desk& desk) {
   read_batch(job, batch, desk);
-  sort_batch(machine, job, desk);
   i64* const inverse = job.inverse + u64{batch} * job.length;
-  u32* const first = reinterpret_cast<u32*>(desk.spare);
-  u32* const sizes = first + job.length;
-  const u32 groups = find_groups(job.length, desk, inverse, first, sizes);
+  const u32 groups = group_codes(machine, job.length, desk, inverse);
+  const u32* const first = desk.first();
+  const u32* const sizes = desk.sizes(job.length);
   job.num_unique[batch] = groups;
 
   i64* const indices = job.indices + batch * job.size;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "cpu/codes.h"
+#include "cpu/desk.h"
 #include "cpu/radix_sort.h"
 
 namespace flaggems_cpp::cpu {
@@ -275,6 +276,23 @@ u32 unique_by_table(const Machine& machine, const Elements& elements, const Requ
   return request.counts || request.inverse != nullptr
              ? group_in_table<u32>(machine, elements, request)
              : group_in_table<u8>(machine, elements, request);
+}
+
+u32 unique_of_few(const Machine& machine, const Elements& elements, i64* inverse) {
+  machine.context.announce(Strategy::kPacked);
+  const u32 count = elements.view.count;
+  u64 words[3][kFewElements];
+  u8 alone[kFewElements];
+  const Desk desk{words[0], words[1], words[2], alone};
+  read_offsets(elements, 0, count, desk.codes);
+  std::fill_n(alone, count, 0);
+  const u32 groups = group_codes(machine.single_threaded(), count, desk, inverse);
+  const GroupOutputs out = machine.context.allocate_outputs(groups);
+  std::transform(desk.first(), desk.first() + groups, desk.records,
+                 [&](u32 first) { return desk.codes[first]; });
+  write_values(elements, desk.records, groups, out.values, 0);
+  std::copy_n(desk.sizes(count), out.counts != nullptr ? groups : 0, out.counts);
+  return groups;
 }
 
 u32 unique_by_codes(const Machine& machine, const Elements& elements) {

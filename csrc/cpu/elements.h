@@ -19,6 +19,10 @@ Elements survey_elements(const Machine& machine, const SliceView& view);
 // Has an entry for every code in the range.
 u32 unique_by_table(const Machine& machine, const Elements& elements, const Request& request);
 
+// For up to kFewElements, of which the inverse is wanted. It needs neither a plan nor scratch.
+inline constexpr u32 kFewElements = 1024;
+u32 unique_of_few(const Machine& machine, const Elements& elements, i64* inverse);
+
 // Sorts the codes alone, so it gives no inverse.
 u32 unique_by_codes(const Machine& machine, const Elements& elements);
 

@@ -142,8 +142,12 @@ i64 unique_elements(const Machine& machine, const Elements& elements, const Requ
   if (elements.span < static_cast<u64>(affordable)) {
     return unique_by_table(machine, elements, request);
   }
-  return request.inverse == nullptr ? unique_by_codes(machine, elements)
-                                    : group_and_emit(machine, elements.view, request, false);
+  if (request.inverse == nullptr) {
+    return unique_by_codes(machine, elements);
+  }
+  return elements.view.count <= kFewElements
+             ? unique_of_few(machine, elements, request.inverse)
+             : group_and_emit(machine, elements.view, request, false);
 }
 
 }  // namespace
