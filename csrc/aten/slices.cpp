@@ -104,8 +104,10 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
   bool by_columns = access != Access::kWhole && inner == 1;
   if (const std::optional<SliceView> view = view_of(input, dim, codec)) {
     const bool expanded = view->slice_stride == 0 || view->element_stride == 0;
-    // Dense slices are gathered into columns as fast as they would be copied.
-    if (access == Access::kAny || expanded || view->dense() ||
+    // Dense slices are gathered into columns as fast as they would be copied, and a CPU reads those
+    // whose elements lie close together faster.
+    const bool close = input.is_cpu() ? view->element_stride <= kChunkBytes : view->dense();
+    if (access == Access::kAny || expanded || close ||
         view->slice_bytes() <= kShortSliceBytes || view->column_major() == by_columns) {
       return {input, *view, inner};
     }
