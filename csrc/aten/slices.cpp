@@ -107,8 +107,8 @@ Slices slices_of(const at::Tensor& input, i64 dim, Access access) {
     // Dense slices are gathered into columns as fast as they would be copied, and a CPU reads those
     // whose elements lie close together faster.
     const bool close = input.is_cpu() ? view->element_stride <= kChunkBytes : view->dense();
-    if (access == Access::kAny || expanded || close ||
-        view->slice_bytes() <= kShortSliceBytes || view->column_major() == by_columns) {
+    if (access == Access::kAny || expanded || close || view->slice_bytes() <= kShortSliceBytes ||
+        view->column_major() == by_columns) {
       return {input, *view, inner};
     }
     by_columns = false;

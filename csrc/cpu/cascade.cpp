@@ -155,6 +155,11 @@ class Cascade {
   // equal.
   bool split(const Machine& machine, const Tie& tie) const {
     const u32 count = tie.end - tie.begin;
+    // Most ties are a slice and its copy.
+    if (count == 2 && ops_.first_difference(data_at(tie.begin), ops_, data_at(tie.begin + 1),
+                                            tie.depth) == kSame) {
+      return false;
+    }
     const char* pivot = draw_pivot(tie);
     std::atomic<bool> any{false};
     const auto compare_part = [&](i64 /*task*/, i64 begin, i64 end) {

@@ -89,7 +89,7 @@ bool look_up_all(const Machine& machine, const SliceView& view,
           dictionaries[c].add<Raw>(view.codec, slices, c * view.element_stride, count, sums,
                                    [&](u64 code) {
                                      insert_code(own[c], code);
- if (std::ssize(own[c]) > tuning.dictionary_levels) {
+                                     if (std::ssize(own[c]) > tuning.dictionary_levels) {
                                        hopeless = true;
                                      }
                                    });

@@ -142,7 +142,8 @@ bool keys_clash(const SliceView& view, const PlanShape& sketch) {
   return clashes >= kFewestClashes;
 }
 
-void fit_keys(const Machine& machine, const SliceView& view, std::span<const ColumnRange> surveyed, int budget, int widest, Plan& plan) {
+void fit_keys(const Machine& machine, const SliceView& view, std::span<const ColumnRange> surveyed,
+              int budget, int widest, Plan& plan) {
   const u32 samples = static_cast<u32>(min<i64>(max(view.count / 32, 64U), tuning.fit_samples));
   const u32 columns = static_cast<u32>(min(view.length, tuning.fit_columns));
   const ModelShape shape = ModelShape::of(columns, samples);

@@ -96,6 +96,7 @@ bool count_digits(const Word* words, i64 count, const Digit digit, u32* counters
 template <class Word, class Convert>
 void distribute(const Word* words, i64 begin, i64 end, const Digit digit, bool common,
                 u32* counters, Word* to, Convert convert) {
+  constexpr i64 kLineWords = kLineBytes / sizeof(Word);
   const auto move = [=]<bool kCommon>(std::bool_constant<kCommon>) {
     i64 i = begin;
     for (; i + kTogether <= end; i += kTogether) {
@@ -113,7 +114,7 @@ void distribute(const Word* words, i64 begin, i64 end, const Digit digit, bool c
       unrolled<kCommon ? kTogether : 0>([&](auto k) { counters[value[k]] = position[k] + 1; });
       unrolled<kTogether>([&](auto k) {
         to[position[k]] = convert(i + k, word[k]);
-        __builtin_prefetch(to + position[k] + kLineBytes / sizeof(Word), 1);
+        __builtin_prefetch(to + position[k] + kLineWords, 1);
       });
     }
     for (; i < end; ++i) {

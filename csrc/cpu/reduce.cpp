@@ -94,7 +94,7 @@ class Running {
 
   using Field = decltype(first_field({}));
 
-  alignas(kLineBytes) Field fields_[sizeof(Total) / sizeof(Field)][kTileColumns];
+  alignas(kLineBytes) Field fields_[std::is_class_v<Total> ? 2 : 1][kTileColumns];
   u32 ties_[kTileColumns];
 };
 

@@ -115,7 +115,8 @@ void sort_short(const ShortRun<u64>& run, int index_bits) {
   const u64 base = run.low & ~low_mask(index_bits);
   const auto stand_in = [&](i64 i) { return (run.to[i] - base) >> dropped; };
   for (i64 begin = 0, end = 0; dropped != 0 && begin < run.count; begin = end) {
-    while (++end < run.count && stand_in(end) == stand_in(begin)) {
+    while (end < run.count && stand_in(end) == stand_in(begin)) {
+      ++end;
     }
     if (u64* const tie = run.to + begin; end - begin > 1) {
       const auto [low, high] = std::ranges::minmax(std::span(tie, end - begin));
