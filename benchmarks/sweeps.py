@@ -160,17 +160,23 @@ def thread_rows(device: str) -> Iterator[Row]:
     """The narrow cases at full scale on one CPU thread and on many, in turns."""
     threads = torch.get_num_threads()
 
-    def on(count: int, call: measure.Call) -> None:
+    def time_on(count: int, call: measure.Call) -> float:
         torch.set_num_threads(count)
-        call()
+        return measure.microseconds(call, device, 0.05, fewest=0 if count == 1 else 1)
 
     for case in CASES:
         if case.family == "narrow":
             call = peers.ours(case.build(device), case.dim)
             call()
-            calls = {"one": partial(on, 1, call), "ours": partial(on, threads, call)}
-            row = measure.in_turns(calls, device)
-            yield {"case": case.name, "threads": threads, **row, "ratio": row["one"] / row["ours"]}
+            turns = [[time_on(count, call) for count in (1, threads)] for _ in range(3)]
+            one, many = map(statistics.median, zip(*turns, strict=True))
+            yield {
+                "case": case.name,
+                "threads": threads,
+                "one": one,
+                "ours": many,
+                "ratio": one / many,
+            }
 
 
 OTHERS: dict[str, Callable[[str], Iterator[Row]]] = {
