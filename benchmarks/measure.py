@@ -113,7 +113,7 @@ def geometric_mean(values: Iterable[float]) -> float:
 
 
 def mean_ratio(rows: list[Row]) -> float:
-    return geometric_mean(row["ratio"] for row in rows)
+    return geometric_mean(row["ratio"] for row in rows if row["ratio"] is not None)
 
 
 def family_means(rows: list[Row]) -> dict[str, float]:

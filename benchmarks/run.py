@@ -34,7 +34,7 @@ def operator(x: Tensor, dim: int) -> Row:
 
 def libraries(x: Tensor, dim: int) -> Row:
     row: Row = peers.compare(x, dim, peers.cub, peers.jax, budget=0.01)
-    return row | {"ratio": (row["cub"] or row["stock"]) / row["ours"]}
+    return row | {"ratio": row["cub"] and row["cub"] / row["ours"]}
 
 
 def over_operator(function: Callable[[Tensor, int], object]) -> Callable[[Tensor, int], Row]:
@@ -150,6 +150,8 @@ def main() -> None:
     torch.set_num_threads(arguments.threads)
     modes = arguments.mode or ["operator"]
     for mode in [*MODES, "merge_groups"] if "all" in modes else modes:
+        if mode == "libraries" and arguments.device != "cuda":
+            continue
         print(f"\n{mode} on {measure.hardware(arguments.device)}, torch {torch.__version__}")
         if mode == "merge_groups":
             rows = measure.show(

@@ -11,15 +11,15 @@ namespace {
 // Elements that are compared at once. Their marks stay in L1.
 constexpr i64 kStretch = 4096;
 
-// Marks each of `count` adjacent elements that differs from the one before.
+// Marks each of `count` adjacent elements that differs from the one `back` elements before.
 template <class Raw, class Encode>
-void mark_changes(const char* at, i64 count, bool nan_differs, Encode encode,
+void mark_changes(const char* at, i64 back, i64 count, bool nan_differs, Encode encode,
                   u8* __restrict marks) {
   constexpr i64 kWidth = sizeof(Raw);
   const Raw nan_mark = nan_differs ? 1 : 0;
   for (i64 i = 0; i < count; ++i) {
     const Raw code = static_cast<Raw>(encode(load<Raw>(at + i * kWidth)));
-    const Raw before = static_cast<Raw>(encode(load<Raw>(at + (i - 1) * kWidth)));
+    const Raw before = static_cast<Raw>(encode(load<Raw>(at + (i - back) * kWidth)));
     // Without a branch or a bool, so that the loop vectorises.
     const Raw nan = code == static_cast<Raw>(kMaxKey) ? nan_mark : 0;
     marks[i] |= static_cast<u8>(((code ^ before) | nan) != 0);
@@ -40,7 +40,7 @@ void mark_across_rows(const SliceView& view, bool nan_differs, i64 begin, i64 en
   std::fill_n(marks, (together - 1) * width + end - begin, 0);
   for (i64 row = 0, step = 0; row < view.length; row += together, ++step) {
     const i64 rows = min(together, view.length - row);
-    mark_changes<Raw>(view.slice(begin) + row * view.element_stride,
+    mark_changes<Raw>(view.slice(begin) + row * view.element_stride, 1,
                       (rows - 1) * width + end - begin, nan_differs, encode, marks);
     if (step % kStepsBetweenLooks == 0 && std::memchr(marks, 0, end - begin) == nullptr) {
       break;
@@ -54,6 +54,23 @@ void mark_across_rows(const SliceView& view, bool nan_differs, i64 begin, i64 en
   std::copy_n(marks, end - begin, starts + begin);
 }
 
+// For contiguous slices of a few elements, whose marks are then read as one word.
+template <class Raw, class Encode>
+void mark_short_rows(const SliceView& view, bool nan_differs, i64 begin, i64 end, Encode encode,
+                     u8* __restrict starts) {
+  const i64 length = view.length;
+  const u64 own = low_mask(8 * static_cast<int>(length));
+  for (const i64 most = kStretch / length; begin < end; begin += most) {
+    const i64 count = min(end - begin, most);
+    u8 marks[kStretch + sizeof own];
+    std::fill_n(marks, count * length + sizeof own, 0);
+    mark_changes<Raw>(view.slice(begin), length, count * length, nan_differs, encode, marks);
+    for (i64 i = 0; i < count; ++i) {
+      starts[begin + i] = (load<u64>(reinterpret_cast<char*>(marks) + i * length) & own) != 0;
+    }
+  }
+}
+
 }  // namespace
 
 Groups group_adjacent(const Machine& machine, const SliceView& view, bool nan_differs, i64* label) {
@@ -62,19 +79,23 @@ Groups group_adjacent(const Machine& machine, const SliceView& view, bool nan_di
   const SliceOps ops(view);
   const Buffer<u8> starts = machine.buffer<u8>(view.count);
   const bool across = view.subset == nullptr && view.slice_stride == view.codec.width;
+  const bool short_rows = view.contiguous() && view.length <= kFewColumns;
   starts[0] = 1;
   const Ranges parts(machine, view.count - 1, slice_cost(view),
                      across ? view.count / kFewestToShare : kSliceLimit);
   parts.each([&](i64 /*task*/, i64 begin, i64 end) {
-    for (i64 i = begin + 1; across && i <= end; i += kStretch) {
-      with_codec(view.codec, [&](auto zero, auto encode) {
-        vectorized([&] {
-          mark_across_rows<decltype(zero)>(view, nan_differs, i, min(i + kStretch, end + 1), encode,
-                                           starts.get());
-        });
+    if (across || short_rows) {
+      with_codec(view.codec, [&]<class Raw>(Raw /*zero*/, auto encode) {
+        for (i64 i = begin + 1; i <= end; i += kStretch) {
+          vectorized([&, last = min(i + kStretch, end + 1)] {
+            across ? mark_across_rows<Raw>(view, nan_differs, i, last, encode, starts.get())
+                   : mark_short_rows<Raw>(view, nan_differs, i, last, encode, starts.get());
+          });
+        }
       });
+      return;
     }
-    for (i64 i = begin + 1; !across && i <= end; ++i) {
+    for (i64 i = begin + 1; i <= end; ++i) {
       const char* slice = view.slice(i);
       const bool differs = ops.first_difference(slice, ops, view.slice(i - 1)) != kSame ||
                            (nan_differs && ops.holds_nan(slice));

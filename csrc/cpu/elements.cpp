@@ -82,16 +82,15 @@ void add_offsets(const u32* offsets, i64 count, u64 span, Add add) {
   });
 }
 
-// A table whose entries are not zero for the codes that occur. Entries of 32 bits are their counts.
+// Makes the first of the parts' tables, which lie `stride` entries apart, not zero for the codes
+// that occur. Entries of 32 bits are their counts.
 template <class Entry>
-Buffer<Entry> fill_table(const Machine& machine, const Elements& elements) {
+void fill_table(const Machine& machine, const Elements& elements, const Ranges& parts, i64 stride,
+                Entry* tables) {
   const i64 entries = static_cast<i64>(elements.span) + 1;
-  const i64 stride = entries + 64;  // Keeps the tasks' tables on different cache lines.
-  const Ranges parts(machine, elements.view.count, 1, 4 * i64{elements.view.count} / entries);
-  Buffer<Entry> tables = machine.buffer<Entry>(parts.tasks() * stride);
   if (sizeof(Entry) == 1 && entries <= 2) {
-    std::fill_n(tables.get(), entries, 1);  // Both ends of the range occur.
-    return tables;
+    std::fill_n(tables, entries, 1);  // Both ends of the range occur.
+    return;
   }
   parts.each([&](i64 task, i64 begin, i64 end) {
     Entry* const own = &tables[task * stride];
@@ -102,20 +101,26 @@ Buffer<Entry> fill_table(const Machine& machine, const Elements& elements) {
       });
     });
   });
-  Ranges(machine, entries, 1).each([&, all = tables.get()](i64 /*task*/, i64 begin, i64 end) {
+  Ranges(machine, entries, 1).each([&, all = tables](i64 /*task*/, i64 begin, i64 end) {
     for (i64 task = 1; task < parts.tasks(); ++task) {
       std::transform(all + begin, all + end, all + task * stride + begin, all + begin,
                      [](Entry a, Entry b) -> Entry { return sizeof(Entry) == 1 ? a | b : a + b; });
     }
   });
-  return tables;
 }
 
 template <class Entry>
 u32 group_in_table(const Machine& machine, const Elements& elements, const Request& request) {
-  const Buffer<Entry> buffer = fill_table<Entry>(machine, elements);
-  Entry* const table = buffer.get();
-  const Ranges parts(machine, static_cast<i64>(elements.span) + 1, 1);
+  const i64 entries = static_cast<i64>(elements.span) + 1;
+  const i64 stride = entries + 64;  // Keeps the tasks' tables on different cache lines.
+  const Ranges fillers(machine, elements.view.count, 1, 4 * i64{elements.view.count} / entries);
+  // Allocating would be much of a small call.
+  Entry small[kBatch];
+  const i64 needed = fillers.tasks() * stride;
+  const Buffer<Entry> buffer = machine.buffer<Entry>(needed > kBatch ? needed : 0);
+  Entry* const table = needed > kBatch ? buffer.get() : small;
+  fill_table(machine, elements, fillers, stride, table);
+  const Ranges parts(machine, entries, 1);
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
     return vectorized([&] { return end - begin - std::count(table + begin, table + end, 0); });
   });

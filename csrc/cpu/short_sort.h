@@ -12,15 +12,13 @@ inline i64 short_sort_limit() {
   return kMostNetworkRows * vector_bytes() / static_cast<i64>(sizeof(u32));
 }
 
-// Words that share all but their lowest `bits` bits with one in [low, high].
 template <class Word>
 struct ShortRun {
   const Word* from;
   Word* to;  // It may be the same.
   i64 count;
-  // Both arrays have this many words, and those past the count are greater than those before. Of
-  // these, `to` gets any values, unless it is `from`: that keeps its own, and equal keys their
-  // order.
+  // Both arrays have this many words, so that a network can fill up with those past the count,
+  // which must be greater. In place they may end up sorted too, and otherwise `to` gets any values.
   i64 room;
   u64 low;   // No word is smaller,
   u64 high;  // or greater.

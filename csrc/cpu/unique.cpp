@@ -137,8 +137,10 @@ i64 group_and_emit(const Machine& machine, const SliceView& view, const Request&
 
 // All NaNs are one group.
 i64 unique_elements(const Machine& machine, const Elements& elements, const Request& request) {
+  // Each thread needs a table of its own, and at least half of them should get one.
+  const i64 tables = ceil_div<i64>(Ranges(machine, elements.view.count, 1).tasks(), 2);
   const i64 affordable =
-      min(tuning.table_entries_per_slice * elements.view.count, tuning.table_entries);
+      min(tuning.table_entries_per_slice * elements.view.count / tables, tuning.table_entries);
   if (elements.span < static_cast<u64>(affordable)) {
     return unique_by_table(machine, elements, request);
   }

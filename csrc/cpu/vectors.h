@@ -67,19 +67,14 @@ FGC_INLINE void transpose(V (&rows)[kRows]) {
 // The size of the vectors in use: 64 with AVX-512, 32 with AVX2, and 16 with NEON or SSE2.
 inline i64 vector_bytes() {
 #ifdef __x86_64__
-  static const i64 kWidest = [] {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2")) {
-      return 16;
-    }
-    return __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                   __builtin_cpu_supports("avx512dq")
-               ? 64
-               : 32;
-  }();
-  return min(tuning.vector_bytes, kWidest);
-#else
-  return 16;
+  if (tuning.vector_bytes >= 32 && __builtin_cpu_supports("avx2") &&
+      __builtin_cpu_supports("bmi2")) {
+    const bool avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
+                        __builtin_cpu_supports("avx512dq");
+    return tuning.vector_bytes >= 64 && avx512 ? 64 : 32;
+  }
 #endif
+  return 16;
 }
 
 // It takes a copy of f, whose captures no store can then seem to change.
@@ -119,8 +114,7 @@ run_with_avx512(F& f) {
 template <i64 kMostBytes = 64, class F>
 auto vectorized(F f) {
 #ifdef __SANITIZE_ADDRESS__
-  // A sanitizer learns nothing from more copies of the same code, and takes minutes to compile
-  // them.
+  // A sanitizer learns nothing from more copies of the same code, and compiles them slowly.
   if constexpr (std::is_invocable_v<F&>) {
     return f();
   } else
