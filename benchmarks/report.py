@@ -104,6 +104,11 @@ def flat(results: Results) -> str:
     )
 
 
+def against_numpy(results: Results) -> str:
+    columns = {"unique": "`numpy.unique`", "sort": "`numpy.sort` and a mask", "ours": "Ours"}
+    return with_mean(results, "flat_numpy", case="Input", **columns, ratio="Over the faster")
+
+
 def reductions(results: Results) -> str:
     def times(row: Row) -> list[float]:
         return [min(row["scatter"], row["segments"]), row["ours"], row["ratio"]]
@@ -216,6 +221,7 @@ def plot(results: Results) -> None:
 
 def main() -> None:
     gpu, cpu = results_with("cuda", "operator"), results_with("cpu", "operator")
+    many_cores = results_with("cpu", "threads")
     against = {"stock": "Stock", "ours": "Ours", "ratio": "Over stock"}
     points = {"point": "Input", **PEERS, "ratio": "Over stock"}
     blocks = {
@@ -254,8 +260,10 @@ def main() -> None:
         "cpu growth": with_mean(
             cpu, "growth", case="Case", ours="Ours", ten_times="Ten times the slices", ratio="Ratio"
         ),
+        "cpu numpy": against_numpy(cpu),
+        "cpu numpy wide": against_numpy(many_cores),
         "cpu threads": with_mean(
-            results_with("cpu", "threads"),
+            many_cores,
             "threads",
             case="Case",
             one="One thread",

@@ -60,6 +60,16 @@ def test_wide_features(device, width):
         assert_reduces(groups, torch.rand(44, width, device=device), name)
 
 
+@native
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_sum_that_is_nan_has_one_pattern_of_bits(device, dtype):
+    groups = flaggems_cpp.group_by(torch.tensor([0, 0, 1, 1, 2], device=device))
+    values = torch.tensor([torch.inf, -torch.inf, NAN, -NAN, -NAN], dtype=dtype, device=device)
+    for name in ("sum", "mean"):
+        bits = oracle.bits(groups.reduce(values, name))
+        assert bits.tolist() == 3 * [torch.iinfo(bits.dtype).max]
+
+
 def test_a_group_that_needs_many_levels(device):
     groups = groups_of([3, 140_000, 5], device)
     for name in ARITHMETIC:
