@@ -60,16 +60,21 @@ void gather(const SliceView& view, const u32* first, const Strip strip, Copy cop
   const i64 bytes = strip.inner * view.codec.width;
   const i64 stride = view.slice_stride;
   const char* base = view.data + strip.column * view.element_stride;
+  if (strip.inner == 1) {
+#pragma GCC unroll 4
+    for (i64 group = strip.begin; group < strip.end; ++group) {
+      copy(strip.to + group * bytes, base + first[group] * stride);
+    }
+    return;
+  }
   // Further into a long run, the processor fetches ahead by itself.
   constexpr i64 kMostFetched = 1024;
   const i64 fetched = view.dense() ? min(bytes, kMostFetched) : 1;
   const i64 distance = min(4 * kMostFetched / fetched, kPrefetchDistance);
   for (i64 group = strip.begin; group < strip.end; ++group) {
-    if (strip.inner > 1) {
-      const char* later = base + first[min(group + distance, strip.end - 1)] * stride;
-      prefetch_row(later, fetched - 1);
-      __builtin_prefetch(later + fetched - 1);
-    }
+    const char* later = base + first[min(group + distance, strip.end - 1)] * stride;
+    prefetch_row(later, fetched - 1);
+    __builtin_prefetch(later + fetched - 1);
     copy(strip.to + group * bytes, base + first[group] * stride);
   }
 }

@@ -134,25 +134,24 @@ class HashTable {
     }
   }
 
-  // Slices of one chunk are read once, by read(their view, slice), and hashed in vectors. Those
-  // that their first slot settles take no branch.
+  // Slices of one chunk are read once, by read(their view, slice). Those that their first slot
+  // settles take no branch.
   template <bool kInsert, class Read, class Found>
   void probe_short(const SliceView& view, i64 first, i64 end, Read read, Found found) const {
-    vectorized<32>([=, table = prober<kInsert>(), held = slices_.view(), seed = seed_] {
+    vectorized<32>([=, table = prober<kInsert>(), held = slices_.view(), seed = seed_,
+                    mask = tuning.hash_mask] {
       const Folder folder(view.codec);
       for (i64 begin = first; begin < end; begin += kBatch) {
         const i64 count = min(end - begin, kBatch);
         u64 low[kBatch];
         u64 high[kBatch];
+        u64 hashes[kBatch];
+        u32 slots[kBatch];
         for (i64 i = 0; i < count; ++i) {
           const Chunk chunk = read(view, view.slice(begin + i));
           low[i] = chunk.low;
           high[i] = chunk.high;
-        }
-        u64 hashes[kBatch];
-        hash_chunks(folder, seed, low, high, count, hashes);
-        u32 slots[kBatch];
-        for (i64 i = 0; i < count; ++i) {
+          hashes[i] = finish_hash(hash_chunk(fold(folder, chunk), 0, seed)) & mask;
           slots[i] = table.format.home(hashes[i]);
           __builtin_prefetch(table.slots + slots[i]);
         }

@@ -18,18 +18,6 @@ void with_folding(const Folder& folder, F f) {
 
 }  // namespace
 
-void hash_chunks(const Folder& folder, const HashSeed& seed, const u64* low, const u64* high,
-                 i64 count, u64* hashes) {
-  with_folding(folder, [&](auto fold_word) {
-    vectorized([=, mask = tuning.hash_mask] {
-      for (i64 i = 0; i < count; ++i) {
-        hashes[i] =
-            finish_hash(hash_chunk({fold_word(low[i]), fold_word(high[i])}, 0, seed)) & mask;
-      }
-    });
-  });
-}
-
 i64 SliceOps::first_difference_long(const char* a, const SliceOps& other, const char* b,
                                     i64 from) const {
   if (!view_.dense() || !other.view_.dense()) {

@@ -8,10 +8,6 @@ namespace flaggems_cpp::cpu {
 
 inline constexpr i64 kSame = -1;
 
-// The hashes of slices of one chunk, whose halves lie in two arrays.
-void hash_chunks(const Folder& folder, const HashSeed& seed, const u64* low, const u64* high,
-                 i64 count, u64* hashes);
-
 // The first of the whole chunks [begin, end) whose bits differ, or `end`.
 inline i64 skip_identical(const char* a, const char* b, i64 begin, i64 end) {
   using Words = Vector<u64, 4>;  // One 256-bit register, or two of 128 bits.
