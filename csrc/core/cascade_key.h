@@ -31,22 +31,15 @@ class CascadeKey {
   // Those below a key's position code.
   FGC_INLINE int next_bits() const { return next_bits_; }
 
-  // For slices that first differ in `chunk`. If another thread has since made them agree there, the
-  // key is arbitrary but still not the pivot's, so that the cascade ends.
-  FGC_INLINE u64 of(const SliceView& view, const char* slice, const char* pivot, i64 chunk) const {
-    return with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-      return of<Raw>(view.codec, view.chunk<Raw>(slice, chunk), after<Raw>(view, slice, chunk),
-                     view.chunk<Raw>(pivot, chunk), chunk);
-    });
-  }
-
   // The chunk after one, or zeros.
   template <class Unit>
   static FGC_INLINE Chunk after(const SliceView& view, const char* slice, i64 chunk) {
     return chunk + 1 < view.chunks() ? view.chunk<Unit>(slice, chunk + 1) : Chunk{0, 0};
   }
 
-  // The same from that chunk of the slice, the next, and the pivot's.
+  // For a slice that first differs from the pivot in `chunk`: from that chunk, its next, and the
+  // pivot's. If another thread has since made them agree there, the key is arbitrary but still not
+  // the pivot's, so that the cascade ends.
   template <class Raw>
   FGC_INLINE u64 of(const Codec& codec, Chunk own, Chunk next, Chunk other, i64 chunk) const {
     constexpr int kWidth = 8 * sizeof(Raw);

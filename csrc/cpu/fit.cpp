@@ -57,6 +57,16 @@ std::vector<u64> draw_sample(const Machine& machine, const SliceView& view, cons
   return sorted;
 }
 
+// Where the runs of equal codes in a sorted sample begin and end.
+std::vector<std::pair<u32, u32>> runs_of(const std::vector<u64>& code) {
+  std::vector<std::pair<u32, u32>> runs;
+  for (u32 begin = 0; begin < code.size(); begin = runs.back().second) {
+    runs.emplace_back(
+        begin, std::upper_bound(code.begin() + begin, code.end(), code[begin]) - code.begin());
+  }
+  return runs;
+}
+
 // Each sample's distinct codes, or nothing if one suggests that its column has many more: if over
 // a sixteenth of it occurs only once.
 std::vector<Codes> few_levels(const std::vector<std::vector<u64>>& samples) {
@@ -64,11 +74,9 @@ std::vector<Codes> few_levels(const std::vector<std::vector<u64>>& samples) {
   for (const std::vector<u64>& sample : samples) {
     Codes& own = levels.emplace_back();
     std::size_t once = 0;
-    for (auto run = sample.begin(); run != sample.end();) {
-      const auto end = std::upper_bound(run, sample.end(), *run);
-      own.push_back(*run);
-      once += end - run == 1 ? 1 : 0;
-      run = end;
+    for (const auto& [begin, end] : runs_of(sample)) {
+      own.push_back(sample[begin]);
+      once += end - begin == 1 ? 1 : 0;
     }
     if (16 * once > sample.size()) {
       return {};
@@ -78,11 +86,7 @@ std::vector<Codes> few_levels(const std::vector<std::vector<u64>>& samples) {
 }
 
 Model make_model(const Codec& codec, const ModelShape& shape, const std::vector<u64>& code) {
-  std::vector<std::pair<u32, u32>> runs;
-  for (u32 begin = 0; begin < shape.samples; begin = runs.back().second) {
-    runs.emplace_back(
-        begin, std::upper_bound(code.begin() + begin, code.end(), code[begin]) - code.begin());
-  }
+  std::vector<std::pair<u32, u32>> runs = runs_of(code);
   std::erase_if(runs, [&shape, all = static_cast<u32>(runs.size())](const auto& run) {
     return !shape.keeps(run.first, run.second, all);
   });
@@ -110,11 +114,10 @@ int fit_range(const SliceView view, const ModelShape shape, const Model* models,
       slices[i] = view.slice(begin + i);
       __builtin_prefetch(view.slice(min(begin + i + kBatch, end - 1)));
     }
-    for (u32 column = 0;
-         column < shape.columns &&
-         models[column >> shape.pooling].template add<Raw>(
-             view.codec, slices, column * view.element_stride, count, fewest, intervals);
-         ++column) {
+    bool open = true;
+    for (u32 column = 0; open && column < shape.columns; ++column) {
+      open = models[column >> shape.pooling].template add<Raw>(
+          view.codec, slices, column * view.element_stride, count, fewest, intervals);
     }
     for (i64 i = 0; i < count; ++i) {
       keys[begin + i] = intervals[i].key();

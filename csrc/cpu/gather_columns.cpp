@@ -36,14 +36,8 @@ i64 write_squares(const char* const* slices, i64 top, i64 rows, char* to, i64 pi
   i64 row = 0;
   for (; kColumns >= kSide && row + kSide <= rows; row += kSide) {
     for (i64 column = 0; column < kColumns; column += kSide) {
-      Vector<Raw, kSide> square[kSide];
-      unrolled<kSide>([&](i64 k) {
-        std::memcpy(&square[k], slices[column + k] + (top + row) * sizeof(Raw), kChunkBytes);
-      });
-      transpose(square);
-      unrolled<kSide>([&](i64 k) {
-        std::memcpy(to + (row + k) * pitch + column * sizeof(Raw), &square[k], kChunkBytes);
-      });
+      transpose_chunks<Raw>([&](i64 k) { return slices[column + k] + (top + row) * sizeof(Raw); },
+                            to + row * pitch + column * sizeof(Raw), pitch);
     }
   }
   return row;

@@ -43,15 +43,10 @@ void split_chunks(const SliceView& view, i64 chunk, i64 begin, i64 count, char* 
   with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
     constexpr i64 kSide = kChunkBytes / sizeof(Raw);
     for (i64 i = 0; i < count; i += kSide) {
-      Vector<Raw, kSide> square[kSide];
-      unrolled<kSide>([&](i64 k) {
-        const char* const slice = view.slice(begin + min(i + k, count - 1));
-        std::memcpy(&square[k], slice + chunk * kChunkBytes, kChunkBytes);
-      });
-      transpose(square);
-      unrolled<kSide>([&](i64 k) {
-        std::memcpy(to + (k * kColumnBatch + i) * sizeof(Raw), &square[k], kChunkBytes);
-      });
+      const auto chunk_of = [&](i64 k) {
+        return view.slice(begin + min(i + k, count - 1)) + chunk * kChunkBytes;
+      };
+      transpose_chunks<Raw>(chunk_of, to + i * sizeof(Raw), kColumnBatch * sizeof(Raw));
     }
   });
 }
@@ -77,26 +72,31 @@ void pack_keys(const SliceView& view, const Plan& plan, i64 begin, i64 count, u6
   const i64 column_bytes = kColumnBatch * width;
   const i64 whole_chunks = view.dense() ? view.slice_bytes() / kChunkBytes : 0;
   i64 copied = -1;
-  for (int c = 0; c < plan.columns; ++c) {
-    const char* elements = copies;
+  // Where a column's elements adjoin, after copying them if they do not.
+  const auto elements_of = [&](int c) -> const char* {
+    if (by_column) {
+      return view.slice(begin) + c * view.element_stride;
+    }
     if (by_row) {
-      elements += c * column_bytes;
+      return copies + c * column_bytes;
+    }
+    const i64 chunk = c * width / kChunkBytes;
+    if (chunk >= whole_chunks) {
+      copy_column(view, c, begin, count, copies);
+      return copies;
+    }
+    if (std::exchange(copied, chunk) != chunk) {
+      split_chunks(view, chunk, begin, count, copies);
+    }
+    return copies + c * width % kChunkBytes * kColumnBatch;
+  };
+  for (int c = 0; c < plan.columns; ++c) {
+    if (by_row) {
       prefetch_row(view.slice(begin) + (view.length + c) * column_bytes, column_bytes);
     }
-    if (plan.column[c].bits() == 0) {
-      continue;
+    if (plan.column[c].bits() != 0) {
+      pack_column(view.codec, plan.column[c], elements_of(c), count, keys);
     }
-    if (by_column) {
-      elements = view.slice(begin) + c * view.element_stride;
-    } else if (const i64 chunk = c * width / kChunkBytes; !by_row && chunk < whole_chunks) {
-      if (std::exchange(copied, chunk) != chunk) {
-        split_chunks(view, chunk, begin, count, copies);
-      }
-      elements += c * column_bytes - chunk * kChunkBytes * kColumnBatch;
-    } else if (!by_row) {
-      copy_column(view, c, begin, count, copies);
-    }
-    pack_column(view.codec, plan.column[c], elements, count, keys);
   }
 }
 

@@ -64,6 +64,17 @@ FGC_INLINE void transpose(V (&rows)[kRows]) {
   }
 }
 
+// Reads a chunk at each from(k), as many as a chunk has elements, and writes them as the columns of
+// as many rows, `pitch` bytes apart.
+template <class Raw, class From>
+FGC_INLINE void transpose_chunks(From from, char* to, i64 pitch) {
+  constexpr i64 kSide = kChunkBytes / sizeof(Raw);
+  Vector<Raw, kSide> square[kSide];
+  unrolled<kSide>([&](i64 k) { std::memcpy(&square[k], from(k), kChunkBytes); });
+  transpose(square);
+  unrolled<kSide>([&](i64 k) { std::memcpy(to + k * pitch, &square[k], kChunkBytes); });
+}
+
 // The size of the vectors in use: 64 with AVX-512, 32 with AVX2, and 16 with NEON or SSE2.
 inline i64 vector_bytes() {
 #ifdef __x86_64__
