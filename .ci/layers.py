@@ -8,7 +8,7 @@ from pathlib import Path
 SOURCES = Path(__file__).parent.parent / "csrc"
 
 # Each layer of the CUDA back end may include itself and those before it, and ops all of them.
-CUDA_FOLDERS = ["runtime", "primitives", "slices", "keys", "sort", "outputs", "unique"]
+CUDA_FOLDERS = ["runtime", "primitives", "slices", "keys", "sort", "groups", "outputs", "unique"]
 CUDA_BASE = ["cuda/device.h", "cuda/policy.h", "cuda/tuning.h"]
 
 ALLOWED: dict[str, Sequence[str]] = {

@@ -1,4 +1,4 @@
-"""Times GroupBy.reduce against stock's two routes, and whole pooling and coalescing jobs.
+"""Times GroupBy.reduce against stock's two routes.
 
 python benchmarks/reduce.py [--device cpu] [--save]
 """
@@ -13,7 +13,7 @@ import measure
 import torch
 from measure import Row
 from torch import Tensor
-from workloads import Draw, batched_voxels, graph_edges
+from workloads import Draw, batched_voxels
 
 import flaggems_cpp
 
@@ -76,48 +76,6 @@ def input_rows(device: str, points: int, width: int, divisor: int) -> Iterator[R
         }
 
 
-def job_rows(device: str) -> Iterator[Row]:
-    """Grouping included, against torch.unique and scatters."""
-    draw = Draw(device, 0)
-    keys = cells(draw, 2_000_000, 4)
-    points, features = draw.normal(len(keys), 3), draw.normal(len(keys), 32)
-    edges = graph_edges(draw, measure.scaled(10_000_000, device))
-    attributes = draw.normal(edges.size(1), 4)
-
-    def pool() -> tuple[Tensor, ...]:
-        groups = flaggems_cpp.group_by(keys)
-        return groups.values, groups.reduce(points, "mean"), groups.reduce(features, "amax")
-
-    def plain_pool() -> tuple[Tensor, ...]:
-        voxels, inverse, counts = torch.unique(keys, True, True, True, 0)
-        pooled = partial(scattered, inverse, counts)
-        return voxels, pooled("mean", points), pooled("amax", features)
-
-    def coalesce(name: str) -> tuple[Tensor, ...]:
-        groups = flaggems_cpp.group_by(edges, 1)
-        return groups.values, groups.reduce(attributes, name)
-
-    def plain_coalesce(name: str) -> tuple[Tensor, ...]:
-        distinct, inverse = torch.unique(edges, return_inverse=True, dim=1)
-        if name == "sum":
-            sums = attributes.new_zeros(distinct.size(1), attributes.size(1))
-            return distinct, sums.index_add_(0, inverse, attributes)
-        positions = torch.arange(len(inverse), device=device)
-        last = inverse.new_zeros(distinct.size(1)).scatter_reduce_(0, inverse, positions, "amax")
-        return distinct, attributes[last]
-
-    jobs: dict[str, tuple[measure.Call, measure.Call]] = {
-        f"Pool {len(keys):,} points": (pool, plain_pool)
-    }
-    for name in ("sum", "last"):
-        calls = partial(coalesce, name), partial(plain_coalesce, name)
-        jobs[f"Coalesce {len(attributes):,} edges, {name}"] = calls
-    for job, (own, plain) in jobs.items():
-        torch.testing.assert_close(own(), plain(), rtol=1e-4, atol=1e-4)
-        times = measure.in_turns({"stock": plain, "ours": own}, device)
-        yield {"case": job} | times | {"ratio": times["stock"] / times["ours"]}
-
-
 def main() -> None:
     arguments = measure.parser(__doc__).parse_args()
     torch.set_num_threads(arguments.threads)
@@ -128,10 +86,8 @@ def main() -> None:
         )
     )
     print("geometric means of the ratios:", measure.family_means(rows))
-    jobs = measure.show(measure.median_run(partial(job_rows, device), device))
     if arguments.save:
         measure.save(device, "reduce", rows)
-        measure.save(device, "jobs", jobs)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@
 
 #include "aten/batches.h"
 #include "aten/devices.h"
-#include "aten/reduce.h"
 #include "aten/slices.h"
 
 namespace flaggems_cpp::aten {
@@ -119,8 +118,6 @@ void register_kernels(torch::Library& library) {
   library.impl("_index_of", TORCH_FN(index_of_kernel));
   library.impl("_isin", TORCH_FN(isin_kernel));
   library.impl("_merge_groups", TORCH_FN(merge_groups_kernel));
-  library.impl("_reduce", TORCH_FN(reduce_kernel));
-  library.impl("_spread", TORCH_FN(spread_kernel));
 }
 
 }  // namespace
@@ -153,14 +150,6 @@ TORCH_LIBRARY(flaggems_cpp, library) {
       "_isin(Tensor elements, Tensor test_elements, bool assume_unique, bool invert) -> Tensor",
       {pt2_compliant_tag, cudagraph_unsafe});
   library.def("_merge_groups(Tensor pairs, SymInt num_items) -> Tensor", waits);
-  library.def(
-      "_reduce(Tensor values, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "
-      "bool return_ties, ScalarType? dtype=None) -> (Tensor, Tensor)",
-      never_waits);
-  library.def(
-      "_spread(Tensor gradient, Tensor inverse, Tensor order, Tensor offsets, str reduce, int dim, "
-      "Tensor? values, Tensor? result, Tensor? ties) -> Tensor",
-      never_waits);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {

@@ -5,8 +5,12 @@
 
 #include "core/backend.h"
 #include "core/batches.h"
+#include "core/cumsum.h"
+#include "core/grouping.h"
+#include "core/ordering.h"
 #include "core/reduction.h"
 #include "core/slice_set.h"
+#include "core/softmax.h"
 
 namespace flaggems_cpp::cpu {
 
@@ -46,9 +50,16 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
                   i64* labels);
 
-// Both need members, groups and columns.
+// Needs slices. Returns false if the ids are checked and one is too large.
+bool group_ids(Context& context, const Device& device, const GroupingIds& job);
+
+// These need members, groups and columns.
 void reduce_groups(Context& context, const Device& device, const Reducing& job);
 void spread_gradient(Context& context, const Device& device, const Spreading& job);
+void normalise_groups(Context& context, const Device& device, const Normalising& job);
+void accumulate_groups(Context& context, const Device& device, const Accumulating& job);
+void order_groups(Context& context, const Device& device, const Ordering& job);
+void place_members(Context& context, const Device& device, const Placing& job);
 
 // The field of the tuning that has this name, or null.
 i64* threshold(std::string_view name);

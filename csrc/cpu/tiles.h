@@ -1,4 +1,4 @@
-// Cuts the work of a reduction, or of its derivative, into tasks.
+// Cuts work on the rows of groups, or of their members, into tasks.
 #pragma once
 
 #include "cpu/parallel.h"
@@ -17,14 +17,13 @@ struct Tile {
   u32 end;
 };
 
-// Calls f(tile) for tiles that cover `rows` rows of every batch. Rows differ in their cost, so each
+// Calls f(tile) for tiles that cover `rows` rows of a slab. Rows differ in their cost, so each
 // thread takes several tasks.
 template <class F>
-void for_tiles(const Machine& machine, const Reducing& job, u32 rows, F f) {
-  const Features& shape = job.values;
+void for_tiles(const Machine& machine, const Members& members, const Slab& shape, u32 rows, F f) {
   const i64 across = ceil_div(shape.columns, kTileColumns);
   const i64 items = shape.batches * across * rows;
-  const i64 work = shape.batches * job.members.count * (4 + shape.columns / 4);
+  const i64 work = shape.batches * members.count * (4 + shape.columns / 4);
   const i64 tasks =
       clamp<i64>(work / tuning.task_work, 1, min<i64>(items, 16 * machine.device.threads));
   const i64 each = ceil_div(items, tasks);
@@ -33,8 +32,9 @@ void for_tiles(const Machine& machine, const Reducing& job, u32 rows, F f) {
       const i64 column = item / rows % across * kTileColumns;
       const i64 row = item % rows;
       const i64 taken = min(rows - row, end - item);
-      f(Tile{item / rows / across, column, min(kTileColumns, shape.columns - column),
-             static_cast<u32>(row), static_cast<u32>(row + taken)});
+      f(Tile{shape.batch + item / rows / across, shape.column + column,
+             min(kTileColumns, shape.columns - column), static_cast<u32>(row),
+             static_cast<u32>(row + taken)});
       item += taken;
     }
   });

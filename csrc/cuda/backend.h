@@ -3,8 +3,12 @@
 
 #include "core/backend.h"
 #include "core/batches.h"
+#include "core/cumsum.h"
+#include "core/grouping.h"
+#include "core/ordering.h"
 #include "core/reduction.h"
 #include "core/slice_set.h"
+#include "core/softmax.h"
 #include "cuda/device.h"
 
 namespace flaggems_cpp::cuda {
@@ -39,9 +43,16 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,
                   i64* labels);
 
-// Both need members, groups and columns. Neither waits.
+// Needs slices. Returns false if the ids are checked and one is too large. Waits only then.
+bool group_ids(Context& context, const Device& device, const GroupingIds& job);
+
+// These need members, groups and columns. None waits.
 void reduce_groups(Context& context, const Device& device, const Reducing& job);
 void spread_gradient(Context& context, const Device& device, const Spreading& job);
+void normalise_groups(Context& context, const Device& device, const Normalising& job);
+void accumulate_groups(Context& context, const Device& device, const Accumulating& job);
+void order_groups(Context& context, const Device& device, const Ordering& job);
+void place_members(Context& context, const Device& device, const Placing& job);
 
 #pragma GCC visibility pop
 

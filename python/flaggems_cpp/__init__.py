@@ -13,7 +13,9 @@ _launch_if_asked()
 
 from . import _fake as _fake
 from . import _vmap as _vmap
+from . import _vmap_groups as _vmap_groups
 from . import distributed
+from ._groups import GroupBy
 from ._index import Index
 from ._native import BUILD as _BUILD
 from ._override import disable, enable, enabled, info, is_enabled
@@ -23,6 +25,7 @@ from ._unique import group_by, unique, unique_all, unique_padded
 __version__ = _BUILD["version"]
 
 __all__ = [
+    "GroupBy",
     "Index",
     "difference",
     "disable",

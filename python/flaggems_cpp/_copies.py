@@ -22,10 +22,10 @@ def _check_room(like: Tensor, elements: int, dtype: torch.dtype) -> None:
             )
 
 
-def flattened(input: Tensor) -> Tensor:
+def flattened(input: Tensor, first: int = 0, last: int = -1) -> Tensor:
     if input.dim() > 1 and not input.is_contiguous():
         _check_room(input, input.numel(), input.dtype)
-    return input.reshape(-1)
+    return input.flatten(first, last)
 
 
 def converted(input: Tensor, dtype: torch.dtype) -> Tensor:

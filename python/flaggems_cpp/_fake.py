@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.library import register_fake
 
 from ._checks import Number
+from ._dtypes import kind_of
 from ._native import ops
 
 
@@ -119,9 +120,15 @@ def _reduce(
     dim: int,
     return_ties: bool,
     dtype: torch.dtype | None = None,
+    correction: float = 1,
 ) -> tuple[Tensor, Tensor]:
-    result = _values(values, dim, offsets.size(0) - 1).to(dtype or values.dtype)
-    tied = return_ties and reduce.endswith(("min", "max")) and values.is_floating_point()
+    locates = reduce.startswith("arg")
+    result = _values(values, dim, offsets.size(0) - 1)
+    result = result.to(dtype or (torch.int64 if locates else values.dtype))
+    if return_ties and reduce == "median":
+        return result, _longs(values, *result.shape)
+    extreme = reduce.endswith(("min", "max")) and not locates
+    tied = return_ties and extreme and values.is_floating_point()
     return result, values.new_empty(result.shape if tied else (0,), dtype=torch.int32)
 
 
@@ -136,6 +143,49 @@ def _spread(
     *saved: Tensor | None,
 ) -> Tensor:
     return _values(gradient, dim, order.size(0))
+
+
+@register_fake(ops._from_ids.default)
+@register_fake(ops._from_checked_ids.default)
+def _from_ids(ids: Tensor, num_groups: int) -> tuple[Tensor, ...]:
+    inverse, order = _longs(ids, *ids.shape), _longs(ids, ids.numel())
+    return _longs(ids, num_groups), inverse, order, _longs(ids, num_groups + 1)
+
+
+@register_fake(ops._from_offsets.default)
+@register_fake(ops._from_checked_offsets.default)
+def _from_offsets(offsets: Tensor, num_members: int) -> tuple[Tensor, ...]:
+    return _from_ids(_longs(offsets, num_members), offsets.size(0) - 1)
+
+
+@register_fake(ops._ranks.default)
+def _ranks(inverse: Tensor, order: Tensor, offsets: Tensor) -> Tensor:
+    return _longs(order, order.size(0))
+
+
+@register_fake(ops._softmax.default)
+@register_fake(ops._softmax_backward.default)
+def _softmax(values: Tensor, *rest: object) -> Tensor:
+    return values.new_empty(values.shape)
+
+
+@register_fake(ops._cumsum.default)
+def _cumsum(values: Tensor, *rest: object) -> Tensor:
+    widens = kind_of(values.dtype) <= 1 and values.dtype != torch.uint64
+    return values.new_empty(values.shape, dtype=torch.int64 if widens else None)
+
+
+@register_fake(ops._sort_by.default)
+def _sort_by(scores: Tensor, *rest: object) -> Tensor:
+    return _longs(scores, scores.size(0))
+
+
+@register_fake(ops._topk.default)
+def _topk(
+    scores: Tensor, inverse: Tensor, order: Tensor, offsets: Tensor, k: int, largest: bool
+) -> tuple[Tensor, Tensor]:
+    shape = (offsets.size(0) - 1, k)
+    return scores.new_empty(shape), _longs(scores, *shape)
 
 
 @register_fake(ops._index_add.default)

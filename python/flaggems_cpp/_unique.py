@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ._checks import (
@@ -13,15 +12,15 @@ from ._checks import (
     checked_dim,
     checked_fill_value,
 )
-from ._copies import converted, flattened
+from ._copies import flattened
 from ._dtypes import kind_of, where
+from ._groups import GroupBy
 from ._native import ops
 from ._public import public, result_tuple
 
 _unique = ops._unique.default
 _unique_padded = ops._unique_padded.default
 _group_by = ops._group_by.default
-_reduce = ops._reduce.default
 
 
 @result_tuple
@@ -39,67 +38,6 @@ class UniquePadded(NamedTuple):
     inverse_indices: Tensor
     counts: Tensor
     num_unique: Tensor
-
-
-def _with_result_dtype(
-    values: Tensor, reduce: str, dtype: torch.dtype | None
-) -> tuple[Tensor, torch.dtype | None]:
-    """The values to reduce, and the result's dtype if it is not theirs."""
-    whole = not (values.is_floating_point() or values.is_complex())
-    if dtype is None:
-        if whole and reduce == "mean":
-            return values, torch.get_default_dtype()
-        # int64 would not hold the upper half of uint64.
-        widens = whole and reduce == "sum" and values.dtype != torch.uint64
-        return values, torch.int64 if widens else None
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"dtype must be a torch.dtype, but got {type(dtype).__name__}")
-    # Integers are added exactly, so there is no need to convert each.
-    if whole and (reduce == "mean" or (reduce == "sum" and kind_of(dtype) == 1)):
-        return values, dtype
-    return converted(values, dtype), None
-
-
-@result_tuple
-class GroupBy(NamedTuple):
-    values: Tensor
-    inverse_indices: Tensor
-    order: Tensor
-    offsets: Tensor
-
-    @property
-    def counts(self) -> Tensor:
-        """The size of each group."""
-        return self.offsets[1:] - self.offsets[:-1]
-
-    @property
-    def indices(self) -> Tensor:
-        """Where each group first occurs."""
-        return self.reduce(torch.arange(self.order.size(0), device=self.order.device), "first")
-
-    @public
-    def reduce(
-        self, values: Tensor, reduce: str, dim: int = 0, *, dtype: torch.dtype | None = None
-    ) -> Tensor:
-        """Combine the entries of `values` along `dim`, one for each slice, into one for each group.
-
-        `reduce` is "sum", "mean", "amin", "amax", "first" or "last". The result has the same bits
-        on every run, and is differentiable. It never waits for the GPU. Integers and bools add up
-        to int64, and average to the default float dtype. `dtype` acts as in `torch.sum`.
-
-        >>> groups = group_by(torch.tensor([[1, 1], [0, 2], [1, 1]]))
-        >>> groups.reduce(torch.tensor([1.0, 2.0, 4.0]), "mean").tolist()
-        [2.0, 2.5]
-        """
-        check_tensor("values", values)
-        if not isinstance(reduce, str):
-            raise TypeError(f"reduce must be a str, but got {type(reduce).__name__}")
-        values, dtype = _with_result_dtype(values, reduce, dtype)
-        inverse = self.inverse_indices.flatten()
-        result: Tensor = _reduce(
-            values, inverse, self.order, self.offsets, reduce, checked_dim(dim), False, dtype
-        )[0]
-        return result
 
 
 @public

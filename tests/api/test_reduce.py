@@ -293,7 +293,7 @@ def test_errors_name_their_cause(device):
     values = torch.ones(3, device=device)
     for error, message, arguments in [
         (ValueError, r"each of 3 slices along dim 0.*\[2\]", (values[:2], "sum")),
-        (ValueError, "but got 'median'", (values, "median")),
+        (ValueError, "one of 'sum', .* but got 'mode'", (values, "mode")),
         (TypeError, "reduce must be a str", (values, sum)),
         (TypeError, "values must be a Tensor", ([1, 2, 3], "sum")),
         (TypeError, "'max' needs values that have an order", (values.cfloat(), "max")),

@@ -24,54 +24,73 @@ class JunkContext final : public Context {
   Context& inner_;
 };
 
+template <class Entry, class... Arguments>
+auto emulated(Entry entry, Context& context, Arguments&&... arguments) {
+  JunkContext junk(context);
+  return entry(junk, cuda::describe(0, nullptr), std::forward<Arguments>(arguments)...);
+}
+
 }  // namespace
 
 i64 cpu::unique(Context& context, const Device& /*device*/, const SliceView& view,
                 const Request& request, bool lean) {
-  JunkContext junk(context);
-  return cuda::unique(junk, cuda::describe(0, nullptr), view, request, lean);
+  return emulated(cuda::unique, context, view, request, lean);
 }
 
 void cpu::unique_batches(Context& context, const Device& /*device*/, const Batches& job) {
-  JunkContext junk(context);
-  cuda::unique_batches(junk, cuda::describe(0, nullptr), job);
+  emulated(cuda::unique_batches, context, job);
 }
 
 void cpu::index_of(Context& context, const Device& /*device*/, const SliceView& queries,
                    const SliceView& table, bool equal_nan, i64* positions) {
-  JunkContext junk(context);
-  cuda::index_of(junk, cuda::describe(0, nullptr), queries, table, equal_nan, positions);
+  emulated(cuda::index_of, context, queries, table, equal_nan, positions);
 }
 
 void cpu::mark_members(Context& context, const Device& /*device*/, const Membership& job) {
-  JunkContext junk(context);
-  cuda::mark_members(junk, cuda::describe(0, nullptr), job);
+  emulated(cuda::mark_members, context, job);
 }
 
 void cpu::find_in(Context& context, const Device& /*device*/, const SliceSet& set,
                   const SliceView& queries, i64* positions) {
-  cuda::find_in(context, cuda::describe(0, nullptr), set, queries, positions);
+  emulated(cuda::find_in, context, set, queries, positions);
 }
 
 void cpu::add_to(Context& context, const Device& /*device*/, const SliceSet& set,
                  const SliceView& batch, Room& room, i64* positions) {
-  JunkContext junk(context);
-  cuda::add_to(junk, cuda::describe(0, nullptr), set, batch, room, positions);
+  emulated(cuda::add_to, context, set, batch, room, positions);
 }
 
 bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items,
                        i64* labels) {
-  JunkContext junk(context);
-  return cuda::merge_groups(junk, cuda::describe(0, nullptr), pairs, items, labels);
+  return emulated(cuda::merge_groups, context, pairs, items, labels);
 }
 
 void cpu::reduce_groups(Context& context, const Device& /*device*/, const Reducing& job) {
-  JunkContext junk(context);
-  cuda::reduce_groups(junk, cuda::describe(0, nullptr), job);
+  emulated(cuda::reduce_groups, context, job);
 }
 
 void cpu::spread_gradient(Context& context, const Device& /*device*/, const Spreading& job) {
-  cuda::spread_gradient(context, cuda::describe(0, nullptr), job);
+  emulated(cuda::spread_gradient, context, job);
+}
+
+bool cpu::group_ids(Context& context, const Device& /*device*/, const GroupingIds& job) {
+  return emulated(cuda::group_ids, context, job);
+}
+
+void cpu::normalise_groups(Context& context, const Device& /*device*/, const Normalising& job) {
+  emulated(cuda::normalise_groups, context, job);
+}
+
+void cpu::accumulate_groups(Context& context, const Device& /*device*/, const Accumulating& job) {
+  emulated(cuda::accumulate_groups, context, job);
+}
+
+void cpu::order_groups(Context& context, const Device& /*device*/, const Ordering& job) {
+  emulated(cuda::order_groups, context, job);
+}
+
+void cpu::place_members(Context& context, const Device& /*device*/, const Placing& job) {
+  emulated(cuda::place_members, context, job);
 }
 
 i64* cpu::threshold(std::string_view name) {

@@ -7,6 +7,7 @@ import argparse
 import itertools
 import multiprocessing
 
+import group_oracle
 import inputs
 import numpy as np
 import oracle
@@ -89,6 +90,10 @@ def check_reduce(x, dim, options, expected, rng):
     torch.testing.assert_close(own.grad.cpu(), values.grad)
 
 
+def check_groups(x, dim, _options, _expected, rng):
+    group_oracle.check_groups(rng, x.size(dim), x.device)
+
+
 def check_index_of(x, dim, options, expected, rng):
     """The table is the leading part of the input, so a match is a first occurrence in there."""
     size = int(rng.integers(min(x.size(dim), 3000) + 1))
@@ -164,6 +169,7 @@ CHECKS = [
     check_batches,
     check_group_by,
     check_reduce,
+    check_groups,
     check_index_of,
     check_index,
     check_consecutive,

@@ -117,7 +117,7 @@ def assert_well_formed(x, *outputs):
 def assert_longs(actual, expected):
     assert actual.dtype == torch.int64
     np.testing.assert_array_equal(
-        actual.cpu().numpy(), np.array(expected, dtype=np.int64), strict=True
+        actual.cpu().numpy(), np.asarray(expected).astype(np.int64), strict=True
     )
 
 

@@ -8,7 +8,7 @@ from support import ROOT, unique_dim
 from torch.utils._pytree import tree_leaves
 
 import flaggems_cpp as fg
-from flaggems_cpp._unique import GroupBy
+from flaggems_cpp import GroupBy
 
 
 def promised(feature):

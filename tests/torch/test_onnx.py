@@ -10,7 +10,7 @@ from support import run_script, unique_dim
 import flaggems_cpp
 
 
-def assert_exports(function, example, other):
+def assert_exports(function, example, other, error=0):
     class Model(torch.nn.Module):
         def forward(self, x):
             return function(x)
@@ -26,7 +26,8 @@ def assert_exports(function, example, other):
     outputs = session.run(None, {session.get_inputs()[0].name: other.numpy()})
     # The runtime's uint64 is NumPy's `ulonglong`, which torch knows only by its other name.
     tensors = [torch.from_numpy(output.view(output.dtype.str)) for output in outputs]
-    torch.testing.assert_close(tensors, function(other), rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(tensors, function(other), rtol=error, atol=error, equal_nan=True)
+    return session
 
 
 def every_mode(x):
@@ -64,6 +65,29 @@ def test_a_vector(values):
         return [*flaggems_cpp.unique_all(x), *flaggems_cpp.unique_all(x, 0, equal_nan=True)]
 
     assert_exports(call, torch.zeros(4), torch.tensor(values))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int32], ids=str)
+def test_pooling(dtype):
+    def pool(x):
+        outputs = []
+        for groups in (
+            flaggems_cpp.group_by(x[:, :2], sorted=False),
+            flaggems_cpp.GroupBy.from_ids(x[:, 0].long(), 9),
+            flaggems_cpp.GroupBy.from_ids(x[:, 1].long(), 2, check=False),
+        ):
+            pooled = [groups.reduce(x.t(), name, -1) for name in ("sum", "mean", "amin", "max")]
+            outputs += [*groups, *pooled, groups.broadcast(pooled[2], 1)]
+            outputs += [groups.softmax(x), groups.log_softmax(x)] if x.is_floating_point() else []
+        return outputs
+
+    example, other = (torch.randint(-2, 5, (size, 4)).to(dtype) for size in (6, 200))
+    if dtype.is_floating_point:
+        other[:6, 3] = torch.tensor([torch.nan, torch.inf, -torch.inf] * 2)
+    session = assert_exports(pool, example, other, 1e-3 if dtype == torch.float16 else 1e-6)
+    other[0, 0] = 9
+    with pytest.raises(Exception, match="out of data bounds"):
+        session.run(None, {session.get_inputs()[0].name: other.numpy()})
 
 
 def test_it_is_imported_on_demand():

@@ -159,7 +159,7 @@ void test_index_of(const Matrix& x) {
   }
 }
 
-// Joins a group's totals in the order that core/reduction.h describes.
+// Joins a group's totals in the order that core/members.h describes.
 template <class Combiner>
 // NOLINTNEXTLINE(misc-no-recursion)
 void join_runs(const std::vector<typename Combiner::Total>& entries, std::size_t run,
@@ -190,19 +190,19 @@ void test_reduce(Random& random, const Matrix& x) {
                {nullptr, order.data(), offsets.data(), view.count, groups},
                {view.data, 1, view.length, 0, view.slice_stride / width,
                 view.element_stride / width, view.codec}};
-  with_combiner(job.reduction, view.codec, [&]<class Combiner>(const Combiner& combiner) {
+  with_pooling(job, [&]<class Combiner>(const Combiner& combiner) {
     using Result = typename Combiner::Result;
     std::vector<Result> expected;
     for (i64 cell = 0; cell < groups * view.length; ++cell) {
       const i64 group = cell / view.length;
       std::vector<typename Combiner::Total> entries;
       for (i64 k = offsets[group]; k < offsets[group + 1]; ++k) {
-        entries.push_back(
-            combiner.total(load<typename Combiner::Element>(x.at(order[k], cell % view.length))));
+        entries.push_back(combiner.total(
+            load<typename Combiner::Element>(x.at(order[k], cell % view.length)), 0));
       }
       auto total = Combiner::none();
       join_runs<Combiner>(entries, 32, total);
-      expected.push_back(combiner.finish(total, entries.size()));
+      expected.push_back(entries.empty() ? Result{} : combiner.finish(total, entries.size()));
     }
     for (const i64 bytes : kVectorBytes) {
       tuning.vector_bytes = bytes;

@@ -73,6 +73,17 @@ class MergeTile {
     __syncthreads();
   }
 
+  // Sorts the threads' entries within each stretch of `room` places, or of the next power of two.
+  FGC_DEVICE void sort(Held held, u32 room) {
+    held.sort();
+    put(held);
+    FGC_NO_UNROLL
+    for (u32 run = kEach; run < room; run *= 2) {
+      const u32 begin = kEach * threadIdx.x & ~(2 * run - 1);
+      put(merge(begin, begin + run, begin + 2 * run));
+    }
+  }
+
   // The thread's part of the merger of the runs [begin, middle) and [middle, end).
   FGC_DEVICE Held merge(u32 begin, u32 middle, u32 end) {
     const u32 before = min(kEach * threadIdx.x, end) - begin;
@@ -192,27 +203,69 @@ struct SortTiles {
         tile.slice(place) = found.slice;
       });
       __syncthreads();
-      MergeTile::Held held = tile.take();
-      held.sort();
-      tile.put(held);
-      FGC_NO_UNROLL
-      for (u32 run = MergeTile::kEach; run < 1U << tiling.room_bits; run *= 2) {
-        const u32 begin = MergeTile::kEach * threadIdx.x & ~(2 * run - 1);
-        tile.put(tile.merge(begin, begin + run, begin + 2 * run));
-      }
+      tile.sort(tile.take(), 1U << tiling.room_bits);
       tiling.write(own, tile, sorted);
     }
+  }
+};
+
+// Two sorted runs among some entries.
+struct RunPair {
+  u32 left;
+  u32 left_end;
+  u32 right;
+  u32 right_end;
+};
+
+// A block's shared memory for one tile of the merger of two runs.
+struct TileMerger {
+  MergeTile tile;
+  u32 from_left[2];  // Before the tile's first entry, and up to its last.
+
+  // Fills the tile with `size` entries of the merger, which has `before` ahead of them. Ends with a
+  // barrier. It stays within runs that are not sorted too.
+  FGC_DEVICE void merge(const BatchEntries& runs, const RunPair pair, u32 before, u32 size) {
+    if (warp() < 2) {
+      const u32 found = taken_from_left(runs, pair, before + warp() * size);
+      if (lane() == 0) {
+        from_left[warp()] = found;
+      }
+    }
+    __syncthreads();
+    const u32 skipped = from_left[0];
+    const u32 middle = clamp(from_left[1], skipped, skipped + size) - skipped;
+    FGC_UNROLL
+    for (u32 k = 0; k < MergeTile::kEach; ++k) {
+      const u32 place = min(k * kThreads + threadIdx.x, size - 1);
+      const u32 entry =
+          place + (place < middle ? pair.left + skipped : pair.right + before - skipped - middle);
+      tile.code(k * kThreads + threadIdx.x) = runs.code[entry];
+      tile.slice(k * kThreads + threadIdx.x) = runs.slice[entry];
+    }
+    __syncthreads();
+    tile.put(tile.merge(0, middle, size));
+  }
+
+ private:
+  // How many of a merger's first `count` entries come from its left run. A warp searches together.
+  static FGC_DEVICE u32 taken_from_left(const BatchEntries& runs, const RunPair& pair, u32 count) {
+    u32 low = count - min(count, pair.right_end - pair.right);
+    for (u32 high = min(count, pair.left_end - pair.left); low < high;) {
+      const u32 step = ceil_div(high - low, 32U);
+      const u32 split = low + lane() * step;
+      const u32 below = __popc(warp_ballot(
+          split < high && runs.precedes(pair.left + split, pair.right + count - 1 - split)));
+      high = min(high, low + below * step);
+      low += below == 0 ? 0 : (below - 1) * step + 1;
+    }
+    return low;
   }
 };
 
 // Merges pairs of sorted runs within each batch. A block owns a tile of the result.
 struct MergeRuns {
   static constexpr Traits kTraits{};
-
-  struct Shared {
-    MergeTile tile;
-    u32 from_left[2];  // Before the tile's first entry, and up to its last.
-  };
+  using Shared = TileMerger;
 
   Tiling tiling;
   u32 run_length;
@@ -221,51 +274,17 @@ struct MergeRuns {
 
   u32 blocks(u32 /*full*/) const { return tiling.tiles(); }
 
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    MergeTile& tile = shared.tile;
+  FGC_DEVICE void run(Grid grid, Shared& merger) const {
     for (u32 own = grid.block; own < tiling.tiles(); own += grid.blocks) {
       const u32 first = own % tiling.per_batch * MergeTile::kSize;
       const u32 before = first & (2 * run_length - 1);
       const u32 rest = tiling.length - (first - before);
       const u32 left = own / tiling.per_batch * tiling.length + first - before;
       const u32 right = left + min(run_length, rest);
-      const u32 end = left + min(2 * run_length, rest);
-      const u32 size = min(MergeTile::kSize, tiling.length - first);
-      if (warp() < 2) {
-        const u32 found = taken_from_left(left, right, end, before + warp() * size);
-        if (lane() == 0) {
-          shared.from_left[warp()] = found;
-        }
-      }
-      __syncthreads();
-      const u32 skipped = shared.from_left[0];
-      const u32 middle = shared.from_left[1] - skipped;
-      FGC_UNROLL
-      for (u32 k = 0; k < MergeTile::kEach; ++k) {
-        const u32 place = min(k * kThreads + threadIdx.x, size - 1);
-        const u32 entry =
-            place + (place < middle ? left + skipped : right + before - skipped - middle);
-        tile.code(k * kThreads + threadIdx.x) = runs.code[entry];
-        tile.slice(k * kThreads + threadIdx.x) = runs.slice[entry];
-      }
-      __syncthreads();
-      tile.put(tile.merge(0, middle, size));
-      tiling.write(own, tile, merged);
+      merger.merge(runs, {left, right, right, left + min(2 * run_length, rest)}, before,
+                   min(MergeTile::kSize, tiling.length - first));
+      tiling.write(own, merger.tile, merged);
     }
-  }
-
-  // How many of a merger's first `count` entries come from its left run. A warp searches together.
-  FGC_DEVICE u32 taken_from_left(u32 left, u32 right, u32 end, u32 count) const {
-    u32 low = count - min(count, end - right);
-    for (u32 high = min(count, right - left); low < high;) {
-      const u32 step = ceil_div(high - low, 32U);
-      const u32 split = low + lane() * step;
-      const u32 below = __popc(
-          warp_ballot(split < high && runs.precedes(left + split, right + count - 1 - split)));
-      high = min(high, low + below * step);
-      low += below == 0 ? 0 : (below - 1) * step + 1;
-    }
-    return low;
   }
 };
 

@@ -252,12 +252,18 @@ struct FindOffsets {
 };
 
 struct RadixScratch {
-  static u32 starts_for(u32 items) {
-    return ceil_div(items, u32{RadixPass::kTile}) * RadixPass::kMostDigits;
-  }
-
   RadixItems items[2];
   Span<u32> starts;
+
+  template <class Arena>
+  void place(Arena& arena, u32 count, Phases lifetime) {
+    for (RadixItems& own : items) {
+      arena.place(own.label, "radix.label", count, lifetime);
+      arena.place(own.item, "radix.item", count, lifetime);
+    }
+    arena.place(starts, "radix.starts",
+                ceil_div(count, u32{RadixPass::kTile}) * RadixPass::kMostDigits, lifetime);
+  }
 };
 
 // The scan over the counts.
@@ -272,5 +278,23 @@ struct DigitStarts {
     }
   }
 };
+
+// Writes the positions of `count` labels in sorted order, and returns the sorted labels. The labels
+// may be those of the scratch's second items.
+inline Span<u32> sort_by_label(Launcher& run, Span<u32> labels, u32 count, u32 largest,
+                               const RadixScratch& scratch, Span<u32> sums, Span<i64> order) {
+  const int label_bits = max(bit_length(largest), 1);
+  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
+  const int bits = ceil_div(label_bits, passes);
+  RadixPass pass{{labels}, count, 0, bits, scratch.starts};
+  for (int done = 0; done < passes; ++done, pass.shift += bits) {
+    const RadixItems& to = scratch.items[done % 2];
+    run(CountDigits{pass});
+    scan(run, DigitStarts{pass.starts, pass.digits() * pass.tiles()}, sums);
+    run(MoveByDigit{pass, to, order.only_if(done + 1 == passes)});
+    pass.from = to;
+  }
+  return pass.from.label;
+}
 
 }  // namespace flaggems_cpp::cuda

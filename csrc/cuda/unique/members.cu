@@ -54,19 +54,9 @@ struct MoveRuns {
 // Sorts many slices by their labels, which also shows where each group starts.
 void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
   const Scratch& scratch = work.scratch();
-  const int label_bits = max(bit_length(groups - 1), 1);
-  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
-  const int bits = ceil_div(label_bits, passes);
-  RadixPass pass{{scratch.label}, work.count, 0, bits, scratch.radix.starts};
-  for (int done = 0; done < passes; ++done, pass.shift += bits) {
-    const bool last = done + 1 == passes;
-    const RadixItems& to = scratch.radix.items[done % 2];
-    run(CountDigits{pass});
-    scan(run, DigitStarts{pass.starts, pass.digits() * pass.tiles()}, work.job.common.sums);
-    run(MoveByDigit{pass, to, order.only_if(last)});
-    pass.from = to;
-  }
-  run(FindOffsets{pass.from.label, work.count, scratch.offsets});
+  const Span<u32> sorted = sort_by_label(run, scratch.label, work.count, groups - 1, scratch.radix,
+                                         work.job.common.sums, order);
+  run(FindOffsets{sorted, work.count, scratch.offsets});
 }
 
 void sort_few_members(Launcher& run, const Work& work, Span<i64> order) {

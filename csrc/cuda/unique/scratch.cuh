@@ -125,7 +125,6 @@ struct Scratch {
     const u32 n = shape.slices;
     const SortSizes& sizes = sort.sizes = shape.sort;
     const u32 slots = sizes.slots;
-    const u32 radix_items = shape.members && slots != 0 ? ceil_div(n, 4U) * 4 : 0;
     arena.place(label, "label", n, kOuter << shape.phase_shift | shape.other_phases);
     place(first, "first", n, kListed);
     place(size, "size", n, kListed);
@@ -152,11 +151,7 @@ struct Scratch {
     place(sort.bins.tag, "bins.tag", sizes.bin_slots, kSort);
     place(sort.slots.rank, "slots.rank", slots, kRank | kGroups);
     place(sort.slots.size, "slots.size", slots, kRank | kGroups);
-    for (RadixItems& items : radix.items) {
-      place(items.label, "radix.label", radix_items, kMembers);
-      place(items.item, "radix.item", radix_items, kMembers);
-    }
-    place(radix.starts, "radix.starts", RadixScratch::starts_for(radix_items), kMembers);
+    radix.place(arena, shape.members && slots != 0 ? n : 0, kMembers << shape.phase_shift);
     place(small_keys, "small_keys", min<i64>(n, shape.small_slices), kSort | kGroups);
     place(bitmap, "bitmap",
           shape.bitmap_bits < 0 ? 0 : Bitmap::words_for(u64{1} << shape.bitmap_bits), kBitmap);

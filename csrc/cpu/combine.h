@@ -1,32 +1,14 @@
-// Reducing by group. core/reduction.h gives the order of the arithmetic.
+// Reduces by group with any combiner. core/members.h gives the order of the arithmetic.
+#pragma once
+
 #include <algorithm>
 
 #include "cpu/tiles.h"
 
 namespace flaggems_cpp::cpu {
-namespace {
 
 // Rows of two to four elements take one vector.
-constexpr i64 kShortRow = 4;
-
-// Calls f with the tile's lanes, as a constant if they are few: a loop would cost more than its
-// work.
-template <class F>
-void with_lanes(const Reducing& job, const Tile& tile, F f) {
-  if (tile.width == 1) {
-    f(Constant<1>{});
-  } else if (tile.width <= kShortRow && job.values.row_stride >= 2) {
-    f(Constant<kShortRow>{});
-  } else {
-    f(tile.width);
-  }
-}
-
-// The widest vectors that are worth a copy of the code.
-template <class Lanes>
-constexpr i64 kUsefulBytes = 64;
-template <i64 kLanes>
-constexpr i64 kUsefulBytes<Constant<kLanes>> = kLanes * sizeof(double);
+inline constexpr i64 kShortRow = 4;
 
 // Calls f(column). A loop of few steps is vectorised only if it has not been unrolled first.
 template <class Lanes, class F>
@@ -38,8 +20,8 @@ FGC_INLINE void for_lanes(Lanes lanes, F f) {
   }
 }
 
-// The running totals of one row. Those of a mean have two fields, which vectorise well only in
-// arrays of their own.
+// The running totals of one row. Where they have two fields, those vectorise well only in arrays
+// of their own.
 template <class Combiner, bool kTies = false>
 class Running {
  public:
@@ -107,9 +89,8 @@ struct Combine : Reducing {
   using Result = typename Combiner::Result;
 
   Combiner combiner;
-  Levels levels;
-  Total* totals;  // Both as (batches, the levels' rows, columns).
-  u32* total_ties;
+  Partials<Total> partials;
+  u32* partial_ties;
   u32 level;
   Tile tile;
   Lanes lanes;
@@ -118,34 +99,29 @@ struct Combine : Reducing {
     constexpr u32 kFew = 64;
     for (u32 begin = tile.begin; begin < tile.end; begin += kFew) {
       const u32 end = min(begin + kFew, tile.end);
-      Members near = members;
+      Entries among{};
       u64 left = low_mask(static_cast<int>(end - begin));  // A bit for each row.
       if (level != 0) {
-        // An entry searches for its group, so only those that these can mean are kept.
-        const u32 lowest = members.group_at(Entries::anchor(level, begin));
-        const u32 highest = members.group_at(Entries::anchor(level, end - 1));
-        near.offsets += lowest;
-        near.groups = max(highest, lowest) - lowest + 1;
+        among =
+            members.groups_between(Entries::anchor(level, begin), Entries::anchor(level, end - 1));
       } else if constexpr (std::is_same_v<Combiner, AveragingFloats<Element>>) {
         left &= ~average_plainly(begin, end);
       }
       for (; left != 0; left &= left - 1) {
         const u32 row = begin + trailing_zeros(left);
-        const Entries entries = level == 0 ? near.read_by(reduction, row) : near.below(level, row);
+        const u32 group = level == 0 ? row : members.group_at(Entries::anchor(level, row), among);
+        const Entries entries = level == 0 ? read_in(group) : members.below(level, row, group);
         if (level == 0 || entries.size() != 0) {
-          combine(row, entries);
+          combine(group, row, entries);
         }
       }
     }
   }
 
-  i64 result_of(u32 group) const {
-    return (tile.batch * members.groups + group) * values.columns + tile.column;
-  }
+  i64 result_of(u32 group) const { return cell_of(tile.batch, group, tile.column); }
 
-  i64 cell_of(u32 of_level, u32 entry) const {
-    return (tile.batch * levels.rows() + levels.start(of_level) + entry) * values.columns +
-           tile.column;
+  i64 partial_of(u32 of_level, u32 entry) const {
+    return partials.cell(tile.batch, of_level, entry, tile.column);
   }
 
   // Writes the tile's columns of a row from value_at(lane).
@@ -166,7 +142,14 @@ struct Combine : Reducing {
   }
 
   template <class Way, class Totals>
-  FGC_INLINE void add_members(const Way& way, Entries run, Totals& own) const {
+  FGC_INLINE void add_members(const Way& way, u32 group, Entries run, Totals& own) const {
+    const auto centre = [row = static_cast<const Result*>(result) + result_of(group)](i64 c) {
+      if constexpr (Way::kCentred) {
+        return row[c];
+      } else {
+        return Element{};
+      }
+    };
     const Element* const first_row = values.at<Element>(tile.batch, 0, tile.column);
     const u32 ahead = static_cast<u32>(clamp<i64>(kTileColumns * 2 / lanes, 4, kPrefetchDistance));
     for (u32 position = run.begin; position < run.end; ++position) {
@@ -177,10 +160,11 @@ struct Combine : Reducing {
       // Spare lanes read on into the next row, if there is one.
       if (lanes == 1 || (values.column_stride == 1 &&
                          (lanes == tile.width || member + 1 < members.count))) [[likely]] {
-        for_lanes(lanes, [&](i64 c) { own.join(c, way.total(row[c]), 1); });
+        for_lanes(lanes, [&](i64 c) { own.join(c, total_of(way, row[c], member, centre(c)), 1); });
       } else {
         for_lanes(lanes, [&](i64 c) {
-          own.join(c, way.total(row[min(c, tile.width - 1) * values.column_stride]), 1);
+          const Element element = row[min(c, tile.width - 1) * values.column_stride];
+          own.join(c, total_of(way, element, member, centre(c)), 1);
         });
       }
     }
@@ -194,7 +178,7 @@ struct Combine : Reducing {
     for (u32 group = begin; group < end; ++group) {
       if (const Entries run = members.of(group); run.size() != 0 && run.above(0).size() == 0) {
         Running<Adding<Element>> sums(lanes);
-        add_members(Adding<Element>{}, run, sums);
+        add_members(Adding<Element>{}, group, run, sums);
         write(static_cast<Result*>(result) + result_of(group), [&](i64 c) {
           zeros.join(c, sums.total(c) * 0, 0);
           return Combiner::finish_finite(sums.total(c), run.size());
@@ -207,61 +191,67 @@ struct Combine : Reducing {
     return done;
   }
 
-  FGC_INLINE void combine(u32 row, Entries left) const {
+  FGC_INLINE void combine(u32 group, u32 row, Entries left) const {
     const u32 size = left.size();
-    const i64 at = level == 0 ? result_of(row) : cell_of(level, row);
+    const i64 at = level == 0 ? result_of(row) : partial_of(level, row);
     Running<Combiner, kTies> own(lanes);
     if (level <= 1) {
-      add_members(combiner, left.first_run(0), own);
+      add_members(combiner, group, left.first_run(0), own);
       left = left.above(0);
     }
     for (u32 from = max(level, 2U) - 1; left.size() != 0; left = left.above(from++)) {
       for (u32 entry = left.begin, end = left.first_run(from).end; entry < end; ++entry) {
-        for_lanes(lanes, [&, first = cell_of(from, entry)](i64 c) {
+        for_lanes(lanes, [&, first = partial_of(from, entry)](i64 c) {
           const i64 cell = first + (std::is_same_v<Lanes, i64> ? c : min(c, tile.width - 1));
-          own.join(c, totals[cell], kTies ? total_ties[cell] : 0);
+          own.join(c, partials.totals[cell], kTies ? partial_ties[cell] : 0);
         });
       }
     }
     if constexpr (kTies) {
-      write((level == 0 ? ties : total_ties) + at, [&](i64 c) { return own.ties()[c]; });
+      write((level == 0 ? ties : partial_ties) + at, [&](i64 c) { return own.ties()[c]; });
     }
-    if (level == 0) {
+    if (level != 0 || keeps_totals) {
+      write((level == 0 ? static_cast<Total*>(result) : partials.totals) + at,
+            [&](i64 c) { return own.total(c); });
+    } else if (size == 0) {
+      std::fill_n(static_cast<Result*>(result) + at, tile.width, Combiner::empty());
+    } else {
       write(static_cast<Result*>(result) + at,
             [&](i64 c) { return combiner.finish(own.total(c), size); });
-    } else {
-      write(totals + at, [&](i64 c) { return own.total(c); });
     }
   }
 };
 
-}  // namespace
-
-void reduce_groups(Context& context, const Device& device, const Reducing& job) {
-  const Machine machine{context, device};
-  const Levels levels(job.reduction, job.members.count);
-  const u64 cells = job.values.batches * levels.rows() * job.values.columns;
-  with_combiner(job.reduction, job.values.codec, [&]<class Combiner>(const Combiner& combiner) {
-    const auto totals = machine.buffer<typename Combiner::Total>(cells);
-    const auto ties = machine.buffer<u32>(job.ties != nullptr ? cells : 0);
-    const auto combine = [&](u32 level, u32 rows) {
-      for_tiles(machine, job, rows, [&](const Tile& tile) {
-        with_lanes(job, tile, [&]<class Lanes>(Lanes lanes) {
+// with_lanes(tile, f) calls f(lanes, the widest vectors to compile for, as a Constant of bytes).
+template <class Combiner, class WithLanes>
+void combine(const Machine& machine, const Reducing& job, const Combiner& combiner,
+             WithLanes with_lanes) {
+  Partials<typename Combiner::Total> all(job.values, job.most_read());
+  const auto totals = machine.buffer<typename Combiner::Total>(all.cells());
+  const auto ties = machine.buffer<u32>(job.ties != nullptr ? all.cells() : 0);
+  all.totals = totals.get();
+  all.each_slab(job.values, [&](const auto& partials) {
+    const auto combine_level = [&](u32 level, u32 rows) {
+      for_tiles(machine, job.members, partials.slab, rows, [&](const Tile& tile) {
+        with_lanes(tile, [&]<class Lanes, class Bytes>(Lanes lanes, Bytes /*bytes*/) {
           const auto run = [&]<bool kTies>(std::bool_constant<kTies>) {
-            const Combine<Combiner, kTies, Lanes> step{job,        combiner, levels, totals.get(),
-                                                       ties.get(), level,    tile,   lanes};
-            vectorized<kUsefulBytes<Lanes>>([step] { step.run(); });
+            const Combine<Combiner, kTies, Lanes> step{job,   combiner, partials, ties.get(),
+                                                       level, tile,     lanes};
+            vectorized<Bytes::value>([step] { step.run(); });
           };
           job.ties != nullptr ? run(std::bool_constant<Combiner::kCountsTies>{})
                               : run(std::false_type{});
         });
       });
     };
-    for (u32 level = 1; level <= levels.count; ++level) {
-      combine(level, levels.size(level));
+    for (u32 level = 1; level <= all.levels.count; ++level) {
+      combine_level(level, all.levels.size(level));
     }
-    combine(0, job.members.groups);
+    combine_level(0, job.members.groups);
   });
 }
+
+// The reductions that are not pooling.
+void reduce_statistic(const Machine& machine, const Reducing& job);
 
 }  // namespace flaggems_cpp::cpu

@@ -1,0 +1,116 @@
+"""Queries on tables of ten million rows."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+import flaggems_cpp as fg
+
+from .common import (
+    ORDERS,
+    Inputs,
+    Job,
+    OrderBy,
+    Outputs,
+    add_rows,
+    float_bits,
+    hashed,
+    job,
+    leading,
+    positions,
+    spellings,
+    starts_of,
+)
+
+
+def scored_items(make: Inputs) -> tuple[Tensor, Tensor]:
+    count = make.size(10_000_000)
+    return make.skewed(count // 50, count), make.normal(count)
+
+
+@job
+def topk_per_group(make: Inputs) -> Job:
+    key, score = scored_items(make)
+
+    def top(order_by: OrderBy) -> Outputs:
+        return (leading(*order_by(key, -score), 10),)
+
+    return Job(spellings(top, *ORDERS), lambda: (fg.group_by(key).topk(score, 10).indices,))
+
+
+@job
+def median_per_group(make: Inputs) -> Job:
+    key, score = scored_items(make)
+
+    def median(order_by: OrderBy) -> Outputs:
+        order, counts = order_by(key, score)
+        return (score[order[starts_of(counts) + (counts - 1) // 2]],)
+
+    return Job(spellings(median, *ORDERS), lambda: (fg.group_by(key).reduce(score, "median"),))
+
+
+@job
+def sample_per_group(make: Inputs) -> Job:
+    """Up to 32 random members of each group, as in neighbour sampling and hard voxelisation."""
+    key, _ = scored_items(make)
+    generator = torch.Generator(make.device)
+
+    def sorted_shuffle() -> Outputs:
+        shuffled = torch.randperm(len(key), device=make.device, generator=generator.manual_seed(0))
+        keys, order = key.int()[shuffled].sort(stable=True)
+        counts = torch.unique_consecutive(keys, return_counts=True)[1]
+        return (leading(shuffled[order], counts, 32),)
+
+    def rewrite() -> Outputs:
+        scores = torch.rand(len(key), device=make.device, generator=generator.manual_seed(0))
+        return (fg.group_by(key).topk(scores, 32).indices,)
+
+    def whose(sample: Tensor) -> Outputs:
+        """The two draw different members: as many of each group, and none twice."""
+        return torch.where(sample < 0, -1, key[sample]), torch.tensor(len(sample.unique()))
+
+    return Job([sorted_shuffle], rewrite, canonical=whose)
+
+
+@job
+def mixed_keys(make: Inputs) -> Job:
+    """Count, mean and deviation by (hashed int64, int16, float32, bool)."""
+    count = make.size(10_000_000)
+    columns = user, day, price, flag = (
+        hashed(make.skewed(count // 100, count)),
+        make.uniform(7, count).short(),
+        (make.uniform(5, count) - 2) * 0.25,
+        make.uniform(2, count).bool(),
+    )
+    amount = make.normal(count)
+
+    def scattered(inverse: Tensor, counts: Tensor) -> Outputs:
+        member = torch.empty_like(counts).scatter_(0, inverse, positions(inverse))
+        keys = [column[member] for column in columns]
+        mean = add_rows(amount, inverse, len(counts)) / counts
+        squares = add_rows((amount - mean[inverse]) ** 2, inverse, len(counts))
+        return *keys, counts, mean, (squares / counts).sqrt()
+
+    def stacked(dim: int) -> Tensor:
+        return torch.stack([user, day.long(), float_bits(price), flag.long()], dim)
+
+    def factorised(unique: Callable[..., Outputs]) -> Tensor:
+        prices, code = unique(price, return_inverse=True)
+        key = (unique(user, return_inverse=True)[1] * 7 + day) * len(prices) + code
+        return key * 2 + flag
+
+    def unique_rows() -> Outputs:
+        return scattered(*torch.unique(stacked(1), True, True, True, dim=0)[1:])
+
+    def unique_codes() -> Outputs:
+        return scattered(*torch.unique(factorised(torch.unique), True, True, True)[1:])
+
+    def rewrite() -> Outputs:
+        groups = fg.group_by(factorised(fg.unique))
+        first = groups.order[groups.offsets[:-1]]
+        keys = [column[first] for column in columns]
+        deviation = groups.reduce(amount, "std", correction=0)
+        return *keys, groups.counts, groups.reduce(amount, "mean"), deviation
+
+    return Job([unique_rows, unique_codes], rewrite)

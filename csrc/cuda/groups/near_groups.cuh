@@ -1,0 +1,40 @@
+// Finds the groups that a block's stretch of positions can belong to, so that each of its threads
+// has few to search.
+#pragma once
+
+#include "core/members.h"
+#include "cuda/primitives/warp.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// Members::group_at(), by a whole warp.
+FGC_DEVICE u32 warp_group_at(const Members& members, u32 position) {
+  u32 low = 0;
+  for (u32 left = members.groups; left > 1;) {
+    const u32 step = ceil_div(left, 32U);
+    const u32 ahead = lane() * step;
+    const bool passed = lane() != 0 && ahead < left && members.offsets[low + ahead] <= position;
+    const u32 skipped = __popc(warp_ballot(passed)) * step;
+    low += skipped;
+    left = min(step, left - skipped);
+  }
+  return low;
+}
+
+struct NearGroups {
+  u32 ends[2];
+
+  // For the whole block. It has a barrier, and needs another before the next call.
+  FGC_DEVICE Entries find(const Members& members, Entries positions) {
+    if (warp() < 2) {
+      const u32 found = warp_group_at(members, warp() == 0 ? positions.begin : positions.end - 1);
+      if (lane() == 0) {
+        ends[warp()] = found;
+      }
+    }
+    __syncthreads();
+    return {ends[0], max(ends[0], ends[1]) + 1};
+  }
+};
+
+}  // namespace flaggems_cpp::cuda
