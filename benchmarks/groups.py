@@ -34,8 +34,8 @@ def operations(ids: Tensor, x: Tensor, size: int) -> dict[str, tuple[Call, Call]
         return scatter_rows(torch.where(x == top[ids], rows, len(x)), ids, size, "amin")
 
     def softmax(x: Tensor) -> Tensor:
-        weights = (x - scatter_rows(x.detach(), ids, size, "amax")[ids]).exp()
-        return weights / add_rows(weights, ids, size)[ids]
+        weights = (x - scatter_rows(x.detach(), ids, size, "amax").index_select(0, ids)).exp()
+        return weights / add_rows(weights, ids, size).index_select(0, ids)
 
     def mean() -> Tensor:
         return add_rows(x, ids, size) / counts

@@ -65,7 +65,11 @@ class Earlier {
       torch::jit::Stack stack{arguments...};
       try {
         kernel_.callBoxed(kernel_.opHandle(), keys, &stack);
-        return c10::impl::PopResult<Result>::call(stack);
+        if constexpr (std::is_reference_v<Result>) {
+          return std::get<0>(std::tie(arguments...));
+        } else {
+          return c10::impl::PopResult<Result>::call(stack);
+        }
       } catch (const c10::Error& error) {
         // Its owner has removed it since, which the dispatcher tells in no other way.
         if (!error.msg().starts_with("SafeKernelFunction has been invalidated")) {
@@ -91,7 +95,8 @@ class Earlier {
 // The override on one device type.
 class Switch {
  public:
-  Switch(const char* name, c10::DispatchKey key) : name_(name), key_(key) {}
+  // `column` is the device's among a row's keys and kernels.
+  Switch(const char* name, std::size_t column) : name_(name), column_(column) {}
 
   const char* name() const { return name_; }
   bool enabled() const { return enabled_; }
@@ -144,13 +149,14 @@ class Switch {
 
   template <class Own>
   bool is_ours() const {
-    return origin_of(handle_of<typename Own::Op>(), key_).find(kOrigin) != std::string::npos;
+    return origin_of(handle_of<typename Own::Op>(), Own::kKeys[column_]).find(kOrigin) !=
+           std::string::npos;
   }
 
   void install(Families families);
 
   const char* name_;
-  c10::DispatchKey key_;
+  std::size_t column_;
   std::deque<torch::Library> libraries_;
   std::atomic<bool> enabled_{false};
   std::atomic<std::uint64_t> families_{0};
@@ -170,16 +176,19 @@ struct Kernel<Own, Result(Arguments...)> {
     if (!own.is_on<Own>()) {
       return earlier(keys, arguments...);
     }
-    if (std::optional<Result> result = try_to_serve(arguments...)) {
-      count_call(Own::kFamily, Verdict::kServed);
-      return std::move(*result);
+    std::optional<std::remove_reference_t<Result>> result = try_to_serve(arguments...);
+    count_call(Own::kFamily, result ? Verdict::kServed : Verdict::kPassedOn);
+    if constexpr (std::is_reference_v<Result>) {
+      return result ? std::get<0>(std::tie(arguments...)) : earlier(keys, arguments...);
+    } else {
+      return result ? std::move(*result)
+                    : Own::corrected(earlier(keys, arguments...), arguments...);
     }
-    count_call(Own::kFamily, Verdict::kPassedOn);
-    return Own::corrected(earlier(keys, arguments...), arguments...);
   }
 
   template <class... Rest>
-  std::optional<Result> try_to_serve(const at::Tensor& input, const Rest&... rest) {
+  std::optional<std::remove_reference_t<Result>> try_to_serve(const at::Tensor& input,
+                                                              const Rest&... rest) {
     if (!Own::serves(input, rest...) || !own.can_use(input.device())) {
       return std::nullopt;
     }
@@ -205,9 +214,10 @@ void Switch::install(Families families) {
   for_each_row([&]<class Own>(Own /*row*/) {
     if (families[index_of<Own>()] && !is_ours<Own>()) {
       const c10::OperatorHandle op = handle_of<typename Own::Op>();
-      libraries_.emplace_back(torch::Library::IMPL, "aten", key_, kOrigin, 0)
+      const c10::DispatchKey key = Own::kKeys[column_];
+      libraries_.emplace_back(torch::Library::IMPL, "aten", key, kOrigin, 0)
           .impl(c10::toString(op.operator_name()).c_str(),
-                Kernel<Own>{*this, {op, key_, Own::kStock[key_ == c10::DispatchKey::CPU ? 0 : 1]}});
+                Kernel<Own>{*this, {op, key, Own::kStock[column_]}});
     }
   });
 }
@@ -215,9 +225,9 @@ void Switch::install(Families families) {
 // CPU first. Never destroyed, since other threads may dispatch while the process exits.
 const std::vector<Switch*>& switches() {
   static const auto* const all = [] {
-    auto* const made = new std::vector{new Switch("cpu", c10::DispatchKey::CPU)};
+    auto* const made = new std::vector{new Switch("cpu", 0)};
     if (has_cuda()) {
-      made->push_back(new Switch("cuda", c10::DispatchKey::CUDA));
+      made->push_back(new Switch("cuda", 1));
     }
     return made;
   }();

@@ -32,8 +32,9 @@ struct RunningSums : Accumulating {
   FGC_INLINE u32 rows() const { return level == 0 ? members.groups : partials.levels.size(level); }
 
   FGC_INLINE Entries entries_of(u32 row) const {
-    return level == 0 ? members.of(row)
-                      : members.below(level, row, members.group_at(Entries::anchor(level, row)));
+    return level == 0
+               ? members.of(row)
+               : members.below(level, row, members.likely_group_at(Entries::anchor(level, row)));
   }
 
   // `left` is what entries_of() gives.

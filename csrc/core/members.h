@@ -70,6 +70,14 @@ struct Members {
   }
   FGC_INLINE u32 group_at(i64 position) const { return group_at(position, {0, groups}); }
 
+  // The same in three steps, where there is an inverse and it agrees with the offsets.
+  FGC_INLINE u32 likely_group_at(i64 position) const {
+    const u64 group = inverse != nullptr ? inverse[at(static_cast<u32>(position))] : -1;
+    return group < groups && of(static_cast<u32>(group)).holds(static_cast<u32>(position))
+               ? static_cast<u32>(group)
+               : group_at(position);
+  }
+
   // The groups to which the positions from `first` to `last` can belong.
   FGC_INLINE Entries groups_between(i64 first, i64 last) const {
     const u32 lowest = group_at(first);

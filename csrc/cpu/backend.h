@@ -9,6 +9,7 @@
 #include "core/grouping.h"
 #include "core/ordering.h"
 #include "core/reduction.h"
+#include "core/scattering.h"
 #include "core/slice_set.h"
 #include "core/softmax.h"
 
@@ -60,6 +61,9 @@ void normalise_groups(Context& context, const Device& device, const Normalising&
 void accumulate_groups(Context& context, const Device& device, const Accumulating& job);
 void order_groups(Context& context, const Device& device, const Ordering& job);
 void place_members(Context& context, const Device& device, const Placing& job);
+
+// Needs rows and columns. Throws Declined for an invalid index, with the table unchanged.
+void scatter_rows(Context& context, const Device& device, const Scattering& job);
 
 // The field of the tuning that has this name, or null.
 i64* threshold(std::string_view name);

@@ -7,6 +7,7 @@
 #include "core/grouping.h"
 #include "core/ordering.h"
 #include "core/reduction.h"
+#include "core/scattering.h"
 #include "core/slice_set.h"
 #include "core/softmax.h"
 #include "cuda/device.h"
@@ -53,6 +54,9 @@ void normalise_groups(Context& context, const Device& device, const Normalising&
 void accumulate_groups(Context& context, const Device& device, const Accumulating& job);
 void order_groups(Context& context, const Device& device, const Ordering& job);
 void place_members(Context& context, const Device& device, const Placing& job);
+
+// Needs rows and columns. An invalid index is a device-side assertion. Never waits.
+void scatter_rows(Context& context, const Device& device, const Scattering& job);
 
 #pragma GCC visibility pop
 

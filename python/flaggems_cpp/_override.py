@@ -1,4 +1,4 @@
-"""The switch that routes PyTorch's own unique operators to this package."""
+"""The switch that routes PyTorch's own operators to this package."""
 
 from collections.abc import Iterable
 from contextlib import ContextDecorator
@@ -30,11 +30,12 @@ class Info(TypedDict):
 
 
 def enable(devices: Devices = None, *, operators: Operators = None) -> None:
-    """Serve `torch.unique`, `torch.unique_consecutive` and `torch.isin`, in the whole process.
+    """Serve torch's unique family, `isin` and sums over repeated indices, in the whole process.
 
     `devices` names exactly the device types to serve; the default is every built back end.
-    `operators` likewise picks among "unique_dim", "unique", "unique_consecutive" and "isin". If
-    another library has registered its kernels over ours, this puts ours back on top.
+    `operators` likewise picks among "unique_dim", "unique", "unique_consecutive", "isin",
+    "coalesce", "index_put" and "embedding_backward". If another library has registered its kernels
+    over ours, this puts ours back on top.
 
     >>> enable()
     >>> torch.unique(torch.tensor([[4.0], [float("nan")], [4.0]]), dim=0).tolist()

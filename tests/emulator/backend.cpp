@@ -93,6 +93,10 @@ void cpu::place_members(Context& context, const Device& /*device*/, const Placin
   emulated(cuda::place_members, context, job);
 }
 
+void cpu::scatter_rows(Context& context, const Device& /*device*/, const Scattering& job) {
+  emulated(cuda::scatter_rows, context, job);
+}
+
 i64* cpu::threshold(std::string_view name) {
   return cuda::threshold(name);
 }

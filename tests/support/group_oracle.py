@@ -1,5 +1,7 @@
 """What working with groups must give, from a loop over the groups, and seeded random checks."""
 
+import itertools
+
 import inputs
 import numpy as np
 import oracle
@@ -17,7 +19,7 @@ OF_NONE = {"prod": 1, "logsumexp": -torch.inf, "argmin": -1, "argmax": -1}
 
 def members_of(groups):
     order, offsets = groups.order.cpu(), groups.offsets.tolist()
-    return [order[begin:end] for begin, end in zip(offsets, offsets[1:], strict=False)]
+    return [order[begin:end] for begin, end in itertools.pairwise(offsets)]
 
 
 def _of_members(own, members, name, correction):
@@ -119,7 +121,7 @@ def assert_close(result, expected, dtype, slack=40):
 
 
 def random_groups(rng, count, device):
-    """Groups from ids or offsets, with empty ones and slices in none. It checks how they are made."""
+    """Groups from ids or offsets, with empty ones and slices in none. It checks their fields."""
     number = int(rng.choice([1, 2, 7, 256, 300, 1500]))
     if rng.random() < 0.25:
         offsets = np.sort(rng.integers(0, count + 1, number + 1))

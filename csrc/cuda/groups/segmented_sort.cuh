@@ -174,7 +174,8 @@ struct SortChunks : SegmentedSort {
         held.code[j] = found.code;
         held.slice[j] = found.slice;
       }
-      tile.sort(held, max(size, 32 * MergeTile::kEach));
+      const u32 used = ceil_div(size, 32 * MergeTile::kEach) * 32 * MergeTile::kEach;
+      tile.sort(held, used, used, ranks_kept());
       write(chunk, own, tile, min(size, ranks_kept()), k >= long_ones, runs);
     }
   }

@@ -1,159 +1,9 @@
 // Reducing by group, and running sums. core/members.h gives the order of the arithmetic.
 #include "cuda/backend.h"
-#include "cuda/groups/packs.cuh"
-#include "cuda/runtime/launcher.cuh"
+#include "cuda/groups/combine.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
-
-// A thread owns a pack of one entry of `level`, or with level 0 of one group's result. The levels
-// that it reads must be done.
-template <class Combiner, u32 kColumns>
-struct Combine : Reducing {
-  using Element = typename Combiner::Element;
-  using Total = typename Combiner::Total;
-  using Result = typename Combiner::Result;
-  using Elements = Pack<Element, kColumns>;
-  static constexpr u64 kTotalBytes = sizeof(Total) * kColumns;
-  // Small totals leave the registers for a fifth block.
-  static constexpr Traits kTraits{kThreads, !Combiner::kCountsTies && kTotalBytes <= 32 ? 5
-                                            : Combiner::kCentred && kTotalBytes > 32    ? 3
-                                                                                        : 4};
-  static constexpr u32 kInFlight = 4;
-
-  struct Partial {
-    Pack<Total, kColumns> total;
-    Pack<u32, kColumns> ties;
-  };
-
-  Combiner combiner;
-  Partials<Total> partials;
-  Span<u32> partial_ties;
-  u32 level = 0;
-
-  FGC_INLINE Packs<kColumns> packs() const {
-    return {partials.slab, level == 0 ? members.groups : partials.levels.size(level)};
-  }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
-  FGC_DEVICE bool counts_ties() const { return Combiner::kCountsTies && ties != nullptr; }
-
-  FGC_DEVICE void join_members(Partial& own, const Element* first_row, Entries run,
-                               const Elements& centre) const {
-    FGC_NO_UNROLL
-    for (u32 position = run.begin; position < run.end; position += kInFlight) {
-      u32 rows[kInFlight] = {};
-      Elements loaded[kInFlight] = {};
-      FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
-        rows[k] = members.at(min(position + k, run.end - 1));
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
-        if (position + k < run.end) {
-          loaded[k] = Elements::load(first_row + rows[k] * values.row_stride);
-        }
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
-        FGC_UNROLL
-        for (u32 c = 0; c < kColumns && position + k < run.end; ++c) {
-          Combiner::join(own.total.at[c], own.ties.at[c],
-                         total_of(combiner, loaded[k].at[c], rows[k], centre.at[c]), 1);
-        }
-      }
-    }
-  }
-
-  FGC_DEVICE void join_entries(Partial& own, u64 first, u32 count) const {
-    // More of the totals with two fields would take registers that limit the threads.
-    constexpr u32 kEntries = std::is_class_v<Total> && kColumns > 1 ? 2 : kInFlight;
-    FGC_NO_UNROLL
-    for (u32 done = 0; done < count; done += kEntries) {
-      Partial loaded[kEntries] = {};
-      FGC_UNROLL
-      for (u32 k = 0; k < kEntries; ++k) {
-        const u64 at = first + min(done + k, count - 1) * partials.slab.columns;
-        loaded[k].total = Pack<Total, kColumns>::load(partials.totals + at);
-        if (counts_ties()) {
-          loaded[k].ties = Pack<u32, kColumns>::load(&partial_ties[at]);
-        }
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kEntries; ++k) {
-        FGC_UNROLL
-        for (u32 c = 0; c < kColumns && done + k < count; ++c) {
-          Combiner::join(own.total.at[c], own.ties.at[c], loaded[k].total.at[c],
-                         loaded[k].ties.at[c]);
-        }
-      }
-    }
-  }
-
-  FGC_DEVICE void finish(const Partial& own, u64 at, u32 size) const {
-    if (keeps_totals) {
-      own.total.store(static_cast<Total*>(result) + at);
-      return;
-    }
-    Pack<Result, kColumns> finished;
-    FGC_UNROLL
-    for (u32 c = 0; c < kColumns; ++c) {
-      finished.at[c] = size == 0 ? Combiner::empty() : combiner.finish(own.total.at[c], size);
-    }
-    finished.store(static_cast<Result*>(result) + at);
-  }
-
-  FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 batch, u32 row, u64 column) {
-      const u32 group = level == 0 ? row : members.group_at(Entries::anchor(level, row));
-      Entries left = level == 0 ? read_in(group) : members.below(level, row, group);
-      const u32 size = left.size();
-      if (level != 0 && size == 0) {
-        return;
-      }
-      Elements centre{};
-      if constexpr (Combiner::kCentred) {
-        centre = Elements::load(static_cast<Element*>(result) + cell_of(batch, group, column));
-      }
-      Partial own{};
-      FGC_UNROLL
-      for (Total& total : own.total.at) {
-        total = Combiner::none();
-      }
-      for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
-        if (from == 0) {
-          join_members(own, values.at<Element>(batch, 0, column), left.first_run(0), centre);
-        } else {
-          join_entries(own, partials.cell(batch, from, left.begin, column),
-                       left.first_run(from).size());
-        }
-      }
-      const u64 at =
-          level == 0 ? cell_of(batch, row, column) : partials.cell(batch, level, row, column);
-      if (counts_ties()) {
-        own.ties.store(level == 0 ? ties + at : &partial_ties[at]);
-      }
-      level == 0 ? finish(own, at, size) : own.total.store(partials.totals + at);
-    });
-  }
-};
-
-template <u32 kColumns, class Combiner>
-void combine(Context& context, const Device& device, const Reducing& job,
-             const Combiner& combiner) {
-  Partials<typename Combiner::Total> all(job.values, job.most_read());
-  const Buffer<typename Combiner::Total> totals(context, all.cells());
-  const Buffer<u32> ties(context, job.ties != nullptr ? all.cells() : 0);
-  all.totals = totals.get();
-  Launcher run(device);
-  all.each_slab(job.values, [&](const auto& partials) {
-    Combine<Combiner, kColumns> stage{job, combiner, partials, {ties.get(), all.cells()}};
-    for (stage.level = 1; stage.level <= all.levels.count; ++stage.level) {
-      run(stage);
-    }
-    stage.level = 0;
-    run(stage);
-  });
-}
 
 // A thread owns one column of a group or an entry.
 template <class Step>
@@ -175,15 +25,16 @@ struct Walk {
 }  // namespace
 
 void reduce_groups(Context& context, const Device& device, const Reducing& job) {
+  Launcher run(device);
   const auto in_packs = [&]<class Combiner>(const Combiner& combiner) {
     with_pack<typename Combiner::Element>(job.values, nullptr, nullptr, [&](auto columns) {
-      combine<columns>(context, device, job, combiner);
+      combine<columns>(context, run, job, combiner);
     });
   };
   if (is_pooling(job.reduction)) {
     with_pooling(job, in_packs);
   } else if (job.reduction == Reduction::kProduct) {
-    with_product(job, [&](const auto& combiner) { combine<1>(context, device, job, combiner); });
+    with_product(job, [&](const auto& combiner) { combine<1>(context, run, job, combiner); });
   } else {
     with_statistic(job, in_packs);
   }

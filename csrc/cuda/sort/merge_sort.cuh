@@ -74,13 +74,18 @@ class MergeTile {
   }
 
   // Sorts the threads' entries within each stretch of `room` places, or of the next power of two.
-  FGC_DEVICE void sort(Held held, u32 room) {
+  // Only the first `kept` of each stretch are right in the end. From the place `used` on, the tile
+  // must hold nothing but the greatest entry.
+  FGC_DEVICE void sort(Held held, u32 room, u32 used = kSize, u32 kept = kSize) {
     held.sort();
     put(held);
     FGC_NO_UNROLL
     for (u32 run = kEach; run < room; run *= 2) {
       const u32 begin = kEach * threadIdx.x & ~(2 * run - 1);
-      put(merge(begin, begin + run, begin + 2 * run));
+      if (kEach * threadIdx.x < used && kEach * threadIdx.x - begin < kept) {
+        held = merge(begin, begin + run, begin + 2 * run);
+      }
+      put(held);
     }
   }
 

@@ -1,0 +1,176 @@
+// Reduces by group with any combiner. core/members.h gives the order of the arithmetic.
+#pragma once
+
+#include "core/backend.h"
+#include "core/reduction.h"
+#include "cuda/groups/packs.cuh"
+#include "cuda/runtime/launcher.cuh"
+
+namespace flaggems_cpp::cuda {
+
+// A Reducing that has leaves_out(group), and deliver() for the totals of the others.
+template <class Job>
+concept DeliversItself = requires(const Job& job) { job.leaves_out(0); };
+
+// A thread owns a pack of one entry of `level`, or with level 0 of one group's result. The levels
+// that it reads must be done.
+template <class Combiner, u32 kColumns, class Job>
+struct Combine : Job {
+  using Job::members, Job::values, Job::result, Job::ties;
+  using Element = typename Combiner::Element;
+  using Total = typename Combiner::Total;
+  using Result = typename Combiner::Result;
+  using Elements = Pack<Element, kColumns>;
+  static constexpr u64 kTotalBytes = sizeof(Total) * kColumns;
+  // Small totals leave the registers for a fifth block.
+  static constexpr Traits kTraits{kThreads, !Combiner::kCountsTies && kTotalBytes <= 32 ? 5
+                                            : Combiner::kCentred && kTotalBytes > 32    ? 3
+                                                                                        : 4};
+  static constexpr u32 kInFlight = 4;
+
+  struct Partial {
+    Pack<Total, kColumns> total;
+    Pack<u32, kColumns> ties;
+  };
+
+  Combiner combiner;
+  Partials<Total> partials;
+  Span<u32> partial_ties;
+  u32 level = 0;
+
+  FGC_INLINE Packs<kColumns> packs() const {
+    return {partials.slab, level == 0 ? members.groups : partials.levels.size(level)};
+  }
+  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
+  FGC_DEVICE bool counts_ties() const { return Combiner::kCountsTies && ties != nullptr; }
+
+  FGC_DEVICE void join_members(Partial& own, const Element* first_row, Entries run,
+                               const Elements& centre) const {
+    FGC_NO_UNROLL
+    for (u32 position = run.begin; position < run.end; position += kInFlight) {
+      u32 rows[kInFlight] = {};
+      Elements loaded[kInFlight] = {};
+      FGC_UNROLL
+      for (u32 k = 0; k < kInFlight; ++k) {
+        rows[k] = members.at(min(position + k, run.end - 1));
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kInFlight; ++k) {
+        if (position + k < run.end) {
+          loaded[k] = Elements::load(first_row + rows[k] * values.row_stride);
+        }
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kInFlight; ++k) {
+        FGC_UNROLL
+        for (u32 c = 0; c < kColumns && position + k < run.end; ++c) {
+          Combiner::join(own.total.at[c], own.ties.at[c],
+                         total_of(combiner, loaded[k].at[c], rows[k], centre.at[c]), 1);
+        }
+      }
+    }
+  }
+
+  FGC_DEVICE void join_entries(Partial& own, u64 first, u32 count) const {
+    // More of the totals with two fields would take registers that limit the threads.
+    constexpr u32 kEntries = std::is_class_v<Total> && kColumns > 1 ? 2 : kInFlight;
+    FGC_NO_UNROLL
+    for (u32 done = 0; done < count; done += kEntries) {
+      Partial loaded[kEntries] = {};
+      FGC_UNROLL
+      for (u32 k = 0; k < kEntries; ++k) {
+        const u64 at = first + min(done + k, count - 1) * partials.slab.columns;
+        loaded[k].total = Pack<Total, kColumns>::load(partials.totals + at);
+        if (counts_ties()) {
+          loaded[k].ties = Pack<u32, kColumns>::load(&partial_ties[at]);
+        }
+      }
+      FGC_UNROLL
+      for (u32 k = 0; k < kEntries; ++k) {
+        FGC_UNROLL
+        for (u32 c = 0; c < kColumns && done + k < count; ++c) {
+          Combiner::join(own.total.at[c], own.ties.at[c], loaded[k].total.at[c],
+                         loaded[k].ties.at[c]);
+        }
+      }
+    }
+  }
+
+  FGC_DEVICE void finish(const Partial& own, u64 at, u32 size) const {
+    if (this->keeps_totals) {
+      own.total.store(static_cast<Total*>(result) + at);
+      return;
+    }
+    Pack<Result, kColumns> finished;
+    FGC_UNROLL
+    for (u32 c = 0; c < kColumns; ++c) {
+      finished.at[c] = size == 0 ? Combiner::empty() : combiner.finish(own.total.at[c], size);
+    }
+    finished.store(static_cast<Result*>(result) + at);
+  }
+
+  FGC_DEVICE void run(Grid grid) const {
+    packs().each(grid, [&](u64 batch, u32 row, u64 column) {
+      const u32 group = level == 0 ? row : members.likely_group_at(Entries::anchor(level, row));
+      if constexpr (DeliversItself<Job>) {
+        if (this->leaves_out(group)) {
+          return;
+        }
+      }
+      Entries left = level == 0 ? this->read_in(group) : members.below(level, row, group);
+      const u32 size = left.size();
+      if (level != 0 && size == 0) {
+        return;
+      }
+      Elements centre{};
+      if constexpr (Combiner::kCentred) {
+        centre =
+            Elements::load(static_cast<Element*>(result) + this->cell_of(batch, group, column));
+      }
+      Partial own{};
+      FGC_UNROLL
+      for (Total& total : own.total.at) {
+        total = Combiner::none();
+      }
+      for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
+        if (from == 0) {
+          join_members(own, values.template at<Element>(batch, 0, column), left.first_run(0),
+                       centre);
+        } else {
+          join_entries(own, partials.cell(batch, from, left.begin, column),
+                       left.first_run(from).size());
+        }
+      }
+      const u64 at =
+          level == 0 ? this->cell_of(batch, row, column) : partials.cell(batch, level, row, column);
+      if (counts_ties()) {
+        own.ties.store(level == 0 ? ties + at : &partial_ties[at]);
+      }
+      if (level != 0) {
+        own.total.store(partials.totals + at);
+      } else if constexpr (DeliversItself<Job>) {
+        this->template deliver<Element>(own.total, batch, group, column, size);
+      } else {
+        finish(own, at, size);
+      }
+    });
+  }
+};
+
+template <u32 kColumns, class Job, class Combiner>
+void combine(Context& context, Launcher& run, const Job& job, const Combiner& combiner) {
+  Partials<typename Combiner::Total> all(job.values, job.most_read());
+  const Buffer<typename Combiner::Total> totals(context, all.cells());
+  const Buffer<u32> ties(context, job.ties != nullptr ? all.cells() : 0);
+  all.totals = totals.get();
+  all.each_slab(job.values, [&](const auto& partials) {
+    Combine<Combiner, kColumns, Job> stage{job, combiner, partials, {ties.get(), all.cells()}};
+    for (stage.level = 1; stage.level <= all.levels.count; ++stage.level) {
+      run(stage);
+    }
+    stage.level = 0;
+    run(stage);
+  });
+}
+
+}  // namespace flaggems_cpp::cuda
