@@ -24,7 +24,7 @@ function(add_aten torch)
   # libtorch.so has no code, but leads to the CUDA libraries if there are any; see aten/torch_cuda.h.
   target_link_options(${aten} INTERFACE LINKER:--no-as-needed)
   # Reading torch's headers takes most of the time.
-  set_target_properties(${aten} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  set_target_properties(${aten} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 14)
   set(aten ${aten} PARENT_SCOPE)
   set(torch_version ${version} PARENT_SCOPE)
 endfunction()

@@ -1,29 +1,33 @@
-"""Clusters near-duplicate documents: those whose MinHash signatures agree on a whole band."""
+"""Clusters documents of any lengths: exact copies first, then those whose MinHash signatures agree
+on a whole band."""
 
 import torch
 
 import flaggems_cpp
+from flaggems_cpp import GroupBy
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
 torch.manual_seed(0)
-originals, copies, words, bands, rows = 500, 4, 100, 16, 4
+originals, copies, bands, rows = 500, 4, 16, 4
 PRIME = 2**31 - 1
 
-# Each document is a set of word numbers: a copy of an original with two words replaced.
-source = torch.randperm(originals * copies, device=device) % originals
-documents = torch.randint(PRIME, (originals, words), device=device)[source]
-edited = torch.randint(words, (len(documents), 2), device=device)
-documents.scatter_(1, edited, torch.randint_like(edited, PRIME))
+# Each document is a copy of an original, in which one word in a hundred is replaced.
+texts = [torch.randint(PRIME, (int(length),)) for length in torch.randint(60, 200, (originals,))]
+source = torch.randperm(originals * copies) % originals
+edited = [torch.where(torch.rand(len(texts[k])) < 0.01, i, texts[k]) for i, k in enumerate(source)]
+documents = torch.nested.nested_tensor(edited, layout=torch.jagged, device=device)
+
+distinct, which = flaggems_cpp.unique(documents, sorted=False, return_inverse=True, dim=0)
+words, count = distinct.values(), distinct.size(0)
 
 scale, shift = torch.randint(1, PRIME, (2, bands * rows), device=device)
-signatures = ((documents[:, :, None] * scale + shift) % PRIME).amin(1)
+by_document = GroupBy.from_offsets(distinct.offsets(), len(words))
+signatures = by_document.reduce((words[:, None] * scale + shift) % PRIME, "amin")
 
 # Within a band, pair each document with the first that has the same rows.
-pairs = []
-for band in signatures.split(rows, dim=1):
-    _, first, inverse, _ = flaggems_cpp.unique_all(band, dim=0, sorted=False)
-    pairs.append(torch.stack([torch.arange(len(band), device=device), first[inverse]]))
-clusters = flaggems_cpp.merge_groups(torch.cat(pairs, 1), len(documents))
+every = torch.arange(count, device=device)
+pairs = [torch.stack([every, flaggems_cpp.index_of(b, b)]) for b in signatures.split(rows, dim=1)]
+clusters = flaggems_cpp.merge_groups(torch.cat(pairs, 1), count)[which]
 
-assert torch.equal(clusters, flaggems_cpp.unique_all(source, sorted=False).inverse_indices)
-print(f"{len(documents)} documents -> {int(clusters.max()) + 1} clusters")
+assert torch.equal(clusters.cpu(), flaggems_cpp.unique_all(source, sorted=False).inverse_indices)
+print(f"{len(source)} documents -> {count} distinct -> {int(clusters.max()) + 1} clusters")

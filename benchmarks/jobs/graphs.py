@@ -54,8 +54,10 @@ def pyg_subgraph(make: Inputs) -> Job:
     subset = make.shuffled(nodes)[: nodes // 10]
 
     def rewrite() -> Outputs:
-        local = fg.Index(subset).find(edges)
-        return (local[:, (local[0] >= 0) & (local[1] >= 0)],)
+        source = fg.index_of(edges[0], subset)
+        kept = (source >= 0).nonzero()[:, 0]
+        target = fg.index_of(edges[1][kept], subset)
+        return (torch.stack([source[kept], target])[:, target >= 0],)
 
     return Job([lambda: subgraph(subset, edges, relabel_nodes=True, num_nodes=nodes)[:1]], rewrite)
 
@@ -127,21 +129,12 @@ def kg_join(make: Inputs) -> Job:
     entities = make.size(2_000_000)
     left, right = (hashed(make.uniform(entities, n * entities)) for n in (1, 3))
 
-    def expand(first: Tensor, matches: Tensor, order: Tensor) -> Outputs:
+    def sort_merge() -> Outputs:
+        table, order = right.sort(stable=True)
+        first = torch.searchsorted(table, left)
+        matches = torch.searchsorted(table, left, right=True) - first
         left_row = torch.repeat_interleave(matches)
         shift = first - starts_of(matches)
         return left_row, order[positions(left_row) + shift[left_row]]
 
-    def sort_merge() -> Outputs:
-        table, order = right.sort(stable=True)
-        first = torch.searchsorted(table, left)
-        return expand(first, torch.searchsorted(table, left, right=True) - first, order)
-
-    def rewrite() -> Outputs:
-        groups = fg.group_by(right)
-        group = fg.index_of(left, groups.values)
-        return expand(
-            groups.offsets[group], torch.where(group >= 0, groups.counts[group], 0), groups.order
-        )
-
-    return Job([sort_merge], rewrite)
+    return Job([sort_merge], lambda: fg.join(left, right))

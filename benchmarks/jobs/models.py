@@ -57,27 +57,24 @@ class SortedVocabulary:
 
 
 class IndexVocabulary:
-    def __init__(self, resident: Tensor, room: int) -> None:
+    """The index's ids are the slots."""
+
+    def __init__(self, resident: Tensor) -> None:
         self.index = fg.Index(resident)
-        self.slots = torch.arange(room, device=resident.device)
 
     def deduplicate(self, batch: Tensor) -> tuple[Tensor, Step, Step]:
         groups = fg.group_by(batch)
         return groups.values, groups.broadcast, partial(groups.reduce, reduce="sum")
 
     def look_up(self, ids: Tensor) -> Tensor:
-        return self.slots[self.index.add(ids)]
+        return self.index.add(ids)
 
     def evict(self, last_seen: Tensor, oldest: int) -> Tensor:
-        used, free = self.slots[: len(self.index)], self.slots[len(self.index) :]
-        kept = last_seen[used] >= oldest
-        freed = used[~kept]
-        self.slots = torch.cat([used[kept], freed, free])
-        self.index = fg.Index(self.index.values[kept])
-        return freed
+        slots = self.index.ids
+        return self.index.remove(self.index[slots[last_seen[slots] < oldest]])
 
     def contents(self) -> Outputs:
-        return self.index.values, self.slots
+        return self.index.values, self.index.ids
 
 
 @job
@@ -109,7 +106,7 @@ def recsys_vocabulary(make: Inputs) -> Job:
 
     return Job(
         [lambda: train(SortedVocabulary(resident, room))],
-        lambda: train(IndexVocabulary(resident, room)),
+        lambda: train(IndexVocabulary(resident)),
         canonical=by_id,
     )
 
@@ -134,15 +131,22 @@ def moe_routing(make: Inputs) -> Job:
     return Job(spellings(argsorted, torch.int64, torch.uint8), rewrite)
 
 
-@job
-def ragged_dedup(make: Inputs) -> Job:
-    """The first copy of each distinct token sequence, given flat tokens and lengths."""
+def token_sequences(make: Inputs) -> tuple[Tensor, Tensor]:
+    """Flat tokens, and the lengths of their sequences, about a third of which repeat."""
     count = make.size(200_000)
     source = make.uniform(count, count)
     lengths = (make.normal(count) * 0.8 + 4).exp().long().clamp(1, 1024)[source]
     starts, row = starts_of(lengths), torch.repeat_interleave(lengths)
     column = positions(row) - starts[row]
     tokens = (hashed(hashed(source[row] * 1024 + column) >> 20) >> 20).remainder(50_000).int()
+    return tokens, lengths
+
+
+@job
+def ragged_dedup(make: Inputs) -> Job:
+    """The first copy of each distinct token sequence, given flat tokens and lengths."""
+    tokens, lengths = token_sequences(make)
+    count, starts = len(lengths), starts_of(lengths)
 
     def padded() -> Tensor:
         table = tokens.new_full((count, int(lengths.max())), -1)
@@ -159,6 +163,8 @@ def ragged_dedup(make: Inputs) -> Job:
         return (scatter_rows(positions(inverse), inverse, len(values), "amin").sort().values,)
 
     def rewrite() -> Outputs:
-        return fg.unique(padded_by_index(), dim=0, sorted=False, return_index=True)[1:]
+        offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+        sequences = torch.nested.nested_tensor_from_jagged(tokens, offsets)
+        return fg.unique(sequences, dim=0, sorted=False, return_index=True)[1:]
 
     return Job(spellings(unique_rows, padded, padded_by_index), rewrite)

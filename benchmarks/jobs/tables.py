@@ -1,7 +1,5 @@
 """Queries on tables of ten million rows."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
@@ -73,17 +71,21 @@ def sample_per_group(make: Inputs) -> Job:
     return Job([sorted_shuffle], rewrite, canonical=whose)
 
 
-@job
-def mixed_keys(make: Inputs) -> Job:
-    """Count, mean and deviation by (hashed int64, int16, float32, bool)."""
-    count = make.size(10_000_000)
-    columns = user, day, price, flag = (
+def four_columns(make: Inputs, rows: int) -> tuple[Tensor, ...]:
+    count = make.size(rows)
+    return (
         hashed(make.skewed(count // 100, count)),
         make.uniform(7, count).short(),
         (make.uniform(5, count) - 2) * 0.25,
         make.uniform(2, count).bool(),
     )
-    amount = make.normal(count)
+
+
+@job
+def mixed_keys(make: Inputs) -> Job:
+    """Count, mean and deviation by (hashed int64, int16, float32, bool)."""
+    columns = user, day, price, flag = four_columns(make, 10_000_000)
+    amount = make.normal(len(user))
 
     def scattered(inverse: Tensor, counts: Tensor) -> Outputs:
         member = torch.empty_like(counts).scatter_(0, inverse, positions(inverse))
@@ -92,25 +94,18 @@ def mixed_keys(make: Inputs) -> Job:
         squares = add_rows((amount - mean[inverse]) ** 2, inverse, len(counts))
         return *keys, counts, mean, (squares / counts).sqrt()
 
-    def stacked(dim: int) -> Tensor:
-        return torch.stack([user, day.long(), float_bits(price), flag.long()], dim)
-
-    def factorised(unique: Callable[..., Outputs]) -> Tensor:
-        prices, code = unique(price, return_inverse=True)
-        key = (unique(user, return_inverse=True)[1] * 7 + day) * len(prices) + code
-        return key * 2 + flag
-
     def unique_rows() -> Outputs:
-        return scattered(*torch.unique(stacked(1), True, True, True, dim=0)[1:])
+        rows = torch.stack([user, day.long(), float_bits(price), flag.long()], 1)
+        return scattered(*torch.unique(rows, True, True, True, dim=0)[1:])
 
     def unique_codes() -> Outputs:
-        return scattered(*torch.unique(factorised(torch.unique), True, True, True)[1:])
+        prices, code = torch.unique(price, return_inverse=True)
+        key = (torch.unique(user, return_inverse=True)[1] * 7 + day) * len(prices) + code
+        return scattered(*torch.unique(key * 2 + flag, True, True, True)[1:])
 
     def rewrite() -> Outputs:
-        groups = fg.group_by(factorised(fg.unique))
-        first = groups.order[groups.offsets[:-1]]
-        keys = [column[first] for column in columns]
+        groups = fg.group_by(columns)
         deviation = groups.reduce(amount, "std", correction=0)
-        return *keys, groups.counts, groups.reduce(amount, "mean"), deviation
+        return *groups.values, groups.counts, groups.reduce(amount, "mean"), deviation
 
     return Job([unique_rows, unique_codes], rewrite)

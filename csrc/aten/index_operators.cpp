@@ -1,6 +1,6 @@
 // The operators behind flaggems_cpp.Index.
 //
-// They name an index by a handle: a CPU tensor of its random key and its length. Tracers take that
+// They name an index by a handle: a CPU tensor of its random key and its extent. Tracers take that
 // as any other input, and may copy it. The index lives as long as the first handle's memory.
 #include <ATen/ops/from_blob.h>
 #include <torch/library.h>
@@ -14,7 +14,7 @@ namespace {
 
 struct Handle {
   i64 key;
-  i64 length;
+  Extent extent;
 };
 
 struct Registry {
@@ -36,14 +36,14 @@ void forget(void* memory) {
 }
 
 Handle& contents(const at::Tensor& handle) {
-  TORCH_CHECK_VALUE(handle.is_cpu() && handle.scalar_type() == at::kLong && handle.numel() == 2 &&
+  TORCH_CHECK_VALUE(handle.is_cpu() && handle.scalar_type() == at::kLong && handle.numel() == 3 &&
                         handle.is_contiguous(),
                     "this is not the handle of an Index");
   return *static_cast<Handle*>(handle.data_ptr());
 }
 
-i64 length_of(const at::Tensor& handle) {
-  return std::atomic_ref(contents(handle).length).load();
+i64 end_of(const at::Tensor& handle) {
+  return std::atomic_ref(contents(handle).extent.end).load();
 }
 
 std::shared_ptr<Index> index_of(const at::Tensor& handle) {
@@ -60,28 +60,55 @@ at::Tensor new_kernel(const at::Tensor& like, bool equal_nan) {
   std::shared_ptr<Index> index = std::make_shared<Index>(like, equal_nan);
   std::random_device draw;
   const i64 key = std::uniform_int_distribution<i64>()(draw);
-  at::Tensor handle = at::from_blob(new Handle{key, 0}, {2}, forget, at::kLong);
+  at::Tensor handle = at::from_blob(new Handle{key, {0, 0}}, {3}, forget, at::kLong);
   const std::scoped_lock lock(registry().mutex);
   registry().indices.emplace(key, std::move(index));
   return handle;
 }
 
 at::Tensor add_kernel(const at::Tensor& handle, const at::Tensor& slices) {
-  return index_of(handle)->add(slices, contents(handle).length);
+  return std::get<0>(index_of(handle)->add(slices, false, contents(handle).extent));
 }
 
-// The arguments that these two ignore give the result its shape under tracing.
+std::tuple<at::Tensor, at::Tensor> add_new_kernel(const at::Tensor& handle,
+                                                  const at::Tensor& slices) {
+  return index_of(handle)->add(slices, true, contents(handle).extent);
+}
+
+at::Tensor remove_kernel(const at::Tensor& handle, const at::Tensor& slices) {
+  return index_of(handle)->remove(slices, contents(handle).extent);
+}
+
+void restore_kernel(const at::Tensor& handle, const at::Tensor& slices, const at::Tensor& ids) {
+  index_of(handle)->restore(slices, ids, contents(handle).extent);
+}
+
+// The arguments that these ignore give the result its shape under tracing.
 at::Tensor find_kernel(const at::Tensor& handle, const at::Tensor& queries, i64 /*slice_dims*/) {
-  return index_of(handle)->find(queries, length_of(handle));
+  return index_of(handle)->find(queries, end_of(handle));
 }
 
 at::Tensor values_kernel(const at::Tensor& handle, const at::Tensor& /*like*/) {
-  return index_of(handle)->values(length_of(handle));
+  return index_of(handle)->values(end_of(handle));
+}
+
+at::Tensor ids_kernel(const at::Tensor& handle, const at::Tensor& /*like*/) {
+  return index_of(handle)->ids(end_of(handle));
+}
+
+at::Tensor take_kernel(const at::Tensor& handle, const at::Tensor& /*like*/,
+                       const at::Tensor& ids) {
+  return index_of(handle)->take(ids, end_of(handle));
 }
 
 void register_index_kernels(torch::Library& library) {
   library.impl("_index_new", TORCH_FN(new_kernel));
   library.impl("_index_add", TORCH_FN(add_kernel));
+  library.impl("_index_add_new", TORCH_FN(add_new_kernel));
+  library.impl("_index_remove", TORCH_FN(remove_kernel));
+  library.impl("_index_restore", TORCH_FN(restore_kernel));
+  library.impl("_index_ids", TORCH_FN(ids_kernel));
+  library.impl("_index_take", TORCH_FN(take_kernel));
   library.impl("_index_find", TORCH_FN(find_kernel));
   library.impl("_index_values", TORCH_FN(values_kernel));
 }
@@ -95,8 +122,13 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
   library.def("_index_new(Tensor like, bool equal_nan) -> Tensor");
   library.def("_index_add(Tensor(a!) handle, Tensor slices) -> Tensor", tags);
   library.def("_index_find(Tensor handle, Tensor queries, int slice_dims) -> Tensor", tags);
-  library.def("_index_values(Tensor handle, Tensor like) -> Tensor",
-              {pt2_compliant_tag, cudagraph_unsafe, dynamic_output_shape});
+  library.def("_index_add_new(Tensor(a!) handle, Tensor slices) -> (Tensor, Tensor)", tags);
+  library.def("_index_remove(Tensor(a!) handle, Tensor slices) -> Tensor", tags);
+  library.def("_index_restore(Tensor(a!) handle, Tensor slices, Tensor ids) -> ()");
+  library.def("_index_take(Tensor handle, Tensor like, Tensor ids) -> Tensor", tags);
+  const std::vector counts{pt2_compliant_tag, cudagraph_unsafe, dynamic_output_shape};
+  library.def("_index_values(Tensor handle, Tensor like) -> Tensor", counts);
+  library.def("_index_ids(Tensor handle, Tensor like) -> Tensor", counts);
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, CPU, library) {
@@ -108,7 +140,9 @@ TORCH_LIBRARY_IMPL(flaggems_cpp, CUDA, library) {
 }
 
 TORCH_LIBRARY_IMPL(flaggems_cpp, Autograd, library) {
-  for (const char* name : {"_index_new", "_index_add", "_index_find", "_index_values"}) {
+  for (const char* name :
+       {"_index_new", "_index_add", "_index_add_new", "_index_remove", "_index_restore",
+        "_index_find", "_index_values", "_index_ids", "_index_take"}) {
     library.impl(name, torch::CppFunction::makeFallthrough());
   }
 }

@@ -97,8 +97,9 @@ FGC_INLINE Element narrow(Wide<Element> value) {
 }
 
 // Calls f with a zero of a codec's float type, which must have at least 16 bits.
+FGC_ANY_CALLEE
 template <class F>
-void with_float(const Codec& codec, F f) {
+FGC_INLINE void with_float(const Codec& codec, F f) {
   if (codec.width == 8) {
     f(double{});
   } else if (codec.width == 4) {
@@ -108,6 +109,13 @@ void with_float(const Codec& codec, F f) {
   } else {
     f(BFloat{});
   }
+}
+
+// Calls f with a zero of the codec's float type, or of an unsigned one of its width.
+FGC_ANY_CALLEE
+template <class F>
+FGC_INLINE void with_element(const Codec& codec, F f) {
+  codec.kind == Kind::kFloat ? with_float(codec, f) : with_width(codec.width, f);
 }
 
 }  // namespace flaggems_cpp

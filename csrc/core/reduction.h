@@ -96,12 +96,6 @@ FGC_INLINE Element share_of(Element gradient, u32 sharers) {
   return narrow<Element>(widen(gradient) / static_cast<Wide<Element>>(sharers));
 }
 
-// Calls f with a zero of the codec's float type, or of an unsigned one of its width.
-template <class F>
-void with_element(const Codec& codec, F f) {
-  codec.kind == Kind::kFloat ? with_float(codec, f) : with_width(codec.width, f);
-}
-
 // Calls f with the combiner of a pooling. Picking a member is adding up its bits alone.
 template <class F>
 void with_pooling(const Reducing& job, F f) {

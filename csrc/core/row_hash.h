@@ -37,6 +37,9 @@ FGC_INLINE u64 finish_hash(u64 sum) {
 // share the fingerprint, so the smallest entry of a group names its first occurrence.
 class SlotFormat {
  public:
+  // The entry of a slice that was removed. It ends no search, and no fingerprint is 0.
+  static constexpr u32 kRemoved = 0;
+
   FGC_INLINE SlotFormat(u32 slices, u32 slots)
       : slice_mask_(static_cast<u32>(low_mask(bit_length(slices)))), slots_(slots) {}
 
@@ -44,11 +47,11 @@ class SlotFormat {
   FGC_INLINE u32 home(u64 hash) const { return scale_to(static_cast<u32>(hash >> 32), slots_); }
   FGC_INLINE u32 next(u32 slot) const { return slot + 1 == slots_ ? 0 : slot + 1; }
   FGC_INLINE u32 entry(u64 hash, u32 slice) const {
-    return (static_cast<u32>(hash) & ~slice_mask_) | slice;
+    return ((static_cast<u32>(hash) | kAlways) & ~slice_mask_) | slice;
   }
   FGC_INLINE u32 slice(u32 entry) const { return entry & slice_mask_; }
   FGC_INLINE bool may_match(u32 entry, u64 hash) const {
-    return ((entry ^ static_cast<u32>(hash)) & ~slice_mask_) == 0;
+    return ((entry ^ (static_cast<u32>(hash) | kAlways)) & ~slice_mask_) == 0;
   }
 
   // A table that holds this many slices even if all differ.
@@ -57,6 +60,8 @@ class SlotFormat {
   }
 
  private:
+  static constexpr u32 kAlways = 1U << 31;
+
   u32 slice_mask_;
   u32 slots_;
 };

@@ -56,7 +56,48 @@ class HashTable {
     }
   }
 
+  // Enters some of the table's own slices, which are known to differ from all in it, unless
+  // skips(position).
+  template <class Skips>
+  void claim(const SliceView& some, i64 begin, i64 end, Skips skips) const {
+    each_home(some, begin, end, skips, [&](u32 slot, u32 own) {
+      u32 vacant = kNone;
+      std::atomic_ref entry(slots_[slot]);
+      return entry.load(kRelaxed) == kNone && entry.compare_exchange_strong(vacant, own, kRelaxed);
+    });
+  }
+
+  // Takes some of them out.
+  void erase(const SliceView& some, i64 begin, i64 end) const {
+    const auto skips = [](u32 /*position*/) { return false; };
+    each_home(some, begin, end, skips, [&](u32 slot, u32 own) {
+      return std::atomic_ref(slots_[slot])
+          .compare_exchange_strong(own, SlotFormat::kRemoved, kRelaxed);
+    });
+  }
+
  private:
+  // Calls done(slot, the slice's entry) from each slice's first slot on, until it returns true.
+  template <class Skips, class Done>
+  void each_home(const SliceView& some, i64 begin, i64 end, Skips skips, Done done) const {
+    const SlotFormat format = format_;
+    for (u64 hashes[kBatch]; begin < end; begin += kBatch) {
+      const i64 count = min(end - begin, kBatch);
+      for (i64 i = 0; i < count; ++i) {
+        hashes[i] = slices_.hash(some.slice(begin + i), seed_) & tuning.hash_mask;
+        __builtin_prefetch(slots_ + format.home(hashes[i]), 1);
+      }
+      for (i64 i = 0; i < count; ++i) {
+        const u32 own = format.entry(hashes[i], some.source(begin + i));
+        u32 slot = format.home(hashes[i]);
+        u32 left = skips(some.source(begin + i)) ? 0 : format.slots();
+        for (; left != 0 && !done(slot, own); --left) {
+          slot = format.next(slot);
+        }
+      }
+    }
+  }
+
   // A batch's slots, and then the slices in them, are fetched together while it stays in L1.
   static constexpr i64 kBatch = 64;
   static constexpr auto kRelaxed = std::memory_order_relaxed;

@@ -1,4 +1,5 @@
 // Sets of slices: building one, searching it, and adding to it.
+#include "cpu/copy.h"
 #include "cpu/hash_table.h"
 
 namespace flaggems_cpp::cpu {
@@ -16,21 +17,17 @@ struct ScratchSet {
   SliceSet set;
 };
 
-// Enters the set's slices from `first` on, and calls entered(slice, slot) for each.
+// Enters the set's slices, and calls entered(slice, slot) for each.
 template <class Entered>
-void enter(const Machine& machine, const SliceSet& set, u32 first, Entered entered) {
+void enter(const Machine& machine, const SliceSet& set, Entered entered) {
   const HashTable table(set);
-  Ranges(machine, set.slices.count - first, 4 * slice_cost(set.slices))
+  Ranges(machine, set.slices.count, 4 * slice_cost(set.slices))
       .each([&](i64 /*task*/, i64 begin, i64 end) {
-        table.probe<true>(table.slices(), first + begin, first + end, [&](i64 slice, u32 slot) {
+        table.probe<true>(table.slices(), begin, end, [&](i64 slice, u32 slot) {
           entered(slice, slot);
           return true;
         });
       });
-}
-
-void enter(const Machine& machine, const SliceSet& set, u32 first) {
-  enter(machine, set, first, [](i64 /*slice*/, u32 /*slot*/) {});
 }
 
 // Writes the position of each query where `queries` has it in its data.
@@ -52,7 +49,7 @@ void find(const Machine& machine, const SliceSet& set, const SliceView& queries,
 Buffer<u32> first_occurrences(const Machine& machine, const SliceView& batch, bool equal_nan) {
   const ScratchSet own(machine, batch, equal_nan);
   Buffer<u32> first = machine.buffer<u32>(batch.count);
-  enter(machine, own.set, 0, [&](i64 slice, u32 slot) { first[slice] = slot; });
+  enter(machine, own.set, [&](i64 slice, u32 slot) { first[slice] = slot; });
   const SliceOps ops(batch);
   Ranges(machine, batch.count, 4).each_item([&](i64 slice) {
     const bool alone = own.set.nan_differs() && ops.holds_nan(batch.slice(slice));
@@ -82,24 +79,31 @@ SliceView filter(const Machine& machine, const SliceView& view, Buffer<u32>& lis
   return view.select(list.get(), before.back());
 }
 
-// Copies slices into a set's own memory, from position `first` on.
-void store(const Machine& machine, const SliceView& from, const SliceSet& to, u32 first) {
-  char* const out = const_cast<char*>(to.slices.slice(first));
-  const i64 bytes = from.slice_bytes();
-  with_width(from.codec.width, [&](auto zero) {
-    Ranges(machine, from.count, slice_cost(from)).each([&](i64 /*task*/, i64 begin, i64 end) {
-      if (from.contiguous()) {
-        std::memcpy(out + begin * bytes, from.slice(begin), (end - begin) * bytes);
-        return;
-      }
-      for (i64 i = begin; i < end; ++i) {
-        for (i64 element = 0; element < from.length; ++element) {
-          std::memcpy(out + i * bytes + element * sizeof zero,
-                      from.slice(i) + element * from.element_stride, sizeof zero);
-        }
-      }
-    });
+// Enters some of a set's own slices, but for its holes and those that nothing can equal.
+void claim(const Machine& machine, const SliceSet& set, const SliceView& some, const Holes& holes) {
+  const HashTable table(set);
+  const auto skips = [&](u32 position) {
+    return holes.have(position) ||
+           (set.nan_differs() && table.slices().holds_nan(set.slices.slice(position)));
+  };
+  Ranges(machine, some.count, 4 * slice_cost(some)).each([&](i64 /*task*/, i64 begin, i64 end) {
+    table.claim(some, begin, end, skips);
   });
+}
+
+// Copies slices into a set's own memory.
+void store(const Machine& machine, const SliceView& from, const SliceView& to) {
+  const auto copy_in = [&](i64 parts, i64 bytes) {
+    with_copy(bytes, [&](auto copy) {
+      Ranges(machine, from.count, slice_cost(from)).each_item([&](i64 i) {
+        for (i64 part = 0; part < parts; ++part) {
+          copy(const_cast<char*>(to.slice(i)) + part * bytes,
+               from.slice(i) + part * from.element_stride);
+        }
+      });
+    });
+  };
+  from.dense() ? copy_in(1, from.slice_bytes()) : copy_in(from.length, from.codec.width);
 }
 
 }  // namespace
@@ -109,7 +113,7 @@ void index_of(Context& context, const Device& device, const SliceView& queries,
   context.announce(Strategy::kHash);
   const Machine machine{context, device};
   const ScratchSet known(machine, table, equal_nan);
-  enter(machine, known.set, 0);
+  enter(machine, known.set, [](i64 /*slice*/, u32 /*slot*/) {});
   find(machine, known.set, queries, positions);
 }
 
@@ -119,7 +123,8 @@ void find_in(Context& context, const Device& device, const SliceSet& set, const 
 }
 
 void add_to(Context& context, const Device& device, const SliceSet& set, const SliceView& batch,
-            Room& room, i64* positions) {
+            Room& room, const Added& added) {
+  i64* const positions = added.positions;
   const Machine machine{context, device};
   const u32 held = set.slices.count;
   const Buffer<u32> first = first_occurrences(machine, batch, set.equal_nan);
@@ -130,7 +135,15 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
     find(machine, set, fresh, positions);
     fresh = filter(machine, fresh, fresh_list, [&](u32 i) { return positions[i] < 0; });
   }
-  Ranges(machine, fresh.count, 2).each_item([&](i64 k) { positions[fresh.source(k)] = held + k; });
+  if (added.fresh != nullptr) {
+    Ranges(machine, batch.count, 2).each_item([&](i64 i) {
+      added.fresh[i] = held == 0 || positions[first[i]] < 0;
+    });
+  }
+  const Buffer<u32> places = machine.buffer<u32>(fresh.count);
+  Ranges(machine, fresh.count, 2).each_item([&](i64 k) {
+    positions[fresh.source(k)] = places[k] = set.holes.for_newcomer(k, held);
+  });
   Ranges(machine, batch.count, 2).each_item([&](i64 i) {
     if (first[i] != i) {
       positions[i] = positions[first[i]];
@@ -140,15 +153,27 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
     return;
   }
   const SliceSet grown = room.make(fresh.count);
-  const bool moved = grown.slots != set.slots;
-  if (moved) {
+  if (grown.slots != set.slots) {
     HashTable(grown).clear(machine);
+    claim(machine, grown, grown.slices.select(nullptr, held), set.holes);
   }
-  if (moved && held > 0) {
-    store(machine, set.slices, grown, 0);
-  }
-  store(machine, fresh, grown, held);
-  enter(machine, grown, moved ? 0 : held);
+  const SliceView newcomers = grown.slices.select(places.get(), fresh.count);
+  store(machine, fresh, newcomers);
+  claim(machine, grown, newcomers, {});
+}
+
+void erase_from(Context& context, const Device& device, const SliceSet& set, const Holes& gone) {
+  const Machine machine{context, device};
+  const SliceView some = set.slices.select(gone.positions, gone.count);
+  Ranges(machine, some.count, 4 * slice_cost(some)).each([&](i64 /*task*/, i64 begin, i64 end) {
+    HashTable(set).erase(some, begin, end);
+  });
+}
+
+void rebuild_set(Context& context, const Device& device, const SliceSet& set) {
+  const Machine machine{context, device};
+  HashTable(set).clear(machine);
+  claim(machine, set, set.slices, set.holes);
 }
 
 }  // namespace flaggems_cpp::cpu

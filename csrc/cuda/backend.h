@@ -8,8 +8,10 @@
 #include "core/ordering.h"
 #include "core/reduction.h"
 #include "core/scattering.h"
+#include "core/sequences.h"
 #include "core/slice_set.h"
 #include "core/softmax.h"
+#include "core/tuple_keys.h"
 #include "cuda/device.h"
 
 namespace flaggems_cpp::cuda {
@@ -35,10 +37,22 @@ void mark_members(Context& context, const Device& device, const Membership& job)
 void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
              i64* positions);
 
-// Appends the slices that the set lacks, in order of appearance, and writes every slice's position.
+// Puts the slices that the set lacks in its holes and then at its end, in order of appearance.
 // It changes the set only once it has room. Waits once.
 void add_to(Context& context, const Device& device, const SliceSet& set, const SliceView& batch,
-            Room& room, i64* positions);
+            Room& room, const Added& added);
+
+// Takes some of a set's slices out of its table. Never waits.
+void erase_from(Context& context, const Device& device, const SliceSet& set, const Holes& gone);
+
+// Makes a set's table anew from its slices. Never waits.
+void rebuild_set(Context& context, const Device& device, const SliceSet& set);
+
+// Needs rows and words. Never waits.
+void pack_tuple(Context& context, const Device& device, const TupleKeys& job);
+
+// Needs tokens. Never waits.
+void visit_sequences(Context& context, const Device& device, const SequenceJob& job);
 
 // Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.
 bool merge_groups(Context& context, const Device& device, const Pairs& pairs, u32 items,

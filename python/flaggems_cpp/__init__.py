@@ -19,7 +19,7 @@ from ._groups import GroupBy
 from ._index import Index
 from ._native import BUILD as _BUILD
 from ._override import disable, enable, enabled, info, is_enabled
-from ._sets import difference, index_of, intersection, isin, merge_groups, union
+from ._sets import difference, index_of, intersection, isin, join, merge_groups, union
 from ._unique import group_by, unique, unique_all, unique_padded
 
 __version__ = _BUILD["version"]
@@ -38,6 +38,7 @@ __all__ = [
     "intersection",
     "is_enabled",
     "isin",
+    "join",
     "merge_groups",
     "union",
     "unique",

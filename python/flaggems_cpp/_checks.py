@@ -11,6 +11,7 @@ from torch import Tensor
 from ._copies import flattened
 
 Number = bool | int | float | complex
+Keys = Tensor | tuple[Tensor, ...]
 
 
 def check_tensor(name: str, value: object) -> None:
@@ -65,7 +66,7 @@ def check_slice_count(slices: int) -> None:
 def checked_sets(
     names: tuple[str, str], a: Tensor, b: Tensor, dim: int | None
 ) -> tuple[Tensor, Tensor, int]:
-    """Two sets of slices must agree in dtype, device and slice shape. No dim flattens them."""
+    """Two sets of slices must agree in device and slice shape. No dim flattens them."""
     check_tensor(names[0], a)
     check_tensor(names[1], b)
     dim = checked_dim(dim)
@@ -82,7 +83,6 @@ def checked_sets(
         and a.shape[at + 1 :] == b.shape[at + 1 :]
     )
     for what, same, own, other in (
-        ("dtype", a.dtype == b.dtype, a.dtype, b.dtype),
         ("device", a.device == b.device, a.device, b.device),
         ("slice shape", same_shape, tuple(a.shape), tuple(b.shape)),
     ):
@@ -123,3 +123,11 @@ def checked_fill_value(value: Number, dtype: torch.dtype) -> Number:
             # A schema's integers are signed.
             return int(real) - 2**64 if real >= 2**63 else int(real)
     raise ValueError(f"fill_value {value} does not fit in {dtype}")
+
+
+def scalar_like(like: Tensor, fill_value: Number) -> Tensor:
+    """A checked `fill_value`, as a 0-dim tensor."""
+    number = checked_fill_value(fill_value, like.dtype)
+    if like.dtype == torch.uint64:
+        return like.new_full((), number, dtype=torch.int64).view(like.dtype)
+    return like.new_full((), number)

@@ -17,6 +17,7 @@ from torch import Tensor
 # A rank's report has a fixed size, so that one collective carries it whatever it says.
 _REPORT_BYTES = 1024
 _TEXT_LIMIT = 300
+_FACT_LIMIT = 150
 
 
 @dataclass
@@ -28,13 +29,13 @@ class Facts:
     all_sizes: list[list[int]] = field(default_factory=list)  # Every rank's, afterwards.
 
 
-def _shortened(text: str) -> str:
+def _shortened(text: str, limit: int = _TEXT_LIMIT) -> str:
     """Short plain ASCII, which stays different if the text was."""
     plain = text.encode("ascii", "replace").decode().replace('"', "'").replace("\\", "/")
     plain = "".join(c if c.isprintable() else " " for c in plain)
-    if len(plain) <= _TEXT_LIMIT:
+    if len(plain) <= limit:
         return plain
-    return f"{plain[:_TEXT_LIMIT]}... ({hashlib.sha256(text.encode()).hexdigest()[:16]})"
+    return f"{plain[:limit]}... ({hashlib.sha256(text.encode()).hexdigest()[:16]})"
 
 
 class Peers:
@@ -96,7 +97,9 @@ class Peers:
             failure = error
         own = {
             "error": failure and [type(failure).__name__[:_TEXT_LIMIT], _shortened(str(failure))],
-            "shared": {name: _shortened(value) for name, value in facts.shared.items()},
+            "shared": {
+                name: _shortened(value, _FACT_LIMIT) for name, value in facts.shared.items()
+            },
             "sizes": facts.sizes,
         }
         encoded = bytearray(json.dumps(own).encode().ljust(_REPORT_BYTES))

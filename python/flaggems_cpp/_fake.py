@@ -188,7 +188,60 @@ def _topk(
     return scores.new_empty(shape), _longs(scores, *shape)
 
 
+@register_fake(ops._pack.default)
+def _pack(parts: list[Tensor]) -> Tensor:
+    """As in csrc/aten/tuple_keys.cpp."""
+    reals = [part.dtype.to_real() for part in parts]
+    floats = torch.float64 if torch.float64 in reals else torch.float32
+    dtype = floats if any(real.is_floating_point for real in reals) else torch.int64
+    bits = 64 if dtype == torch.int64 else 8 * dtype.itemsize - 2
+    end = 0
+    for k, part in enumerate(part for part in parts if part.size(1) != 0):
+        own = kind_of(part.dtype)
+        if own >= 2 or k % 8 == 0:
+            end = (end + bits - 1) // bits * bits
+        end += part.size(1) * (1, 8 * part.itemsize, bits, 2 * bits)[own]
+    return parts[0].new_empty((parts[0].size(0), (end + bits - 1) // bits), dtype=dtype)
+
+
+@register_fake(ops._unpack.default)
+def _unpack(keys: Tensor, likes: list[Tensor]) -> list[Tensor]:
+    return [_values(like, 0, keys.size(0)) for like in likes]
+
+
+@register_fake(ops._convert.default)
+def _convert(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    return tuple(input.new_empty(input.shape, dtype=own) for own in (dtype, torch.bool))
+
+
+@register_fake(ops._convert_checked.default)
+def _convert_checked(input: Tensor, dtype: torch.dtype, name: str) -> Tensor:
+    return input.new_empty(input.shape, dtype=dtype)
+
+
+@register_fake(ops._join.default)
+def _join(a: Tensor, *rest: object) -> tuple[Tensor, Tensor]:
+    pairs: int = torch.library.get_ctx().new_dynamic_size()  # type: ignore[assignment]
+    return _longs(a, pairs), _longs(a, pairs)
+
+
+@register_fake(ops._index_add_new.default)
+def _index_add_new(handle: Tensor, slices: Tensor) -> tuple[Tensor, Tensor]:
+    return _longs(slices, slices.size(0)), slices.new_empty(slices.size(0), dtype=torch.bool)
+
+
+@register_fake(ops._index_ids.default)
+def _index_ids(handle: Tensor, like: Tensor) -> Tensor:
+    return _longs(like, torch.library.get_ctx().new_dynamic_size())  # type: ignore[arg-type]
+
+
+@register_fake(ops._index_take.default)
+def _index_take(handle: Tensor, like: Tensor, ids: Tensor) -> Tensor:
+    return like.new_empty((*ids.shape, *like.shape[1:]))
+
+
 @register_fake(ops._index_add.default)
+@register_fake(ops._index_remove.default)
 def _index_add(handle: Tensor, slices: Tensor) -> Tensor:
     return _longs(slices, slices.size(0))
 

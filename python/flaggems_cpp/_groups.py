@@ -1,12 +1,12 @@
 """Groups of slices, and all that can be done with them."""
 
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._checks import Number, check_tensor, checked_count, checked_fill_value, checked_int
+from ._checks import Number, check_tensor, checked_count, checked_int, scalar_like
 from ._copies import converted, flattened
 from ._dtypes import kind_of, where
 from ._native import ops
@@ -34,9 +34,13 @@ class GroupBy(NamedTuple):
     """Slices in groups: group `g` has those at `order[offsets[g]:offsets[g + 1]]`.
 
     No method waits for the GPU. Each gives the same bits on every run, and is differentiable twice.
+
+    >>> groups = GroupBy.from_ids(torch.tensor([1, 0, 1]), 2)
+    >>> groups.order.tolist(), groups.offsets.tolist()
+    ([1, 0, 2], [0, 1, 3])
     """
 
-    values: Tensor
+    values: Any  # The groups' keys: a tensor, or a tuple of them.
     inverse_indices: Tensor
     order: Tensor
     offsets: Tensor
@@ -96,7 +100,12 @@ class GroupBy(NamedTuple):
         """The same groups on another device."""
         if isinstance(device, torch.dtype):
             raise TypeError(f"GroupBy.to(): device must be a device, but got {device}")
-        return GroupBy(*(field.to(device=device) for field in self))
+        values, *others = self
+        if isinstance(values, tuple):
+            values = tuple(part.to(device=device) for part in values)
+        else:
+            values = values.to(device=device)
+        return GroupBy(values, *(field.to(device=device) for field in others))
 
     @public
     def reduce(
@@ -260,10 +269,7 @@ def _reduce_parts(
 
 
 def _filled(groups: GroupBy, result: Tensor, dim: int, fill_value: Number) -> Tensor:
-    number = checked_fill_value(fill_value, result.dtype)
-    if result.dtype == torch.uint64:
-        fill = result.new_full((), number, dtype=torch.int64).view(result.dtype)
-    else:
-        fill = result.new_full((), number)
     later = result.dim() - 1 - dim % result.dim()
-    return where((groups.counts == 0)[(..., *[None] * later)], fill, result)
+    return where(
+        (groups.counts == 0)[(..., *[None] * later)], scalar_like(result, fill_value), result
+    )

@@ -7,21 +7,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._checks import check_tensor
-from ._index_state import FIELDS, FORMAT, as_tensors, check_state, damaged, from_tensors
+from ._checks import Keys, check_tensor, is_flag
+from ._exact import only_usable
+from ._index_form import Form
+from ._index_state import as_tensors, check_state, damaged, from_tensors, names_in, state_of
 from ._native import ops
 from ._public import public
 
 _new = ops._index_new.default
 _add = ops._index_add.default
+_add_new = ops._index_add_new.default
+_remove = ops._index_remove.default
 _find = ops._index_find.default
 _values = ops._index_values.default
+_ids = ops._index_ids.default
+_take = ops._index_take.default
+
+
+def _moved(state: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+    values = state["values"]
+    if isinstance(values, tuple):
+        return {**state, "values": tuple(part.to(device) for part in values)}
+    return {**state, "values": values.to(device)}
 
 
 class Index(torch.nn.Module):
-    """A set of slices that numbers them in order of first appearance, and can grow and be saved.
+    """A set of slices that numbers them in order of first appearance, and can change and be saved.
 
-    The first slices lie along dim 0. They fix the dtype, device and slice shape, and may be none.
+    The first slices lie along dim 0 of a tensor, or of each in a tuple. They fix the dtypes, device
+    and slice shapes, and may be none. Later ones of another dtype count by their exact value.
     Without `equal_nan`, a slice that holds a NaN is always new, and is never found. As an attribute
     of a module it is saved, loaded and moved with that module.
 
@@ -33,85 +47,110 @@ class Index(torch.nn.Module):
     """
 
     __module__ = "flaggems_cpp"  # Pickles name it by this.
-    __jit_unused_properties__ = ("values",)  # TorchScript would compile it with a parent module.
+    __jit_unused_properties__ = ("values", "ids")  # TorchScript would compile them with a parent.
+    __iter__ = None  # Python would try the ids in turn, and stop at one that is not in use.
 
-    def __init__(self, slices: Tensor, *, equal_nan: bool = False) -> None:
-        if not isinstance(slices, Tensor):
-            raise TypeError(f"Index(): slices must be a Tensor, but got {type(slices).__name__}")
+    def __init__(self, slices: Keys, *, equal_nan: bool = False) -> None:
+        if not isinstance(slices, Tensor | tuple):
+            kind = type(slices).__name__
+            raise TypeError(f"Index(): slices must be a Tensor or a tuple of them, but got {kind}")
         if not isinstance(equal_nan, bool):
             raise TypeError(
                 f"Index(): equal_nan must be a bool, but got {type(equal_nan).__name__}"
             )
-        check_tensor("slices", slices)
-        if slices.dim() == 0:
-            raise ValueError("slices lie along dim 0, but got a 0-dim tensor")
-        if slices.device.type not in ("cpu", "cuda"):
-            raise NotImplementedError(f"an Index lives on the CPU or CUDA, not on {slices.device}")
+        form = Form(slices)
         super().__init__()
-        self._equal_nan = equal_nan
-        self._like = torch.empty((0, *slices.shape[1:]), dtype=slices.dtype, device=slices.device)
-        self._handle: Tensor = _new(self._like, self._equal_nan)
+        self._form, self._equal_nan = form, equal_nan
+        self._handle: Tensor = _new(form.like, equal_nan)
         self.add(slices)
 
     @public
-    def add(self, slices: Tensor) -> Tensor:
-        """Append the slices that are new, and return the id of every slice.
+    def add(self, slices: Keys, *, return_new: bool = False) -> Any:
+        """Give each new slice the lowest id that is free, and return the id of every slice.
 
-        It waits for the GPU once. If it fails, the index is unchanged.
+        `return_new` adds whether each was absent before the call. Slices are `(..., *slice_shape)`.
+        It waits for the GPU. If it fails, the index is unchanged.
         """
-        check_tensor("slices", slices)
-        ids: Tensor = _add(self._handle, slices)
-        return ids
+        if not is_flag(return_new):
+            raise TypeError(f"return_new must be a bool, but got {type(return_new).__name__}")
+        keys, leading = self._form.rows_to_add(slices)
+        if return_new:
+            return tuple(output.view(leading) for output in _add_new(self._handle, keys))
+        ids = _add(self._handle, keys)
+        return ids if len(leading) == 1 else ids.view(leading)
 
     @public
-    def find(self, queries: Tensor) -> Tensor:
+    def remove(self, slices: Keys) -> Tensor:
+        """Take slices out, and return the ids that they had, or -1. The other ids stay.
+
+        It waits for the GPU. If it fails, the index is unchanged.
+
+        >>> index = Index(torch.tensor([50, 60, 70]))
+        >>> index.remove(torch.tensor([60, 99])).tolist(), index.ids.tolist()
+        ([1, -1], [0, 2])
+        """
+        keys, usable = self._form.queries("slices", slices)
+        rows, leading = self._form.as_rows(keys)
+        if usable is None:
+            return _remove(self._handle, rows).view(leading)
+        ids = _remove(self._handle, self._form.only(rows, usable))
+        return ids.new_full(leading, -1).masked_scatter(usable, ids)
+
+    @public
+    def find(self, queries: Keys) -> Tensor:
         """The id of each query, or -1. Queries are `(..., *slice_shape)`, and ids are `(...)`.
 
         It never waits for the GPU, and any number of threads may call it at once.
         """
-        check_tensor("queries", queries)
-        ids: Tensor = _find(self._handle, queries, self._like.dim() - 1)
-        return ids
+        keys, usable = self._form.queries("queries", queries)
+        return only_usable(_find(self._handle, keys, self._form.key_dims), usable)
 
     @public
-    def contains(self, queries: Tensor) -> Tensor:
+    def contains(self, queries: Keys) -> Tensor:
         """Whether `find` finds each query."""
         return self.find(queries) >= 0
 
     @property
-    def values(self) -> Tensor:
+    def values(self) -> Any:
         """A copy of the slices, in the order of their ids."""
-        values: Tensor = _values(self._handle, self._like)
-        return values
+        return self._form.slices(_values(self._handle, self._form.like))
+
+    @property
+    def ids(self) -> Tensor:
+        """The ids in use, ascending."""
+        return _ids(self._handle, self._form.like)
+
+    def __getitem__(self, ids: Tensor | int) -> Any:
+        """The slices with these ids. One that is not in use raises `IndexError`."""
+        if not isinstance(ids, Tensor | int | list):
+            raise TypeError(f"ids must be a Tensor, an int or a list, but got {type(ids).__name__}")
+        ids = torch.as_tensor(ids, dtype=torch.int64 if isinstance(ids, list) and not ids else None)
+        check_tensor("ids", ids)
+        return self._form.slices(_take(self._handle, self._form.like, ids))
 
     def __len__(self) -> int:
-        return self._handle.tolist()[1]
+        return self._handle.tolist()[2]
 
     def __repr__(self) -> str:
-        like = self._like
         return (
-            f"<Index of {len(self)} slices of shape {tuple(like.shape[1:])}, {like.dtype}, "
-            f"on {like.device}, equal_nan={self._equal_nan}>"
+            f"<Index of {len(self)} slices of shape {self._form}, on {self._form.like.device}, "
+            f"equal_nan={self._equal_nan}>"
         )
 
     def to(self, device: torch.device | str | int) -> "Index":  # type: ignore[override]
         """An index with the same ids on a device: this one if it is there, and otherwise a copy."""
-        if self._like.to(device=device).device == self._like.device:
+        device = self._form.like.to(device=device).device
+        if device == self._form.like.device:
             return self
-        return type(self)(self.values.to(device=device), equal_nan=self._equal_nan)
+        return self.from_state_dict(_moved(self.__getstate__(), device))
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
         """Tensors and plain values, for `torch.save`. The arguments are for a parent module."""
         return super().state_dict(*args, **kwargs) if args or kwargs else self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        values = self.values
-        return {
-            "format": FORMAT,
-            "values": values,
-            "size": len(values),
-            "equal_nan": self._equal_nan,
-        }
+        ids = self.ids
+        return state_of(self[ids], ids, self._equal_nan)
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Index":
@@ -122,21 +161,37 @@ class Index(torch.nn.Module):
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         check_state(state)
-        loaded = Index(state["values"], equal_nan=state["equal_nan"])
-        if len(loaded) != state["size"]:
-            raise damaged(f"only {len(loaded)} of its {state['size']} slices are distinct")
+        if state["format"] == 1 or state["size"] == 0:
+            loaded = Index(state["values"], equal_nan=state["equal_nan"])
+            distinct = len(loaded)
+        else:
+            loaded = Index(Form(state["values"]).no_slices(), equal_nan=state["equal_nan"])
+            distinct = loaded._restore(state["values"], state["ids"])
+        if distinct != state["size"]:
+            raise damaged(f"only {distinct} of its {state['size']} slices are distinct")
         if "_modules" not in vars(self):
             super().__init__()
         self._become(loaded)
 
+    def _restore(self, slices: Keys, ids: Tensor) -> int:
+        """Puts slices at their ids, and returns how many are distinct."""
+        keys, _ = self._form.rows_to_add(slices)
+        ids = ids.to(keys.device)
+        try:
+            ops._index_restore(self._handle, keys, ids)
+        except ValueError as error:
+            raise damaged(str(error)) from None
+        found = _find(self._handle, keys, self._form.key_dims)
+        return int(((found == ids) | (found < 0)).sum())
+
     def _become(self, other: "Index") -> None:
-        vars(self).update(_equal_nan=other._equal_nan, _like=other._like, _handle=other._handle)
+        vars(self).update(_equal_nan=other._equal_nan, _form=other._form, _handle=other._handle)
 
     # The rest is how a parent module moves, saves and loads its children.
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Index":
         """Follows a move, but no cast, which could merge slices. It stays off other devices."""
-        device = fn(torch.empty(0, device=self._like.device)).device
+        device = fn(torch.empty(0, device=self._form.like.device)).device
         if device.type in ("cpu", "cuda"):
             self._become(self.to(device))
         return self
@@ -158,9 +213,10 @@ class Index(torch.nn.Module):
         error_msgs: list[str],
     ) -> None:
         own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        unexpected_keys += [prefix + name for name in own if name not in FIELDS]
-        missing = [prefix + name for name in FIELDS if name not in own]
-        if len(missing) == len(FIELDS):
+        names = names_in(own)
+        unexpected_keys += [prefix + name for name in own if name not in names]
+        missing = [prefix + name for name in names if name not in own]
+        if len(missing) == len(names):
             warnings.warn(
                 f"the checkpoint has no entries for the Index {prefix[:-1]!r}, which keeps its "
                 f"{len(self)} slices",
@@ -176,10 +232,8 @@ class Index(torch.nn.Module):
 
     def _load(self, state: Mapping[str, Any], takes_device: bool) -> None:
         check_state(state)
-        values, like = state["values"], self._like
-        if (values.dtype, values.shape[1:]) != (like.dtype, like.shape[1:]):
+        if str(theirs := Form(state["values"])) != str(self._form):
             raise ValueError(
-                f"it holds slices of shape {tuple(like.shape[1:])} and {like.dtype}, but the "
-                f"checkpoint has {tuple(values.shape[1:])} and {values.dtype}"
+                f"it holds slices of shape {self._form}, but the checkpoint has {theirs}"
             )
-        self.__setstate__({**state, "values": values if takes_device else values.to(like.device)})
+        self.__setstate__(state if takes_device else _moved(state, self._form.like.device))

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import handle_torch_function, has_torch_function
 
-from ._checks import Number, is_flag, is_integer
+from ._checks import Keys, Number, is_flag, is_integer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result", bound=type[tuple[Any, ...]])
@@ -22,17 +22,23 @@ Result = TypeVar("Result", bound=type[tuple[Any, ...]])
 # For each annotation, its words and what it accepts.
 _TYPES: dict[object, tuple[str, Callable[[object], bool]]] = {
     Tensor: ("a Tensor", lambda value: isinstance(value, Tensor)),
+    Keys: ("a Tensor or a tuple of them", lambda value: isinstance(value, Tensor | tuple)),
     torch.dtype | None: (
         "a torch.dtype or None",
         lambda value: value is None or isinstance(value, torch.dtype),
     ),
     str: ("a str", lambda value: isinstance(value, str)),
+    float: ("a number", lambda value: isinstance(value, numbers.Real)),
+    Number | None: (
+        "a number or None",
+        lambda value: value is None or isinstance(value, numbers.Number),
+    ),
     bool: ("a bool", is_flag),
     int: ("an int", is_integer),
     int | None: ("an int or None", lambda value: value is None or is_integer(value)),
-    Number | Tensor: (
-        "a number or a Tensor",
-        lambda value: isinstance(value, numbers.Number | Tensor),
+    Number | Tensor | tuple[Number | Tensor, ...]: (
+        "a number, a Tensor or a tuple of them",
+        lambda value: isinstance(value, numbers.Number | Tensor | tuple),
     ),
 }
 
@@ -66,6 +72,9 @@ def public(function: Function) -> Function:
         if is_dynamo_compiling():
             return function(*args, **kwargs)
         given = (*args, *kwargs.values())
+        for argument in given:
+            if type(argument) is tuple:
+                given += argument
         if has_torch_function(given):
             return handle_torch_function(wrapper, given, *args, **kwargs)
         try:

@@ -75,3 +75,14 @@ def _index_find(
     if queries.dim() <= slice_dims:
         raise ValueError(f"queries must end in the index's {slice_dims} slice dims")
     return ops._index_find(handle, queries, slice_dims), 0
+
+
+@register_vmap(ops._pack.default)
+def _pack(info: Any, dims: tuple[Dims], parts: list[Tensor]) -> tuple[Tensor, int]:
+    parts = [in_front(info, *pair) for pair in zip(parts, dims[0], strict=True)]
+    return ops._pack([part.flatten(0, 1) for part in parts]).unflatten(0, parts[0].shape[:2]), 0
+
+
+@register_vmap(ops._convert.default)
+def _convert(info: Any, dims: Dims, input: Tensor, dtype: torch.dtype) -> tuple[Any, Dims]:
+    return ops._convert(input, dtype), (dims[0], dims[0])

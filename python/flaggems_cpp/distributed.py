@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from . import _unique
-from ._checks import check_tensor, checked_int
+from ._checks import Keys, check_tensor, checked_int
 from ._collectives import Peers
 from ._copies import concatenated
+from ._tuples import Parts, unpacked
 from ._unique import UniqueAll
 
 __all__ = ["unique_all"]
@@ -29,7 +30,7 @@ _SEARCH_WIDTH = 1024
 
 
 def unique_all(
-    shard: Tensor, dim: int = 0, *, group: dist.ProcessGroup | None = None, equal_nan: bool = False
+    shard: Keys, dim: int = 0, *, group: dist.ProcessGroup | None = None, equal_nan: bool = False
 ) -> UniqueAll:
     """`flaggems_cpp.unique_all` of all shards concatenated in rank order. Every rank must call it.
 
@@ -42,19 +43,22 @@ def unique_all(
     [[[2, 9], [5, 1]], [1, 0], [1, 0, 1], [1, 2]]
     >>> dist.destroy_process_group()
     """
-    peers = Peers(group, shard)
+    peers = Peers(group, shard[0] if isinstance(shard, tuple) and shard else shard)
     with peers.agreeing() as facts:
-        check_tensor("shard", shard)
-        peers.check_device(shard)
+        if not isinstance(shard, tuple):
+            check_tensor("shard", shard)
         dim = checked_int("flaggems_cpp.distributed.unique_all(): dim", dim)
-        shard.size(dim)  # Raises IndexError for a bad dim.
-        slices = shard.detach().movedim(dim, 0)
+        parts = Parts("shard", shard if isinstance(shard, tuple) else (shard,), dim)
+        fronts = parts.in_front()
+        peers.check_device(fronts[0])
+        slices = parts.keys() if isinstance(shard, tuple) else fronts[0].detach()
         local = _unique.unique_all(slices, 0, equal_nan=equal_nan)
+        listed = _in_brackets if isinstance(shard, tuple) else "".join
         facts.shared = {
-            "dtype": str(shard.dtype),
-            "device type": shard.device.type,
-            "slice shape": str(tuple(slices.shape[1:])),
-            "dim": str(dim % shard.dim()),
+            "dtype": listed([str(part.dtype) for part in fronts]),
+            "device type": slices.device.type,
+            "slice shape": listed([str(tuple(part.shape[1:])) for part in fronts]),
+            "dim": listed([str(own) for own in parts.dims]),
             "equal_nan": str(bool(equal_nan)),
         }
         facts.sizes = [len(slices), len(local.counts)]
@@ -79,7 +83,14 @@ def unique_all(
         facts.sizes = [len(kept)]
     inverse.add_(sum(sizes[0] for sizes in facts.all_sizes[: peers.rank]))
     numbers = peers.exchange(inverse, received, sent).index_select(0, local_inverse)
-    return UniqueAll(values.movedim(0, dim).contiguous(), firsts, numbers, counts)
+    if isinstance(shard, Tensor):
+        return UniqueAll(values.movedim(0, dim).contiguous(), firsts, numbers, counts)
+    values = tuple(part.movedim(0, dim).contiguous() for part in unpacked(values, fronts))
+    return UniqueAll(values, firsts, numbers, counts)
+
+
+def _in_brackets(texts: list[str]) -> str:
+    return f"({', '.join(texts)})"
 
 
 def _route(peers: Peers, values: Tensor, unique_counts: tuple[int, ...]) -> list[int]:

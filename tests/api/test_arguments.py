@@ -14,7 +14,7 @@ X = torch.tensor([[1, 2], [3, 4], [1, 2]])
 GOOD = {"size": 2, "num_items": 5, "pairs": X[:2], "reduce": "sum"}
 FUNCTIONS = [
     *(fg.unique, fg.unique_all, fg.unique_padded, fg.group_by, fg.index_of, fg.isin, fg.union),
-    *(fg.intersection, fg.difference, fg.merge_groups, fg.group_by(X).reduce),
+    *(fg.intersection, fg.difference, fg.join, fg.merge_groups, fg.group_by(X).reduce),
     *(fg.Index(X).add, fg.Index(X).find, fg.Index(X).contains, fg.Index),
 ]
 PARAMETERS = [

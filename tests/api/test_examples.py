@@ -16,7 +16,10 @@ from support import ROOT, run_python, torchrun
         ("coalesce_edges", "200000 edges -> "),
         ("voxel_neighbours", " voxels -> "),
         ("deduplicate_stream", "20 batches -> "),
-        ("near_duplicates", "2000 documents -> 500 clusters"),
+        ("evicting_vocabulary", "200 steps -> "),
+        ("graph_attention", "20000 edges -> 1000 nodes"),
+        ("top_per_query", "300 queries -> "),
+        ("near_duplicates", " distinct -> 500 clusters"),
     ],
 )
 def test_example(name, printed, capsys):
@@ -36,7 +39,10 @@ def test_demo():
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", *(f"docs/{name}.md" for name in ("api", "override", "reducing", "lookups"))],
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("api", "override", "reducing", "lookups", "keys")),
+    ],
 )
 def test_manual(page):
     text = (ROOT / page).read_text().replace("```", "")

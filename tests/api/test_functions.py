@@ -154,7 +154,7 @@ def test_a_fill_value_that_does_not_fit_is_named(dtype, fill):
         (lambda x: unique_padded(x, 2.0), TypeError, "size must be an int"),
         (lambda x: unique_padded(x, 2, fill_value="0"), TypeError, "fill_value must be"),
         (lambda x: unique(x.to_sparse()), ValueError, "input must be a dense tensor.*sparse_coo"),
-        (lambda x: group_by(x.tolist()), TypeError, "input must be a Tensor, but got list"),
+        (lambda x: group_by(x.tolist()), TypeError, "input must be a Tensor or a tuple of them"),
         (lambda x: unique_all(x, 2), IndexError, "Dimension out of range"),
         (lambda x: unique(x.view(torch.float8_e5m2fnuz)), NotImplementedError, "Float8_e5m2fnuz"),
     ],
@@ -179,6 +179,16 @@ def test_docstring_example(name):
     function = public.unique_all if name == "distributed" else public
     namespace = {"torch": torch, **vars(importlib.import_module(function.__module__))}
     example = doctest.DocTestParser().get_doctest(function.__doc__, namespace, name, None, 0)
+    result = doctest.DocTestRunner(verbose=False).run(example)
+    assert result.attempted > 0
+    assert result.failed == 0
+
+
+@pytest.mark.parametrize("kind", [flaggems_cpp.GroupBy, flaggems_cpp.Index])
+def test_the_docstring_examples_of_methods(kind):
+    namespace = {"torch": torch, **vars(flaggems_cpp)}
+    texts = [member.__doc__ or "" for member in vars(kind).values() if callable(member)]
+    example = doctest.DocTestParser().get_doctest("\n\n".join(texts), namespace, "", None, 0)
     result = doctest.DocTestRunner(verbose=False).run(example)
     assert result.attempted > 0
     assert result.failed == 0

@@ -154,13 +154,13 @@ def test_a_mismatch_names_both_sides(device, method):
     x = pairs(0, 3, device)
     index = Index(x)
     call = getattr(index, method)
-    with pytest.raises(ValueError, match=r"dtype, torch.int64, but got torch.int32"):
-        call(x.int())
+    with pytest.raises(ValueError, match=r"slice shape, \[2\], but got shape \[2, 3\]"):
+        call(x.t().int())
     with pytest.raises(ValueError, match=r"slice shape, \[2\], but got shape \[2, 3\]"):
         call(x.t())
     with pytest.raises(ValueError, match=r"slice shape, \[2\], but got shape \[\]"):
         call(x[0, 0])
-    with pytest.raises(TypeError, match="must be a Tensor, but got list"):
+    with pytest.raises(TypeError, match="must be a Tensor or a tuple of them, but got list"):
         call([[0, 1]])
     with pytest.raises(RuntimeError, match=r"2\^31"):
         call(x[:1].expand(2**31, 2))
@@ -175,8 +175,6 @@ def test_what_cannot_be_an_index():
         Index(torch.tensor(1))
     with pytest.raises(NotImplementedError, match="Float8_e4m3fnuz"):
         Index(torch.zeros(1, dtype=torch.float8_e4m3fnuz))
-    with pytest.raises(ValueError, match="one dim"):
-        Index(torch.zeros(1, 2)).add(torch.zeros(1, 1, 2))
 
 
 def test_running_out_of_memory_changes_nothing(device):
@@ -241,7 +239,7 @@ def test_format_1_opens(device):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "values": None}, "format 2, which is newer"),
+        ({"format": 3, "values": None}, "format 3, which is newer"),
         ({"format": 0}, "damaged: there is no format 0"),
         ({"format": "1"}, "damaged: 'format' is of type str"),
         ({"values": [1, 2, 3]}, "damaged: 'values' is of type list"),

@@ -58,7 +58,6 @@ def test_both_may_be_empty(device, function):
 @pytest.mark.parametrize(
     ("other", "text"),
     [
-        (torch.ones(2, 3, dtype=torch.int64), "dtype, but got torch.float32 and torch.int64"),
         (torch.ones(2, 3, device="meta"), "device, but got cpu and meta"),
         (torch.ones(2, 4), r"slice shape, but got \(2, 3\) and \(2, 4\)"),
         (torch.ones(2, 3, 1), r"slice shape, but got \(2, 3\) and \(2, 3, 1\)"),
@@ -132,5 +131,5 @@ def test_merge_groups_names_a_wrong_argument(pairs, items, error, text):
 
 
 def test_an_error_without_a_dim_names_none():
-    with pytest.raises(ValueError, match=r"same dtype, but got torch.float32 and torch.int64$"):
-        isin(torch.ones(2, 2), torch.arange(3), None)
+    with pytest.raises(ValueError, match=r"same device, but got cpu and meta$"):
+        isin(torch.ones(2, 2), torch.arange(3, device="meta"), None)

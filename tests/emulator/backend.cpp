@@ -56,8 +56,8 @@ void cpu::find_in(Context& context, const Device& /*device*/, const SliceSet& se
 }
 
 void cpu::add_to(Context& context, const Device& /*device*/, const SliceSet& set,
-                 const SliceView& batch, Room& room, i64* positions) {
-  emulated(cuda::add_to, context, set, batch, room, positions);
+                 const SliceView& batch, Room& room, const Added& added) {
+  emulated(cuda::add_to, context, set, batch, room, added);
 }
 
 bool cpu::merge_groups(Context& context, const Device& /*device*/, const Pairs& pairs, u32 items,
@@ -95,6 +95,23 @@ void cpu::place_members(Context& context, const Device& /*device*/, const Placin
 
 void cpu::scatter_rows(Context& context, const Device& /*device*/, const Scattering& job) {
   emulated(cuda::scatter_rows, context, job);
+}
+
+void cpu::erase_from(Context& context, const Device& /*device*/, const SliceSet& set,
+                     const Holes& gone) {
+  emulated(cuda::erase_from, context, set, gone);
+}
+
+void cpu::rebuild_set(Context& context, const Device& /*device*/, const SliceSet& set) {
+  emulated(cuda::rebuild_set, context, set);
+}
+
+void cpu::pack_tuple(Context& context, const Device& /*device*/, const TupleKeys& job) {
+  emulated(cuda::pack_tuple, context, job);
+}
+
+void cpu::visit_sequences(Context& context, const Device& /*device*/, const SequenceJob& job) {
+  emulated(cuda::visit_sequences, context, job);
 }
 
 i64* cpu::threshold(std::string_view name) {

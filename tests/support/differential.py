@@ -9,6 +9,7 @@ import multiprocessing
 
 import group_oracle
 import inputs
+import key_oracle
 import numpy as np
 import oracle
 import support
@@ -94,6 +95,10 @@ def check_groups(x, dim, _options, _expected, rng):
     group_oracle.check_groups(rng, x.size(dim), x.device)
 
 
+def check_keys(x, dim, _options, _expected, rng):
+    rng.choice(key_oracle.CHECKS)(rng, min(x.size(dim), 3000), x.device)
+
+
 def check_index_of(x, dim, options, expected, rng):
     """The table is the leading part of the input, so a match is a first occurrence in there."""
     size = int(rng.integers(min(x.size(dim), 3000) + 1))
@@ -170,6 +175,7 @@ CHECKS = [
     check_group_by,
     check_reduce,
     check_groups,
+    check_keys,
     check_index_of,
     check_index,
     check_consecutive,

@@ -46,7 +46,7 @@ class Grouping(NamedTuple):
     order: list
 
 
-def _grouping(members):
+def grouping_of(members):
     inverse = [0] * sum(map(len, members))
     for group, slices in enumerate(members):
         for i in slices:
@@ -59,12 +59,12 @@ def grouping(x, dim, sort=True, equal_nan=False):
     members = {}
     for i, key in enumerate(keys(x, dim, equal_nan)):
         members.setdefault(key, []).append(i)
-    return _grouping([members[key] for key in (sorted(members) if sort else members)])
+    return grouping_of([members[key] for key in (sorted(members) if sort else members)])
 
 
 def runs(x, dim):
     all_keys = keys(x, dim)
-    return _grouping(
+    return grouping_of(
         [list(run) for _, run in itertools.groupby(range(len(all_keys)), all_keys.__getitem__)]
     )
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from unittest import mock
 
 import inputs
+import key_oracle
 import numpy as np
 import oracle
 import pytest
@@ -60,6 +61,19 @@ def check_results(world):
         check(torch.full((5 * world, 2), torch.nan), 0, [5] * world, equal_nan)
 
 
+def check_tuples(world):
+    rng, rank = np.random.default_rng(0), dist.get_rank()
+    for dim, equal_nan in ((0, False), (1, True), (0, True)):
+        whole = key_oracle.random_tuple(rng, 300 * world, dim, "cpu")
+        shard = tuple(part.split(300, dim)[rank].to(DEVICE) for part in whole)
+        result = across_ranks(shard, dim, equal_nan=equal_nan)
+        keys = key_oracle.keys_of(whole, dim)
+        expected = key_oracle.grouping(keys, True, equal_nan)
+        oracle.assert_longs(result.inverse_indices, expected.inverse[300 * rank :][:300])
+        assert key_oracle.keys_of(result.values, dim) == [keys[i] for i in result.indices.tolist()]
+        assert [part.dtype for part in result.values] == [part.dtype for part in whole]
+
+
 def check_balance(world):
     spread = torch.randint(10**6, (40_000, 2))
     for whole in (spread, spread[spread[:, 0].argsort()], spread[:4000].repeat(10, 1)):
@@ -86,6 +100,7 @@ def check_errors(world):
         ),
         ({"shard": good[:, :1]}, ValueError, r"slice shape: rank 0 has \(2, 2\)"),
         ({"shard": good.movedim(0, 1), "dim": 1}, ValueError, "disagree on dim"),
+        ({"shard": (good, good)}, ValueError, "disagree on dtype"),
         ({"equal_nan": True}, ValueError, "disagree on equal_nan"),
     ]
     for change, error, text in faults + disagreements * (world > 1):
@@ -109,6 +124,7 @@ def main():
     world = dist.get_world_size()
     check_errors(world)
     check_results(world)
+    check_tuples(world)
     check_balance(world)
     if world > 1:
         check_subgroup(world)

@@ -51,17 +51,17 @@ CALLS = {
     "unique_consecutive": lambda x: torch.unique_consecutive(x, dim=0),
     "isin": lambda x: torch.isin(x, x),
     "coalesce": lambda x: torch.sparse_coo_tensor(
-        ids_like(x)[None], x.new_ones(5000), check_invariants=True
+        ids_like(x)[None], x.new_ones(2500 * len(x)), check_invariants=True
     ).coalesce(),
     "index_put": lambda x: x.new_ones(1, 999).index_put((ids_like(x),), x.new_ones(1), True),
     "embedding_backward": lambda x: torch.ops.aten.embedding_dense_backward(
-        x.new_ones(5000, 2), ids_like(x), 1, -1, False
+        x.new_ones(2500 * len(x), 2), ids_like(x), 1, -1, False
     ),
 }
 
 
 def ids_like(x):
-    return x.new_zeros(5000, dtype=torch.int64)
+    return x.new_zeros(2500 * len(x), dtype=torch.int64)
 
 
 @pytest.mark.parametrize("chosen", CALLS)

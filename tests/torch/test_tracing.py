@@ -43,6 +43,11 @@ CALLS = {
     "union": lambda x, dim: fg.union(x, other(x, dim) + 1, dim),
     "intersection": lambda x, dim: fg.intersection(x, other(x, dim), dim),
     "difference": lambda x, dim: fg.difference(x, other(x, dim), dim, sorted=False),
+    "tuple": lambda x, dim: fg.unique_all((x.long(), x), dim),
+    "tuple_padded": lambda x, dim: fg.unique_padded((x > 0, x), 5, dim, fill_value=(True, 2)),
+    "tuple_groups": lambda x, dim: fg.group_by((x.int(), x.long()), dim),
+    "tuple_union": lambda x, dim: fg.union((x, x.long()), (x + 1, x), dim),
+    "join": lambda x, dim: fg.join((x, x.long()), (other(x, dim).int(), other(x, dim)), dim),
     "merge_groups": lambda x, dim: fg.merge_groups(x[:2].long().flatten(1), x.size(1)),
 }
 

@@ -8,7 +8,7 @@
 namespace flaggems_cpp::cuda {
 
 // Members::group_at(), by a whole warp.
-FGC_DEVICE u32 warp_group_at(const Members& members, u32 position) {
+FGC_DEVICE u32 warp_group_at(const Members& members, i64 position) {
   u32 low = 0;
   for (u32 left = members.groups; left > 1;) {
     const u32 step = ceil_div(left, 32U);
@@ -25,9 +25,9 @@ struct NearGroups {
   u32 ends[2];
 
   // For the whole block. It has a barrier, and needs another before the next call.
-  FGC_DEVICE Entries find(const Members& members, Entries positions) {
+  FGC_DEVICE Entries find(const Members& members, i64 first, i64 last) {
     if (warp() < 2) {
-      const u32 found = warp_group_at(members, warp() == 0 ? positions.begin : positions.end - 1);
+      const u32 found = warp_group_at(members, warp() == 0 ? first : last);
       if (lane() == 0) {
         ends[warp()] = found;
       }

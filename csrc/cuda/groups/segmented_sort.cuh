@@ -113,7 +113,7 @@ struct RankShortGroups : SegmentedSort {
     const Lane where = lane_of(own_lane);
     const u32 begin = grid.block % per_lane() * kStretch;
     const Entries stretch{begin, min(begin + kStretch, members.count)};
-    const Entries among = shared.near.find(members, stretch);
+    const Entries among = shared.near.find(members, begin, stretch.end - 1);
     const Entries window = window_of(stretch, among);
     map_strided<5>(
         threadIdx.x, kThreads, window.size(),

@@ -62,7 +62,7 @@ struct Place : Placing {
 
   FGC_DEVICE void run(Grid grid, Shared& near) const {
     const Entries own{grid.block * kStretch, min((grid.block + 1) * kStretch, members.count)};
-    const Entries among = near.find(members, own);
+    const Entries among = near.find(members, own.begin, own.end - 1);
     block_for(own.size(), [&](u32 i) { place(own.begin + i, among); });
   }
 };

@@ -63,6 +63,22 @@ struct HashTable {
     }
   }
 
+  FGC_DEVICE void erase(u64 hash, u32 i) const {
+    Probe state = start(hash, i);
+    while (state.left != 0 &&
+           atomicCAS(&slots[state.slot], state.own, SlotFormat::kRemoved) != state.own) {
+      advance(state);
+    }
+  }
+
+  // The first slice of `table` that may have this hash, or kNone.
+  FGC_DEVICE u32 first_candidate(u64 hash, const SliceView& table) const {
+    Probe state = start(hash, 0);
+    u32 unused = 0;
+    const u32 entry = candidate<false>(state, table, unused);
+    return entry == kNone ? kNone : format.slice(entry);
+  }
+
  private:
   struct Probe {
     u32 own;  // The entry that the slice would have.

@@ -27,14 +27,16 @@ struct Find {
   SetTable set;
   Span<i64> positions;
   Span<u32> by_slot{};  // If this is there, it has the positions, or kNone.
+  Span<u8> wanted{};    // If this is there, the other slices keep their positions.
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
     Own own(grid, owned);
-    const u32 slot = own.template probe<false>(set);
+    const bool sought = !wanted || own.from_leader(own.leads() ? u32{wanted[own.slice()]} : 0) != 0;
+    const u32 slot = own.template probe<false>(set, sought);
     const bool absent = (own.holds_nan() && set.nan_differs) || slot == kNone;
-    if (own.leads()) {
+    if (own.leads() && sought) {
       const u32 position = absent ? kNone : by_slot ? by_slot[slot] : set.position_at(slot);
       store_output(&positions[own.slice()], position == kNone ? -1 : i64{position});
     }
@@ -101,7 +103,7 @@ struct Sift {
   }
 };
 
-// The scan that numbers the slices to be added.
+// The scan that numbers the slices to be added, as if the set had no holes.
 struct Newcomers : Sifted {
   using Answer = u32;
 
@@ -117,8 +119,22 @@ struct Newcomers : Sifted {
   }
 };
 
-// Copies the numbered slices into the set and enters them, and gives their later copies their
-// positions. It reads none of the set's slices.
+// A batch whose new slices are numbered.
+struct Numbered : Sifted {
+  u32 held;
+
+  // Returns the place in the set of a slice that is the first of a new kind. Any other gets kNone,
+  // and the number of its first copy.
+  FGC_DEVICE u32 settle(u32 slice, const Holes& holes) const {
+    const i64 position = positions[slice];
+    if (position < 0) {
+      positions[slice] = positions[first_like(slice)];
+    }
+    return position >= held ? holes.for_newcomer(static_cast<u32>(position) - held, held) : kNone;
+  }
+};
+
+// Copies the numbered slices into the set and enters them. It reads none of the set's slices.
 template <class Own>
 struct Append {
   static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
@@ -126,36 +142,70 @@ struct Append {
   OwnedSlices owned;
   SetTable set;
   Span<typename Own::Grain> rows;
-  Sifted batch;
-  u32 held;
+  Numbered batch;
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
     Own own(grid, owned);
-    const i64 position = own.leads() ? batch.positions[own.slice()] : 0;
-    if (position < 0) {
-      batch.positions[own.slice()] = batch.positions[batch.first_like(own.slice())];
-    }
-    const bool is_new = own.leads() && position >= held;
-    own.append(set, rows, own.from_leader(is_new ? static_cast<u32>(position) : kNone));
+    own.append(set, rows,
+               own.from_leader(own.leads() ? batch.settle(own.slice(), set.holes) : kNone));
   }
 };
 
-// Copies the slices of a set that moves, and enters them anew.
+// Turns the numbers of the new slices into their places, and tells which are new.
+struct Renumber : Added {
+  static constexpr Traits kTraits{kThreads, 8};
+
+  u32 count;
+  u32 held;
+  Holes holes;
+
+  u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    grid_for(grid, count, [&](u32 i) {
+      const u32 number = static_cast<u32>(positions[i]);
+      if (number >= held) {
+        positions[i] = holes.for_newcomer(number - held, held);
+      }
+      if (fresh != nullptr) {
+        fresh[i] = number >= held;
+      }
+    });
+  }
+};
+
+// What is done to the table for some of the set's own slices, given their hashes.
+struct Upkeep {
+  SetTable set;
+  bool erases;  // Otherwise it enters those that are no holes.
+
+  FGC_DEVICE void apply(u32 position, u64 hash, bool holds_nan) const {
+    if (erases) {
+      set.erase(hash, position);
+    } else if (!(holds_nan && set.nan_differs) && !set.holes.have(position)) {
+      set.claim(hash, position);
+    }
+  }
+};
+
 template <class Own>
-struct Move {
+struct KeepUp {
   static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
   OwnedSlices owned;
-  SetTable set;
-  Span<typename Own::Grain> rows;
+  Upkeep upkeep;
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
     Own own(grid, owned);
-    own.append(set, rows, own.from_leader(own.leads() ? own.slice() : kNone));
+    const u64 hash = own.hash(upkeep.set.seed);
+    const bool holds_nan = own.holds_nan();
+    if (own.leads()) {
+      upkeep.apply(owned.view.source(own.slice()), hash, holds_nan);
+    }
   }
 };
 

@@ -38,7 +38,7 @@ class Owner {
   FGC_DEVICE u32 slice() const { return slice_; }
   // True in one thread for each slice.
   FGC_DEVICE bool leads() const { return valid_ && (kShort || team_.leads()); }
-  // Known after a probe.
+  // Known after a probe or a hash.
   FGC_DEVICE bool holds_nan() const { return kShort ? nan_ : team_.any(nan_); }
 
   // HashTable::probe(), with the slot in all of the team.
@@ -55,15 +55,22 @@ class Owner {
     }
   }
 
+  FGC_DEVICE u64 hash(const HashSeed& seed, bool wanted = true) {
+    if constexpr (kShort) {
+      return finish_hash(hash_chunk(fold_noting_nan(Folder(view_.codec), chunk_, nan_), 0, seed));
+    } else {
+      const bool active = valid_ && wanted;
+      return team_.hash(view_, active ? view_.slice(slice_) : nullptr, seed, active, nan_);
+    }
+  }
+
   // Makes the slice the set's at `position`, unless that is kNone. It must be the same in the team,
   // and the set must lack the slice. One that nothing can equal gets no entry.
   template <class Table>
   FGC_DEVICE void append(const Table& set, Span<Unit> rows, u32 position) {
     const bool active = position != kNone;
     const char* const slice = active ? view_.slice(slice_) : nullptr;
-    const u64 hash = kShort ? finish_hash(hash_chunk(
-                                  fold_noting_nan(Folder(view_.codec), chunk_, nan_), 0, set.seed))
-                            : team_.hash(view_, slice, set.seed, active, nan_);
+    const u64 own_hash = hash(set.seed, active);
     const bool alone = holds_nan() && set.nan_differs;
     const u64 units = active ? view_.slice_bytes() / sizeof(Unit) : 0;
     const i64 step = view_.dense() ? sizeof(Unit) : view_.element_stride;
@@ -71,7 +78,7 @@ class Owner {
       rows[position * units + unit] = load<Unit>(slice + unit * step);
     }
     if (active && leads() && !alone) {
-      set.claim(hash, position);
+      set.claim(own_hash, position);
     }
   }
 
@@ -93,6 +100,7 @@ struct SetTable : HashTable {
   SliceView slices;
   HashSeed seed;
   bool nan_differs;
+  Holes holes;
 
   // `grain` must suit every view that a stage reads along with the set.
   SetTable(const SliceSet& set, int grain)
@@ -102,7 +110,8 @@ struct SetTable : HashTable {
                   set.format.slots()},
         slices(set.slices),
         seed(process_seed()),
-        nan_differs(set.nan_differs()) {
+        nan_differs(set.nan_differs()),
+        holes(set.holes) {
     slices.grain = grain;
   }
 

@@ -1,0 +1,191 @@
+"""Jagged nested tensors, whose slices are their sequences. Nothing is padded.
+
+A hash stands in for each sequence, and every match is then checked token by token. Should two have
+collided, all is done again with another seed. Sorting goes through the distinct sequences a window
+of tokens at a time, for as long as they tie.
+"""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ._checks import check_slice_count, checked_dim
+from ._dtypes import take, where
+from ._exact import as_queries, only_usable
+from ._native import ops
+from ._tuples import packed
+
+_unique = ops._unique.default
+_index_of = ops._index_of.default
+_hash = ops._hash_sequences.default
+_differ = ops._sequences_differ.default
+_take = ops._take_sequences.default
+
+# No input can have been made to collide under seeds that nobody knows.
+_FIRST_SEED = random.SystemRandom().getrandbits(62)
+# The windows of a round have this many elements, or four for each sequence that still ties.
+_WINDOW_ELEMENTS = 1 << 22
+
+
+def is_jagged(input: object) -> bool:
+    return isinstance(input, Tensor) and input.layout == torch.jagged
+
+
+def _seeds() -> Iterator[int]:
+    return itertools.count(_FIRST_SEED, 0x9E3779B97F4A7)
+
+
+def _bounds_of(lengths: Tensor) -> Tensor:
+    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+
+
+class Sequences(NamedTuple):
+    """Sequences of real numbers, as the operators take them."""
+
+    elements: Tensor
+    starts: Tensor
+    bounds: Tensor  # Where each would start if they were joined, and the end.
+    total: int
+
+
+class Jagged:
+    """A checked nested tensor. That waits for the GPU once."""
+
+    def __init__(self, name: str, input: Any, dim: int | None) -> None:
+        if checked_dim(dim) not in (0, -input.dim()):
+            raise ValueError(f"{name} is jagged, so it needs dim=0, but got dim={dim}")
+        if input._ragged_idx != 1:
+            raise ValueError(f"{name} must be jagged along dim 1, but has shape {input.shape}")
+        self.tokens: Tensor = input.values()
+        offsets, lengths = input.offsets().long().contiguous(), input.lengths()
+        check_slice_count(offsets.size(0) - 1)
+        self.starts = offsets[:-1]
+        self.lengths: Tensor = offsets.diff() if lengths is None else lengths.long()
+        self.bounds = _bounds_of(self.lengths)
+        room = self.tokens.size(0) - self.starts
+        slack = torch.cat([self.starts, self.lengths, room - self.lengths, self.bounds[:1]])
+        least, self.total = torch.stack([slack.min(), self.bounds[-1]]).tolist()
+        if least < 0:
+            at = int(slack.argmin()) % len(self.starts)
+            start, length = int(self.starts[at]), int(self.lengths[at])
+            raise ValueError(
+                f"the offsets of {name} must not fall, and must stay within its "
+                f"{self.tokens.size(0)} tokens, but sequence {at} goes from {start} to "
+                f"{start + length}"
+            )
+
+    def sequences(self, tokens: Tensor) -> Sequences:
+        """With these tokens in the place of its own. Each number in a token is an element."""
+        tokens = tokens.detach().resolve_conj()
+        tokens = torch.view_as_real(tokens) if tokens.is_complex() else tokens
+        width = math.prod(tokens.shape[1:])
+        if width == 0:  # Only the lengths differ.
+            tokens, width = tokens.new_zeros(tokens.size(0), dtype=torch.uint8), 1
+        elements = tokens.contiguous().view(-1)
+        if width == 1:
+            return Sequences(elements, self.starts, self.bounds, self.total)
+        return Sequences(elements, self.starts * width, self.bounds * width, self.total * width)
+
+    def pick(self, indices: Tensor) -> Tensor:
+        starts, offsets = self.starts[indices], _bounds_of(self.lengths[indices])
+        total, tokens = int(offsets[-1]), self.tokens
+        dual = torch.autograd.forward_ad.unpack_dual(tokens).tangent is not None
+        if tokens.dim() == 1 and not (tokens.is_complex() or tokens.requires_grad or dual):
+            picked = _take(tokens.contiguous(), starts, offsets, total)
+        else:
+            every = torch.arange(tokens.size(0), device=tokens.device)
+            picked = take(tokens, 0, _take(every, starts, offsets, total))
+        return torch.nested.nested_tensor_from_jagged(picked, offsets)
+
+
+def _collided(own: Sequences, other: Sequences, partners: Tensor, equal_nan: bool) -> bool:
+    """Whether a sequence differs from its partner among the others. -1 is no partner."""
+    if other.starts.numel() == 0:
+        return False
+    paired = partners >= 0
+    other_starts = torch.where(paired, other.starts[partners], -1)
+    longer = (own.bounds.diff() != other.bounds.diff()[partners]) & paired
+    return bool(_differ(*own, equal_nan, other.elements, other_starts) | longer.any())
+
+
+def _window(own: Sequences, starts: Tensor, left: Tensor, width: int) -> Tensor:
+    """The next elements of some sequences, filled up with the least that there is."""
+    step = torch.arange(width, device=starts.device)
+    places = (starts[:, None] + step).clamp_max_(len(own.elements) - 1)
+    window = take(own.elements, 0, places.view(-1)).view(places.shape)
+    window = window.float() if window.is_floating_point() and window.itemsize == 1 else window
+    if window.is_floating_point():
+        least: float = -math.inf
+    else:
+        least = 0 if window.dtype == torch.bool else torch.iinfo(window.dtype).min
+    return where(step < left[:, None], window, window.new_full((), least))
+
+
+def _sorted_order(own: Sequences, chosen: Tensor) -> Tensor:
+    """The stable order of some of the sequences."""
+    starts, lengths = own.starts[chosen], own.bounds.diff()[chosen]
+    ranks = torch.zeros_like(chosen)  # The first place of those that each one ties with.
+    tied = torch.arange(len(chosen) if own.total else 0, device=chosen.device)
+    depth = 0
+    while len(tied) > 1:
+        width = max(min(_WINDOW_ELEMENTS // len(tied), 8 * depth), 4)
+        before, left = ranks[tied], lengths[tied] - depth
+        window = _window(own, starts[tied] + depth, left, width)
+        keys = packed([before.int(), window, left.clamp_max(width + 1).int()])
+        _, first, inverse, counts = _unique(keys, 0, True, True, True, True, True)
+        before, places = before[first], counts.cumsum(0) - counts
+        ranks[tied] = (before + places - places[torch.searchsorted(before, before)])[inverse]
+        tied = tied[(counts[inverse] > 1) & (left > width)]
+        depth += width
+    return ranks.argsort(stable=True)
+
+
+def unique_all(
+    name: str, input: Tensor, dim: int | None, sorted: bool, equal_nan: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    jagged = Jagged(name, input, dim)
+    own = jagged.sequences(jagged.tokens)
+    every = torch.arange(len(own.starts), device=own.starts.device)
+    for seed in _seeds():
+        hashes = _hash(*own, equal_nan, seed, 0)
+        _, indices, inverse, counts = _unique(hashes, None, False, False, True, True, True)
+        first = indices[inverse]
+        if not _collided(own, own, torch.where(first == every, -1, first), equal_nan):
+            break
+    if sorted:
+        order = _sorted_order(own, indices)
+        indices, counts = indices[order], counts[order]
+        inverse = torch.empty_like(order).scatter_(0, order, every[: len(order)])[inverse]
+    return jagged.pick(indices), indices, inverse, counts
+
+
+def index_of(
+    names: tuple[str, str], queries: Tensor, table: Tensor, dim: int | None, equal_nan: bool
+) -> Tensor:
+    if not (is_jagged(queries) and is_jagged(table)):
+        raise ValueError(f"{names[0]} and {names[1]} must both be jagged, or neither")
+    sought, known = Jagged(names[0], queries, dim), Jagged(names[1], table, dim)
+    for what, own, other in (
+        ("device", sought.tokens.device, known.tokens.device),
+        ("token shape", tuple(sought.tokens.shape[1:]), tuple(known.tokens.shape[1:])),
+    ):
+        if own != other:
+            raise ValueError(
+                f"{names[0]} and {names[1]} must have the same {what}, but got {own} and {other}"
+            )
+    (tokens,), usable = as_queries([sought.tokens], [known.tokens.dtype])
+    if usable is not None:
+        unfit = _bounds_of(~usable)
+        usable = unfit[sought.starts] == unfit[sought.starts + sought.lengths]
+    sides = sought.sequences(tokens), known.sequences(known.tokens)
+    for seed in _seeds():
+        hashes = (_hash(*side, equal_nan, seed, k) for k, side in enumerate(sides))
+        positions = _index_of(*hashes, 0, False)
+        if not _collided(*sides, positions, equal_nan):
+            break
+    return only_usable(positions, usable)
