@@ -10,9 +10,9 @@ from functools import partial
 
 import measure
 import torch
-from jobs.common import Inputs, float_bits, hashed, positions
+from jobs.common import Inputs, float_bits, hashed
 from jobs.graphs import kg_join
-from jobs.models import token_sequences
+from jobs.models import padded_by_index, token_sequences
 from jobs.tables import four_columns
 from measure import Call, Row
 from torch import Tensor
@@ -40,9 +40,7 @@ def jagged_calls(make: Inputs, sorted: bool) -> tuple[Call, Call]:
     sequences = jagged(tokens, lengths)
 
     def padded() -> Tensor:
-        table = tokens.new_full((len(lengths), int(lengths.max())), -1)
-        table.masked_scatter_(positions(table[0]) < lengths[:, None], tokens)
-        return fg.unique_all(table, 0, sorted=sorted).inverse_indices
+        return fg.unique_all(padded_by_index(tokens, lengths), 0, sorted=sorted).inverse_indices
 
     return lambda: fg.unique_all(sequences, 0, sorted=sorted).inverse_indices, padded
 

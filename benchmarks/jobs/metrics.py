@@ -43,7 +43,7 @@ class Retrieval:
     """Mean average precision over queries of about a hundred documents."""
 
     def __init__(self, make: Inputs, queries: int) -> None:
-        count = 100 * queries
+        self.queries, count = queries, 100 * queries
         self.query = make.uniform(queries, count)
         self.score = (make.shuffled(count) + 1).float() / count
         self.relevant = make.uniform(10, count) == 0
@@ -59,7 +59,8 @@ class Retrieval:
         return ((add_rows(precision, group, len(counts)) / hits.clamp(min=1)).mean(),)
 
     def rewrite(self) -> Outputs:
-        ranked = fg.group_by(self.query).sort_by(self.score, descending=True)
+        groups = fg.GroupBy.from_ids(self.query, self.queries, check=False)
+        ranked = groups.sort_by(self.score, descending=True)
         hit = self.relevant[ranked.order].float()
         runs = fg.GroupBy.from_offsets(ranked.offsets, len(hit), check=False)
         precision = hit * runs.cumsum(hit) / (runs.ranks + 1)

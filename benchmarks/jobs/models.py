@@ -142,21 +142,21 @@ def token_sequences(make: Inputs) -> tuple[Tensor, Tensor]:
     return tokens, lengths
 
 
+def padded_by_index(tokens: Tensor, lengths: Tensor) -> Tensor:
+    width = int(lengths.max())
+    shift = torch.repeat_interleave(positions(lengths) * width - starts_of(lengths), lengths)
+    table = tokens.new_full((len(lengths) * width,), -1)
+    return table.scatter_(0, shift + positions(tokens), tokens).view(len(lengths), width)
+
+
 @job
 def ragged_dedup(make: Inputs) -> Job:
     """The first copy of each distinct token sequence, given flat tokens and lengths."""
     tokens, lengths = token_sequences(make)
-    count, starts = len(lengths), starts_of(lengths)
 
     def padded() -> Tensor:
-        table = tokens.new_full((count, int(lengths.max())), -1)
+        table = tokens.new_full((len(lengths), int(lengths.max())), -1)
         return table.masked_scatter_(positions(table[0]) < lengths[:, None], tokens)
-
-    def padded_by_index() -> Tensor:
-        width = int(lengths.max())
-        shift = torch.repeat_interleave(positions(starts) * width - starts, lengths)
-        table = tokens.new_full((count * width,), -1)
-        return table.scatter_(0, shift + positions(tokens), tokens).view(count, width)
 
     def unique_rows(pad: Callable[[], Tensor]) -> Outputs:
         values, inverse = torch.unique(pad(), dim=0, return_inverse=True)
@@ -167,4 +167,4 @@ def ragged_dedup(make: Inputs) -> Job:
         sequences = torch.nested.nested_tensor_from_jagged(tokens, offsets)
         return fg.unique(sequences, dim=0, sorted=False, return_index=True)[1:]
 
-    return Job(spellings(unique_rows, padded, padded_by_index), rewrite)
+    return Job(spellings(unique_rows, padded, partial(padded_by_index, tokens, lengths)), rewrite)

@@ -1,5 +1,7 @@
 """Queries on tables of ten million rows."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -27,6 +29,12 @@ def scored_items(make: Inputs) -> tuple[Tensor, Tensor]:
     return make.skewed(count // 50, count), make.normal(count)
 
 
+def per_key(key: Tensor, pick: Callable[[fg.GroupBy], Tensor]) -> Outputs:
+    """The keys are ids below a known bound, of which the result has those that occur."""
+    groups = fg.GroupBy.from_ids(key, max(len(key) // 50, 1), check=False)
+    return (pick(groups)[groups.counts > 0],)
+
+
 @job
 def topk_per_group(make: Inputs) -> Job:
     key, score = scored_items(make)
@@ -34,7 +42,9 @@ def topk_per_group(make: Inputs) -> Job:
     def top(order_by: OrderBy) -> Outputs:
         return (leading(*order_by(key, -score), 10),)
 
-    return Job(spellings(top, *ORDERS), lambda: (fg.group_by(key).topk(score, 10).indices,))
+    return Job(
+        spellings(top, *ORDERS), lambda: per_key(key, lambda groups: groups.topk(score, 10).indices)
+    )
 
 
 @job
@@ -45,7 +55,10 @@ def median_per_group(make: Inputs) -> Job:
         order, counts = order_by(key, score)
         return (score[order[starts_of(counts) + (counts - 1) // 2]],)
 
-    return Job(spellings(median, *ORDERS), lambda: (fg.group_by(key).reduce(score, "median"),))
+    return Job(
+        spellings(median, *ORDERS),
+        lambda: per_key(key, lambda groups: groups.reduce(score, "median")),
+    )
 
 
 @job
@@ -62,7 +75,7 @@ def sample_per_group(make: Inputs) -> Job:
 
     def rewrite() -> Outputs:
         scores = torch.rand(len(key), device=make.device, generator=generator.manual_seed(0))
-        return (fg.group_by(key).topk(scores, 32).indices,)
+        return per_key(key, lambda groups: groups.topk(scores, 32).indices)
 
     def whose(sample: Tensor) -> Outputs:
         """The two draw different members: as many of each group, and none twice."""

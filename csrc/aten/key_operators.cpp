@@ -35,7 +35,7 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
       "int seed, int side) -> Tensor");
   library.def(
       "_sequences_differ(Tensor tokens, Tensor starts, Tensor bounds, int total, bool equal_nan, "
-      "Tensor other_tokens, Tensor other_starts) -> Tensor");
+      "Tensor other_tokens, Tensor other_starts, Tensor other_bounds, Tensor partners) -> Tensor");
   library.def("_take_sequences(Tensor tokens, Tensor starts, Tensor bounds, int total) -> Tensor");
 }
 

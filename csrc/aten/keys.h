@@ -32,7 +32,8 @@ at::Tensor hash_sequences_kernel(const at::Tensor& tokens, const at::Tensor& sta
                                  i64 side);
 at::Tensor sequences_differ_kernel(const at::Tensor& tokens, const at::Tensor& starts,
                                    const at::Tensor& bounds, i64 total, bool equal_nan,
-                                   const at::Tensor& other_tokens, const at::Tensor& other_starts);
+                                   const at::Tensor& other_tokens, const at::Tensor& other_starts,
+                                   const at::Tensor& other_bounds, const at::Tensor& partners);
 at::Tensor take_sequences_kernel(const at::Tensor& tokens, const at::Tensor& starts,
                                  const at::Tensor& bounds, i64 total);
 

@@ -43,7 +43,7 @@ SequenceJob job_on(SequenceJob::Task task, const at::Tensor& tokens, const at::T
 void visit(const at::Tensor& tokens, const SequenceJob& job) {
   on_device(tokens, nullptr, [&](const auto& device) {
     TensorContext context(tokens);
-    if (job.total != 0) {
+    if (job.count != 0) {
       visit_sequences(context, device, job);
     }
   });
@@ -66,16 +66,22 @@ at::Tensor hash_sequences_kernel(const at::Tensor& tokens, const at::Tensor& sta
 
 at::Tensor sequences_differ_kernel(const at::Tensor& tokens, const at::Tensor& starts,
                                    const at::Tensor& bounds, i64 total, bool equal_nan,
-                                   const at::Tensor& other_tokens, const at::Tensor& other_starts) {
+                                   const at::Tensor& other_tokens, const at::Tensor& other_starts,
+                                   const at::Tensor& other_bounds, const at::Tensor& partners) {
   SequenceJob job = job_on(SequenceJob::Task::kCompare, tokens, starts, bounds, total);
   check_vector(other_tokens, tokens, tokens.scalar_type());
+  check_vector(other_bounds, tokens, at::kLong);
+  check_vector(partners, tokens, at::kLong);
+  TORCH_CHECK_VALUE(partners.numel() == job.count, "each sequence needs a partner");
   at::Tensor differs = TensorContext(tokens).empty({}, at::kBool).zero_();
   job.equal_nan = equal_nan;
-  job.other = sequences_of(other_tokens, other_starts, job.count);
+  job.other = sequences_of(other_tokens, other_starts, other_bounds.numel() - 1);
+  job.other_bounds = other_bounds.const_data_ptr<i64>();
+  job.other_count = static_cast<u32>(other_starts.numel());
+  job.partners = partners.const_data_ptr<i64>();
   job.differs = differs.mutable_data_ptr<bool>();
-  if (job.other.size != 0) {
-    visit(tokens, job);
-  }
+  job.total = job.other.size == 0 ? 0 : total;  // Then the lengths tell.
+  visit(tokens, job);
   return differs;
 }
 
@@ -107,7 +113,7 @@ TensorPair join_kernel(const at::Tensor& a, const at::Tensor& b,
     const at::Tensor bounds = context.empty({ids.numel() + 1});
     bounds[0].zero_();
     at::Tensor ends = bounds.slice(0, 1);
-    at::cumsum_out(ends, of_a(offsets.slice(0, 1)).sub_(starts), 0);
+    at::cumsum_out(ends, of_a(offsets.diff()), 0);
     const i64 total = bounds[-1].item<i64>();
     try {
       check_host_can_hold(a.is_cpu() ? bytes_of({2, total}, at::kLong) : 0);

@@ -58,7 +58,7 @@ void rebuild_set(Context& context, const Device& device, const SliceSet& set);
 // Needs rows and words.
 void pack_tuple(Context& context, const Device& device, const TupleKeys& job);
 
-// Needs tokens.
+// Needs sequences.
 void visit_sequences(Context& context, const Device& device, const SequenceJob& job);
 
 // Writes a label per item. Returns false, with the labels unspecified, if an item is out of range.

@@ -22,10 +22,10 @@ FGC_INLINE void visit(const SequenceJob& job, u32 sequence, i64 first, i64 begin
     if (job.owners != nullptr && begin < end) {
       std::fill(job.owners + first + begin, job.owners + first + end, sequence);
     }
-  } else if (job.other.starts[sequence] >= 0) {
-    const Raw* const other = job.other.from<Raw>(sequence);
+  } else if (const u32 partner = job.partner(sequence); partner != kNone) {
+    const Raw* const other = job.other.from<Raw>(partner);
     u32 differs = 0;
-    for (i64 k = begin, both = min(end, job.other.room(sequence)); k < both; ++k) {
+    for (i64 k = begin, both = min(end, job.other.room(partner)); k < both; ++k) {
       differs |= job.unequal(own[k], other[k]) ? 1 : 0;
     }
     if (differs != 0) {
@@ -38,6 +38,12 @@ FGC_INLINE void visit(const SequenceJob& job, u32 sequence, i64 first, i64 begin
 
 void visit_sequences(Context& context, const Device& device, const SequenceJob& job) {
   const Machine machine{context, device};
+  Ranges(machine, job.task == SequenceJob::Task::kCompare ? job.count : 0, 4)
+      .each_item([&](i64 sequence) {
+        if (job.lengths_differ(static_cast<u32>(sequence))) {
+          std::atomic_ref(*job.differs).store(true);
+        }
+      });
   with_width(job.codec.width, [&]<class Raw>(Raw /*zero*/) {
     Ranges(machine, job.total, 2).each([&](i64 /*task*/, i64 begin, i64 end) {
       vectorized([=] {

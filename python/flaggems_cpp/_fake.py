@@ -101,7 +101,8 @@ def _index_of(queries: Tensor, table: Tensor, dim: int, equal_nan: bool) -> Tens
 
 
 @register_fake(ops._isin.default)
-def _isin(elements: Tensor, test_elements: Tensor, assume_unique: bool, invert: bool) -> Tensor:
+@register_fake(ops._isin_integers.default)
+def _isin(elements: Tensor, *rest: object) -> Tensor:
     return elements.new_empty(elements.shape, dtype=torch.bool)
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nested._internal.nested_tensor import NestedTensor
 
 from ._checks import check_slice_count, checked_dim
 from ._dtypes import take, where
@@ -33,7 +34,11 @@ _WINDOW_ELEMENTS = 1 << 22
 
 
 def is_jagged(input: object) -> bool:
-    return isinstance(input, Tensor) and input.layout == torch.jagged
+    return isinstance(input, NestedTensor)
+
+
+def _is_differentiated(input: Tensor) -> bool:
+    return input.requires_grad or torch.autograd.forward_ad._current_level >= 0
 
 
 def _seeds() -> Iterator[int]:
@@ -41,7 +46,9 @@ def _seeds() -> Iterator[int]:
 
 
 def _bounds_of(lengths: Tensor) -> Tensor:
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    bounds = lengths.new_zeros(len(lengths) + 1, dtype=torch.int64)
+    torch.cumsum(lengths, 0, out=bounds[1:])
+    return bounds
 
 
 class Sequences(NamedTuple):
@@ -54,24 +61,32 @@ class Sequences(NamedTuple):
 
 
 class Jagged:
-    """A checked nested tensor. That waits for the GPU once."""
+    """A checked nested tensor. That waits for the GPU."""
 
     def __init__(self, name: str, input: Any, dim: int | None) -> None:
-        if checked_dim(dim) not in (0, -input.dim()):
+        self.tokens: Tensor = input.values() if _is_differentiated(input) else input._values
+        if checked_dim(dim) not in (0, -1 - self.tokens.dim()):
             raise ValueError(f"{name} is jagged, so it needs dim=0, but got dim={dim}")
         if input._ragged_idx != 1:
             raise ValueError(f"{name} must be jagged along dim 1, but has shape {input.shape}")
-        self.tokens: Tensor = input.values()
         offsets, lengths = input.offsets().long().contiguous(), input.lengths()
         check_slice_count(offsets.size(0) - 1)
-        self.starts = offsets[:-1]
+        self.starts, self.bounds = offsets[:-1], offsets
         self.lengths: Tensor = offsets.diff() if lengths is None else lengths.long()
+        if lengths is None and len(self.starts) > 0:
+            ends = torch.stack([self.lengths.min(), offsets[0], offsets[-1]])
+            shortest, first, self.total = ends.tolist()
+            if shortest >= 0 and first == 0 and self.total <= self.tokens.size(0):
+                return
+        self._check(name)
         self.bounds = _bounds_of(self.lengths)
+        self.total = int(self.bounds[-1])
+
+    def _check(self, name: str) -> None:
         room = self.tokens.size(0) - self.starts
-        slack = torch.cat([self.starts, self.lengths, room - self.lengths, self.bounds[:1]])
-        least, self.total = torch.stack([slack.min(), self.bounds[-1]]).tolist()
-        if least < 0:
-            at = int(slack.argmin()) % len(self.starts)
+        wrong = ((self.starts < 0) | (self.lengths < 0) | (self.lengths > room)).nonzero()
+        if len(wrong) > 0:
+            at = int(wrong[0])
             start, length = int(self.starts[at]), int(self.lengths[at])
             raise ValueError(
                 f"the offsets of {name} must not fall, and must stay within its "
@@ -92,25 +107,18 @@ class Jagged:
         return Sequences(elements, self.starts * width, self.bounds * width, self.total * width)
 
     def pick(self, indices: Tensor) -> Tensor:
-        starts, offsets = self.starts[indices], _bounds_of(self.lengths[indices])
+        starts = self.starts.index_select(0, indices)
+        offsets = _bounds_of(self.lengths.index_select(0, indices))
         total, tokens = int(offsets[-1]), self.tokens
-        dual = torch.autograd.forward_ad.unpack_dual(tokens).tangent is not None
-        if tokens.dim() == 1 and not (tokens.is_complex() or tokens.requires_grad or dual):
+        differentiated = _is_differentiated(tokens)
+        if tokens.dim() == 1 and not (tokens.is_complex() or differentiated):
             picked = _take(tokens.contiguous(), starts, offsets, total)
         else:
             every = torch.arange(tokens.size(0), device=tokens.device)
             picked = take(tokens, 0, _take(every, starts, offsets, total))
-        return torch.nested.nested_tensor_from_jagged(picked, offsets)
-
-
-def _collided(own: Sequences, other: Sequences, partners: Tensor, equal_nan: bool) -> bool:
-    """Whether a sequence differs from its partner among the others. -1 is no partner."""
-    if other.starts.numel() == 0:
-        return False
-    paired = partners >= 0
-    other_starts = torch.where(paired, other.starts[partners], -1)
-    longer = (own.bounds.diff() != other.bounds.diff()[partners]) & paired
-    return bool(_differ(*own, equal_nan, other.elements, other_starts) | longer.any())
+        # The public way records a view for autograd, which takes longer than all the rest.
+        make = torch.nested.nested_tensor_from_jagged if differentiated else NestedTensor
+        return make(picked, offsets)
 
 
 def _window(own: Sequences, starts: Tensor, left: Tensor, width: int) -> Tensor:
@@ -150,17 +158,15 @@ def unique_all(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     jagged = Jagged(name, input, dim)
     own = jagged.sequences(jagged.tokens)
-    every = torch.arange(len(own.starts), device=own.starts.device)
     for seed in _seeds():
         hashes = _hash(*own, equal_nan, seed, 0)
         _, indices, inverse, counts = _unique(hashes, None, False, False, True, True, True)
-        first = indices[inverse]
-        if not _collided(own, own, torch.where(first == every, -1, first), equal_nan):
+        if not _differ(*own, equal_nan, *own[:3], indices.index_select(0, inverse)):
             break
     if sorted:
         order = _sorted_order(own, indices)
         indices, counts = indices[order], counts[order]
-        inverse = torch.empty_like(order).scatter_(0, order, every[: len(order)])[inverse]
+        inverse = _index_of(inverse, order, 0, False)
     return jagged.pick(indices), indices, inverse, counts
 
 
@@ -186,6 +192,6 @@ def index_of(
     for seed in _seeds():
         hashes = (_hash(*side, equal_nan, seed, k) for k, side in enumerate(sides))
         positions = _index_of(*hashes, 0, False)
-        if not _collided(*sides, positions, equal_nan):
+        if not _differ(*sides[0], equal_nan, *sides[1][:3], positions):
             break
     return only_usable(positions, usable)

@@ -1,9 +1,12 @@
 """Slices whose information a plan cannot pack, which get keys fitted to a sample."""
 
+import itertools
+
 import differential
 import numpy as np
 import oracle
 import pytest
+import support
 import torch
 from support import EMULATED, forced, past_the_small_sort, strategies_used, unique_dim
 
@@ -141,3 +144,14 @@ def test_a_nan_ends_a_run_of_columns_and_a_zeros_sign_does_not(device, dtype, co
     x[-1, 10:15] = torch.nan
     assert len(oracle.runs(x, 1).counts) == count // 5 + 4
     differential.check_consecutive(x, 1, None, None, None)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("path", support.PATHS)
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32], ids=str)
+def test_the_members_of_groups_of_one(device, path, dtype):
+    ids = torch.randperm(3000, device=device)
+    for scale, sort in itertools.product(support.SCALES, (True, False)):
+        with support.forced(device, path, scale):
+            groups = flaggems_cpp.group_by(ids.to(dtype), sorted=sort)
+        assert torch.equal(groups.order, ids.argsort() if sort else ids.sort().values)

@@ -8,7 +8,7 @@ from oracle import SIGNED, as_real
 
 PATTERNS = [
     *("random", "small", "sparse_bits", "repeated", "skewed", "prefix", "staircase"),
-    *("one_hot", "sorted", "outlier", "equal", "late_copies", "levels"),
+    *("one_hot", "sorted", "outlier", "equal", "late_copies", "levels", "permutation"),
 ]
 LAYOUTS = ["contiguous", "transposed", "strided", "offset", "padded", "expanded"]
 
@@ -51,6 +51,8 @@ def matrix(rng, dtype, count, length, pattern, specials):
             rows[rng.integers(count)] = _raw(rng, (length,), width)
         if pattern == "sorted":
             rows = rows[np.lexsort(rows.T[::-1])]
+    elif pattern == "permutation":  # Dense ids, none of which repeats.
+        rows = numbers(rng.permutation(count)[:, None] * (np.arange(length) == length - 1))
     elif pattern == "sparse_bits":
         masks = _raw(rng, (length, 4), width)
         rows = rows & np.bitwise_and.reduce(masks, 1) ^ masks[:, 0]

@@ -199,7 +199,7 @@ def test_an_index_out_of_range_is_a_device_side_assertion(call):
     script = f"""
         import torch, flaggems_cpp
         flaggems_cpp.enable()
-        table, values = torch.zeros(2, 5, 2, device="cuda")
+        table, values = torch.zeros(5, 2, device="cuda"), torch.zeros(5, 2, device="cuda")
         ids = torch.arange(1, 6, device="cuda")
         {call}
         print(flaggems_cpp.info()["calls_served"], flush=True)

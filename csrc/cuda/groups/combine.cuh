@@ -4,11 +4,13 @@
 #include "core/backend.h"
 #include "core/reduction.h"
 #include "cuda/groups/packs.cuh"
+#include "cuda/primitives/cache.cuh"
 #include "cuda/runtime/launcher.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// A Reducing that has leaves_out(group), and deliver() for the totals of the others.
+// A Reducing that has leaves_out(group), and destination() and deliver() for the totals of the
+// others.
 template <class Job>
 concept DeliversItself = requires(const Job& job) { job.leaves_out(0); };
 
@@ -115,6 +117,9 @@ struct Combine : Job {
       if constexpr (DeliversItself<Job>) {
         if (this->leaves_out(group)) {
           return;
+        }
+        if (level == 0) {
+          prefetch(this->template destination<Element>(batch, group, column));
         }
       }
       Entries left = level == 0 ? this->read_in(group) : members.below(level, row, group);

@@ -30,25 +30,36 @@ struct LabelIds : GroupingIds {
   }
 };
 
-// A thread owns a group, and searches the sorted labels for its start.
+// A thread owns a few groups, and searches the sorted labels for their starts side by side.
 struct SearchOffsets : GroupingIds {
   static constexpr Traits kTraits{kThreads, 8};
+  static constexpr u32 kInFlight = 4;
 
   Span<u32> sorted;
 
-  u32 blocks(u32 full) const { return blocks_for(groups + 1, kThreads, full); }
+  u32 blocks(u32 full) const { return blocks_for(groups + 1, kInFlight * kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
-    grid_for(grid, groups + 1, [&](u32 group) {
-      u32 below = 0;
+    const u32 step = grid.threads();
+    for (u64 first = grid.thread(); first <= groups; first += u64{kInFlight} * step) {
+      u32 below[kInFlight] = {};
       for (u32 left = count + 1; left > 1; left -= left / 2) {
-        below += sorted[below + left / 2 - 1] < group ? left / 2 : 0;
+        FGC_UNROLL
+        for (u32 k = 0; k < kInFlight; ++k) {
+          below[k] += sorted[below[k] + left / 2 - 1] < first + k * step ? left / 2 : 0;
+        }
       }
-      offsets[group] = below;
-      if (group < groups) {
-        numbers[group] = group;
+      FGC_UNROLL
+      for (u32 k = 0; k < kInFlight; ++k) {
+        const u64 group = first + k * step;
+        if (group <= groups) {
+          offsets[group] = below[k];
+        }
+        if (group < groups) {
+          numbers[group] = static_cast<i64>(group);
+        }
       }
-    });
+    }
   }
 };
 

@@ -60,11 +60,16 @@ struct AddingToTable : Reducing {
 
   FGC_DEVICE bool leaves_out(u32 group) const { return rows[group] == table_rows; }
 
+  template <class Element>
+  FGC_DEVICE Element* destination(u64 batch, u32 group, u64 column) const {
+    return static_cast<Element*>(result) + (batch * table_rows + rows[group]) * values.columns +
+           column;
+  }
+
   template <class Element, class Total, u32 kColumns>
   FGC_DEVICE void deliver(const Pack<Total, kColumns>& sums, u64 batch, u32 group, u64 column,
                           u32 size) const {
-    Element* const row = static_cast<Element*>(result) +
-                         (batch * table_rows + rows[group]) * values.columns + column;
+    Element* const row = destination<Element>(batch, group, column);
     auto own = Pack<Element, kColumns>::load(row);
     FGC_UNROLL
     for (u32 c = 0; c < kColumns; ++c) {

@@ -26,18 +26,23 @@ struct VisitTokens : SequenceJob {
     u64 sum = 0;
   };
 
-  u32 blocks(u32 /*full*/) const { return blocks_for(total, kStretch, kMaxU32 / 2); }
+  u32 blocks(u32 /*full*/) const {
+    return blocks_for(max<i64>(total, count), kStretch, kMaxU32 / 2);
+  }
 
   FGC_DEVICE Token fetch(i64 position, Entries among) const {
     Token token{kNone};
     if (position < total) {
       token.sequence = members().group_at(position, among);
       token.k = position - bounds[token.sequence];
-      if (kTask == Task::kCompare && other.starts[token.sequence] < 0) {
-        return {kNone};
+      if constexpr (kTask == Task::kCompare) {
+        const u32 with = partner(token.sequence);
+        if (with == kNone) {
+          return {kNone};
+        }
+        token.other = other.token<Raw>(with, token.k);
       }
       token.own = own.token<Raw>(token.sequence, token.k);
-      token.other = kTask == Task::kCompare ? other.token<Raw>(token.sequence, token.k) : 0;
     }
     return token;
   }
@@ -93,6 +98,12 @@ struct VisitTokens : SequenceJob {
     }
     if constexpr (kTask == Task::kHash) {
       flush(partial);
+    } else if constexpr (kTask == Task::kCompare) {
+      for (u64 sequence = grid.thread(); sequence < count; sequence += grid.threads()) {
+        if (lengths_differ(static_cast<u32>(sequence))) {
+          *differs = true;
+        }
+      }
     }
   }
 };

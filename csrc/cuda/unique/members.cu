@@ -7,20 +7,20 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-// For groups of one.
-struct FirstsAsMembers {
+// For groups of one. Their first slices are known only if something else needs those.
+struct PlaceSingles {
   static constexpr Traits kTraits{kThreads, 8};
 
   u32 count;
-  Span<u32> first;
+  Span<u32> label;
   Span<i64> order;
 
   u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
     grid_map(
-        grid, count, [&](u32 group) { return first[group]; },
-        [&](u32 group, u32 slice) { store_output(&order[group], slice); });
+        grid, count, [&](u32 slice) { return label[slice]; },
+        [&](u32 slice, u32 group) { order[group] = slice; });
   }
 };
 
@@ -84,7 +84,7 @@ void list_members(Launcher& run, const Work& work, const Groups& groups) {
        Starts{work.table(groups).size.only_if(count != work.count), scratch.offsets, count + 1},
        job.common.sums);
   if (count == work.count) {
-    run(FirstsAsMembers{work.count, scratch.first, order});
+    run(PlaceSingles{work.count, scratch.label, order});
   } else if (job.adjacent()) {
     run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, {}, {}});
     run(MoveRuns{job.view, scratch.label, scratch.first, scratch.start, scratch.offsets, order});
