@@ -196,6 +196,23 @@ def cliffs(results: Results) -> str:
     return f"{setting(results)}:\n\n{table(header, rows)}"
 
 
+def swept(least: float) -> dict[str, str]:
+    """The columns of a sweep's summary."""
+    names = ("Points", "Geometric mean", f"Under {least}x", "Worst", "At")
+    return dict(zip(("points", "mean", "under", "ratio", "point"), names, strict=True))
+
+
+def jobs(results: Results) -> str:
+    columns = {"stock": "Stock", "enabled": "Speed under `enable()`", "ours": "Rewritten"}
+    counted = [row for row in results["jobs"] if row["in_mean"]]
+    return (
+        f"{listing(results, 'jobs', case='Job', **columns, ratio='Its speed')}\n\n"
+        f"The geometric means of {len(counted)} jobs are "
+        f"{cell(geometric_mean(row['enabled'] for row in counted))}x under `enable()`, and "
+        f"{cell(mean_ratio(counted))}x rewritten."
+    )
+
+
 def never_slower(*devices: Results) -> str:
     header = ["Device", "Calls", "Points", "Under 0.95x", "Worst", "Geometric mean"]
     rows = ([setting(own), *row.values()] for own in devices for row in own["never_slower"])
@@ -247,6 +264,12 @@ def main() -> None:
             gpu, "libraries", case="Case", jax="JAX", cub="CUB", ours="Ours", ratio="Over CUB"
         ),
         "cliffs": cliffs(gpu),
+        "cuda jobs": jobs(gpu),
+        "cuda reduce sweep": listing(gpu, "reduce_sweep", width="Width", **swept(0.9)),
+        "sums sweep": "\n\n".join(
+            listing(own, "sums_sweep", operator="Operator", **swept(0.97), extra_mib="Extra MiB")
+            for own in (gpu, cpu)
+        ),
         "cuda blind": listing(
             gpu, "blind", case="Case", ours="Usual", blind="Blind", ratio="Ratio"
         ),
@@ -287,7 +310,19 @@ def main() -> None:
         blocks |= {
             f"{own['device']} flat": flat(own),
             f"{own['device']} reduce": reductions(own),
-            f"{own['device']} jobs": listing(own, "jobs", case="Job", **against),
+            f"{own['device']} groups": listing(
+                own, "groups", case="Operation", family="Ids", **against
+            ),
+            f"{own['device']} sums": listing(own, "sums", case="Operator and ids", **against),
+            f"{own['device']} keys": listing(
+                own,
+                "keys",
+                case="Case",
+                against="Against",
+                other="That",
+                ours="Ours",
+                ratio="Ratio",
+            ),
             f"{own['device']} index": index(own),
             f"{own['device']} batches": with_mean(
                 own, "batches", case="Rows x length; range", **against

@@ -54,8 +54,11 @@ def pyg_subgraph(make: Inputs) -> Job:
     subset = make.shuffled(nodes)[: nodes // 10]
 
     def rewrite() -> Outputs:
-        leaving = edges[:, fg.isin(edges[0], subset)]
-        return (fg.index_of(leaving[:, fg.isin(leaving[1], subset)], subset, None),)
+        source = fg.index_of(edges[0], subset)
+        kept = (source >= 0).nonzero()[:, 0]
+        target = fg.index_of(edges[1].index_select(0, kept), subset)
+        both = (target >= 0).nonzero()[:, 0]
+        return (torch.stack([source[kept[both]], target[both]]),)
 
     return Job([lambda: subgraph(subset, edges, relabel_nodes=True, num_nodes=nodes)[:1]], rewrite)
 

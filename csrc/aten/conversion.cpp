@@ -60,7 +60,8 @@ TensorPair convert_real(const at::Tensor& input, at::ScalarType dtype) {
 
 }  // namespace
 
-TensorPair convert_kernel(const at::Tensor& input, at::ScalarType dtype) {
+TensorPair convert_kernel(const at::Tensor& input, std::string_view dtype_name) {
+  const at::ScalarType dtype = dtype_named(dtype_name);
   check_supported(input, "a lookup");
   TORCH_CHECK_TYPE(codec_of(dtype).has_value(), "a lookup cannot convert to ", dtype);
   const at::ScalarType part = c10::toRealValueType(dtype);
@@ -78,10 +79,10 @@ TensorPair convert_kernel(const at::Tensor& input, at::ScalarType dtype) {
   return {result, fits.logical_and_(parts.select(-1, 1).eq(0))};
 }
 
-at::Tensor convert_checked_kernel(const at::Tensor& input, at::ScalarType dtype,
+at::Tensor convert_checked_kernel(const at::Tensor& input, std::string_view dtype_name,
                                   std::string_view name) {
   return on_device(input, "Checking a conversion", [&](const auto& /*device*/) {
-    const auto [result, fits] = convert_kernel(input, dtype);
+    const auto [result, fits] = convert_kernel(input, dtype_name);
     if (!fits.all().item<bool>()) {
       const i64 first = fits.view(-1).to(at::kByte).argmin().item<i64>();
       const c10::Scalar value = flattened(input)[first].item();
@@ -89,8 +90,8 @@ at::Tensor convert_checked_kernel(const at::Tensor& input, at::ScalarType dtype,
                                : value.isFloatingPoint() ? c10::str(value.toDouble())
                                : input.scalar_type() == at::kUInt64 ? c10::str(value.toUInt64())
                                                                     : c10::str(value.toLong());
-      C10_THROW_ERROR(ValueError, c10::str(name, " holds ", text, ", which torch.",
-                                           c10::getDtypeNames(dtype).first, " cannot hold"));
+      C10_THROW_ERROR(ValueError, c10::str(name, " holds ", text, ", which torch.", dtype_name,
+                                           " cannot hold"));
     }
     return result;
   });

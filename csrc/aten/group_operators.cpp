@@ -43,7 +43,7 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
            "_from_offsets(Tensor offsets, SymInt num_members) -> (Tensor, Tensor, Tensor, Tensor)",
            "_ranks(Tensor inverse, Tensor order, Tensor offsets) -> Tensor",
            "_reduce(Tensor values, Tensor inverse, Tensor order, Tensor offsets, str reduce, "
-           "int dim, bool return_ties, ScalarType? dtype=None, float correction=1.0) "
+           "int dim, bool return_ties, str? dtype=None, float correction=1.0) "
            "-> (Tensor, Tensor)",
            "_spread(Tensor gradient, Tensor inverse, Tensor order, Tensor offsets, str reduce, "
            "int dim, Tensor? values, Tensor? result, Tensor? ties) -> Tensor",

@@ -26,7 +26,7 @@ Reduction reduction_named(std::string_view name);
 TensorPair reduce_kernel(const at::Tensor& values, const at::Tensor& inverse,
                          const at::Tensor& order, const at::Tensor& offsets,
                          std::string_view reduce, i64 dim, bool return_ties,
-                         std::optional<at::ScalarType> dtype, double correction);
+                         std::optional<std::string_view> dtype, double correction);
 
 // The derivative of a pooling. An extreme needs the values, and what reduce_kernel() returned for
 // them. That of a sum is a broadcast, and takes every dtype.

@@ -180,7 +180,7 @@ void differentiate_picks(const Tensor& picks, const Tensor& positions, const Ten
 
 TensorPair reduce_autograd(const Tensor& values, const Tensor& inverse, const Tensor& order,
                            const Tensor& offsets, std::string_view reduce, i64 dim,
-                           bool return_ties, std::optional<at::ScalarType> dtype,
+                           bool return_ties, std::optional<std::string_view> dtype,
                            double correction) {
   const Reduction reduction = reduction_named(reduce);
   const bool differentiated = is_differentiated(values) && !is_position(reduction);

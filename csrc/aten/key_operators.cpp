@@ -23,8 +23,8 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
   using enum at::Tag;
   library.def("_pack(Tensor[] parts) -> Tensor", {pt2_compliant_tag});
   library.def("_unpack(Tensor keys, Tensor[] likes) -> Tensor[]", {pt2_compliant_tag});
-  library.def("_convert(Tensor input, ScalarType dtype) -> (Tensor, Tensor)", {pt2_compliant_tag});
-  library.def("_convert_checked(Tensor input, ScalarType dtype, str name) -> Tensor",
+  library.def("_convert(Tensor input, str dtype) -> (Tensor, Tensor)", {pt2_compliant_tag});
+  library.def("_convert_checked(Tensor input, str dtype, str name) -> Tensor",
               {pt2_compliant_tag, cudagraph_unsafe});
   library.def(
       "_join(Tensor a, Tensor b, Tensor? usable, int dim, bool equal_nan) -> (Tensor, Tensor)",

@@ -14,10 +14,11 @@ at::Tensor pack_kernel(at::TensorList parts);
 std::vector<at::Tensor> unpack_kernel(const at::Tensor& keys, at::TensorList likes);
 
 // The input in another dtype, and for each element whether it has kept its value.
-std::tuple<at::Tensor, at::Tensor> convert_kernel(const at::Tensor& input, at::ScalarType dtype);
+std::tuple<at::Tensor, at::Tensor> convert_kernel(const at::Tensor& input,
+                                                  std::string_view dtype_name);
 
 // The same, but it raises a ValueError for a value that would change.
-at::Tensor convert_checked_kernel(const at::Tensor& input, at::ScalarType dtype,
+at::Tensor convert_checked_kernel(const at::Tensor& input, std::string_view dtype_name,
                                   std::string_view name);
 
 // Only the slices of `a` that are `usable` match, if that is given.

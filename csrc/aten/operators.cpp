@@ -6,7 +6,6 @@
 
 #include "aten/batches.h"
 #include "aten/devices.h"
-#include "aten/isin.h"
 #include "aten/slices.h"
 
 namespace flaggems_cpp::aten {
@@ -111,18 +110,6 @@ at::Tensor isin_kernel(const at::Tensor& elements, const at::Tensor& tests, bool
   return at::isin(elements, tests, assume_unique, invert).contiguous();
 }
 
-// The same for integers of one dtype, always by our own kernel.
-at::Tensor isin_integers_kernel(const at::Tensor& elements, const at::Tensor& tests, bool invert) {
-  TORCH_CHECK(elements.options().type_equal(tests.options()) &&
-                  elements.device() == tests.device() &&
-                  c10::isIntegralType(elements.scalar_type(), false),
-              "elements and test_elements must be integers of one dtype, on one device");
-  check_slice_count(max(elements.numel(), tests.numel()));
-  return elements.numel() == 0 || tests.numel() == 0
-             ? elements.new_full(elements.sizes(), invert, at::kBool)
-             : find_elements(elements, tests, invert);
-}
-
 void register_kernels(torch::Library& library) {
   library.impl("unique_dim", TORCH_FN(unique_dim_kernel));
   library.impl("_unique", TORCH_FN(unique_kernel));
@@ -130,7 +117,6 @@ void register_kernels(torch::Library& library) {
   library.impl("_group_by", TORCH_FN(group_by_kernel));
   library.impl("_index_of", TORCH_FN(index_of_kernel));
   library.impl("_isin", TORCH_FN(isin_kernel));
-  library.impl("_isin_integers", TORCH_FN(isin_integers_kernel));
   library.impl("_merge_groups", TORCH_FN(merge_groups_kernel));
 }
 
@@ -163,8 +149,6 @@ TORCH_LIBRARY(flaggems_cpp, library) {
   library.def(
       "_isin(Tensor elements, Tensor test_elements, bool assume_unique, bool invert) -> Tensor",
       {pt2_compliant_tag, cudagraph_unsafe});
-  library.def("_isin_integers(Tensor elements, Tensor test_elements, bool invert) -> Tensor",
-              never_waits);
   library.def("_merge_groups(Tensor pairs, SymInt num_items) -> Tensor", waits);
 }
 

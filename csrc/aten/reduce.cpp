@@ -78,9 +78,10 @@ Reduction reduction_named(std::string_view name) {
 TensorPair reduce_kernel(const at::Tensor& values, const at::Tensor& inverse,
                          const at::Tensor& order, const at::Tensor& offsets,
                          std::string_view reduce, i64 dim, bool return_ties,
-                         std::optional<at::ScalarType> dtype, double correction) {
+                         std::optional<std::string_view> dtype, double correction) {
   const Reduction reduction = reduction_named(reduce);
-  const auto wanted = dtype.value_or(is_position(reduction) ? at::kLong : values.scalar_type());
+  const at::ScalarType own = is_position(reduction) ? at::kLong : values.scalar_type();
+  const at::ScalarType wanted = dtype ? dtype_named(*dtype) : own;
   check_reducible(values, reduction, reduce, wanted);
   const Grouping grouping(inverse, order, offsets, values.device());
   dim = grouping.check_slices("values", values, dim);

@@ -66,6 +66,12 @@ std::optional<Codec> codec_of(at::ScalarType dtype) {
   }
 }
 
+at::ScalarType dtype_named(std::string_view name) {
+  const auto found = c10::getStringToDtypeMap().find(std::string(name));
+  TORCH_CHECK_TYPE(found != c10::getStringToDtypeMap().end(), "there is no dtype '", name, "'");
+  return found->second;
+}
+
 bool is_operator_dtype(at::ScalarType dtype) {
   return codec_of(dtype) && !c10::isComplexType(dtype) && !c10::isFloat8Type(dtype);
 }

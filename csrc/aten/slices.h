@@ -12,6 +12,9 @@ namespace flaggems_cpp::aten {
 // The codec of a dtype, or of one part of a complex dtype.
 std::optional<Codec> codec_of(at::ScalarType dtype);
 
+// Operators take a dtype by its name in torch, since AOTInductor hands a ScalarType on as another.
+at::ScalarType dtype_named(std::string_view name);
+
 // True for the dtypes that stock unique_dim takes.
 bool is_operator_dtype(at::ScalarType dtype);
 

@@ -23,3 +23,8 @@ def where(condition: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
 def kind_of(dtype: torch.dtype) -> int:
     """Bool, integer, float or complex, in that order. torch.compile cannot trace `can_cast`."""
     return 3 if dtype.is_complex else 2 if dtype.is_floating_point else int(dtype != torch.bool)
+
+
+def name_of(dtype: torch.dtype) -> str:
+    """As the operators take it."""
+    return str(dtype).removeprefix("torch.")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ._copies import converted
+from ._dtypes import name_of
 from ._native import ops
 
 _convert = ops._convert.default
@@ -37,7 +38,7 @@ def checked_conversion(name: str, input: Tensor, dtype: torch.dtype) -> Tensor:
     """Raises ValueError for a value that would change, which may take a wait for the GPU."""
     if holds(dtype, input.dtype):
         return converted(input, dtype)
-    result: Tensor = _convert_checked(input.detach(), dtype, name)
+    result: Tensor = _convert_checked(input.detach(), name_of(dtype), name)
     return result
 
 
@@ -52,7 +53,7 @@ def as_queries(
         if holds(dtype, part.dtype):
             queries.append(converted(part.detach(), dtype))
             continue
-        query, fits = _convert(part.detach(), dtype)
+        query, fits = _convert(part.detach(), name_of(dtype))
         fits = fits if fits.dim() == leading else fits.flatten(leading).all(-1)
         queries.append(query)
         usable = fits if usable is None else usable & fits

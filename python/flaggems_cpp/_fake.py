@@ -101,7 +101,6 @@ def _index_of(queries: Tensor, table: Tensor, dim: int, equal_nan: bool) -> Tens
 
 
 @register_fake(ops._isin.default)
-@register_fake(ops._isin_integers.default)
 def _isin(elements: Tensor, *rest: object) -> Tensor:
     return elements.new_empty(elements.shape, dtype=torch.bool)
 
@@ -120,12 +119,12 @@ def _reduce(
     reduce: str,
     dim: int,
     return_ties: bool,
-    dtype: torch.dtype | None = None,
+    dtype: str | None = None,
     correction: float = 1,
 ) -> tuple[Tensor, Tensor]:
     locates = reduce.startswith("arg")
     result = _values(values, dim, offsets.size(0) - 1)
-    result = result.to(dtype or (torch.int64 if locates else values.dtype))
+    result = result.to(getattr(torch, dtype) if dtype else torch.int64 if locates else values.dtype)
     if return_ties and reduce == "median":
         return result, _longs(values, *result.shape)
     extreme = reduce.endswith(("min", "max")) and not locates
@@ -211,13 +210,15 @@ def _unpack(keys: Tensor, likes: list[Tensor]) -> list[Tensor]:
 
 
 @register_fake(ops._convert.default)
-def _convert(input: Tensor, dtype: torch.dtype) -> tuple[Tensor, ...]:
-    return tuple(input.new_empty(input.shape, dtype=own) for own in (dtype, torch.bool))
+def _convert(input: Tensor, dtype: str) -> tuple[Tensor, ...]:
+    return tuple(
+        input.new_empty(input.shape, dtype=own) for own in (getattr(torch, dtype), torch.bool)
+    )
 
 
 @register_fake(ops._convert_checked.default)
-def _convert_checked(input: Tensor, dtype: torch.dtype, name: str) -> Tensor:
-    return input.new_empty(input.shape, dtype=dtype)
+def _convert_checked(input: Tensor, dtype: str, name: str) -> Tensor:
+    return input.new_empty(input.shape, dtype=getattr(torch, dtype))
 
 
 @register_fake(ops._join.default)

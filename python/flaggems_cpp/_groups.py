@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ._checks import Number, check_tensor, checked_count, checked_int, scalar_like
 from ._copies import converted, flattened
-from ._dtypes import kind_of, where
+from ._dtypes import kind_of, name_of, where
 from ._native import ops
 from ._public import public, result_tuple
 
@@ -138,7 +138,8 @@ class GroupBy(NamedTuple):
         if reduce in ("var", "std", "logsumexp") and values.is_complex():
             result = _reduce_parts(self, values, reduce, dim % values.dim(), correction)
         else:
-            result = _reduce(values, *_grouping(self), reduce, dim, False, dtype, correction)[0]
+            options = None if dtype is None else name_of(dtype), float(correction)
+            result = _reduce(values, *_grouping(self), reduce, dim, False, *options)[0]
         return result if fill_value is None else _filled(self, result, dim, fill_value)
 
     @public

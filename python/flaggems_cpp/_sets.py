@@ -5,8 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from . import _jagged
-from ._checks import Keys, check_tensor, checked_count, checked_sets, is_flag
-from ._dtypes import kind_of, take
+from ._checks import Keys, check_tensor, checked_count, is_flag
+from ._dtypes import take
 from ._exact import only_usable
 from ._jagged import is_jagged
 from ._native import ops
@@ -15,7 +15,6 @@ from ._public import public
 from ._unique import unique
 
 _index_of = ops._index_of.default
-_isin_integers = ops._isin_integers.default
 _join = ops._join.default
 _merge_groups = ops._merge_groups.default
 
@@ -43,12 +42,6 @@ def index_of(queries: Keys, table: Keys, dim: int | None = 0, *, equal_nan: bool
     return _positions(("queries", "table"), queries, table, dim, equal_nan)
 
 
-def _are_integers(a: Any, b: Any, dim: int | None) -> bool:
-    """Single integers have a kernel of their own, which a bitmap serves where they are dense."""
-    dense = all(isinstance(x, Tensor) and not is_jagged(x) for x in (a, b))
-    return dense and a.dtype == b.dtype and kind_of(a.dtype) == 1 and (dim is None or a.dim() == 1)
-
-
 @public
 def isin(
     elements: Keys,
@@ -67,11 +60,7 @@ def isin(
     """
     if not is_flag(invert):
         raise TypeError(f"invert must be a bool, but got {type(invert).__name__}")
-    names = ("elements", "test_elements")
-    if _are_integers(elements, test_elements, dim):
-        a, b, _ = checked_sets(names, elements, test_elements, dim)
-        return _isin_integers(a, b, bool(invert)).view(elements.shape)  # type: ignore[union-attr]
-    positions = _positions(names, elements, test_elements, dim, equal_nan)
+    positions = _positions(("elements", "test_elements"), elements, test_elements, dim, equal_nan)
     return positions < 0 if invert else positions >= 0
 
 

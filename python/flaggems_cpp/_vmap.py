@@ -44,6 +44,7 @@ def _unique_padded(
     return outputs, (0,) * len(outputs)
 
 
+@register_vmap(ops._index_of.default)
 def _index_of(
     info: Any, dims: Dims, queries: Tensor, table: Tensor, dim: int, equal_nan: bool
 ) -> tuple[Tensor, int]:
@@ -66,9 +67,6 @@ def _index_of(
     return (positions - batch * length).clamp_min(-1), 0
 
 
-register_vmap(ops._index_of.default, _index_of)
-
-
 @register_vmap(ops._index_find.default)
 def _index_find(
     info: Any, dims: Dims, handle: Tensor, queries: Tensor, slice_dims: int
@@ -86,15 +84,5 @@ def _pack(info: Any, dims: tuple[Dims], parts: list[Tensor]) -> tuple[Tensor, in
 
 
 @register_vmap(ops._convert.default)
-def _convert(info: Any, dims: Dims, input: Tensor, dtype: torch.dtype) -> tuple[Any, Dims]:
+def _convert(info: Any, dims: Dims, input: Tensor, dtype: str) -> tuple[Any, Dims]:
     return ops._convert(input, dtype), (dims[0], dims[0])
-
-
-@register_vmap(ops._isin_integers.default)
-def _isin_integers(
-    info: Any, dims: Dims, elements: Tensor, tests: Tensor, invert: bool
-) -> tuple[Tensor, int | None]:
-    if dims[1] is None:
-        return ops._isin_integers(elements, tests, invert), dims[0]
-    positions, _ = _index_of(info, dims, elements, tests, 0, False)
-    return positions < 0 if invert else positions >= 0, 0

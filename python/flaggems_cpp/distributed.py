@@ -85,8 +85,8 @@ def unique_all(
     numbers = peers.exchange(inverse, received, sent).index_select(0, local_inverse)
     if isinstance(shard, Tensor):
         return UniqueAll(values.movedim(0, dim).contiguous(), firsts, numbers, counts)
-    values = tuple(part.movedim(0, dim).contiguous() for part in unpacked(values, fronts))
-    return UniqueAll(values, firsts, numbers, counts)
+    unique_parts = tuple(part.movedim(0, dim).contiguous() for part in unpacked(values, fronts))
+    return UniqueAll(unique_parts, firsts, numbers, counts)
 
 
 def _in_brackets(texts: list[str]) -> str:

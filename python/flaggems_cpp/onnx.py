@@ -185,6 +185,10 @@ class _Pool:
         return op.Add(self.scatter(values, start, name), self.sum(nans))
 
 
+def _onnx_dtype(name: str) -> ir.DataType:
+    return ir.DataType[{"float32": "FLOAT", "float64": "DOUBLE"}.get(name, name.upper())]
+
+
 def _reduce(
     values: TTensor,
     inverse: INT64,
@@ -193,7 +197,7 @@ def _reduce(
     reduce: str,
     dim: int,
     return_ties: bool,
-    dtype: int = -1,
+    dtype: str = "",
     correction: float = 1,
 ) -> tuple[Any, Any]:
     own: Any = values
@@ -216,7 +220,7 @@ def _reduce(
     rows = op.Where(op.Greater(counts, _longs(0)), rows, op.CastLike(_longs(0), rows))
     result = op.Slice(rows, _longs(0), _longs(-1), _longs(pool.axis))
     ties = op.Constant(value=ir.tensor([], dtype=ir.DataType.INT32))
-    return op.Cast(result, to=own.dtype if dtype in (None, -1) else dtype), ties
+    return op.Cast(result, to=_onnx_dtype(dtype) if dtype else own.dtype), ties
 
 
 def _spread(

@@ -225,8 +225,8 @@ def test_opcheck(device):
     ):
         torch.library.opcheck(ops._pack, (parts,))
         torch.library.opcheck(ops._unpack, (ops._pack(parts), parts))
-    torch.library.opcheck(ops._convert, (ids.t(), torch.float16))
-    torch.library.opcheck(ops._convert_checked, (ids.t(), torch.uint8, "ids"))
+    torch.library.opcheck(ops._convert, (ids.t(), "float16"))
+    torch.library.opcheck(ops._convert_checked, (ids.t(), "uint8", "ids"))
     torch.library.opcheck(ops._join, (ids, ids.flip(0), None, 0, False))
 
 

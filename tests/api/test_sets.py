@@ -4,7 +4,6 @@ import inputs
 import numpy as np
 import oracle
 import pytest
-import support
 import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -134,17 +133,3 @@ def test_merge_groups_names_a_wrong_argument(pairs, items, error, text):
 def test_an_error_without_a_dim_names_none():
     with pytest.raises(ValueError, match=r"same device, but got cpu and meta$"):
         isin(torch.ones(2, 2), torch.arange(3, device="meta"), None)
-
-
-@pytest.mark.native
-@pytest.mark.parametrize("dtype", support.INTEGERS, ids=str)
-@pytest.mark.parametrize("pattern", ["random", "small"])
-def test_isin_of_single_integers(device, dtype, pattern):
-    x = inputs.tensor(np.random.default_rng(0), dtype, (3, 700), 1, pattern, 0.1).to(device)
-    for count in (0, 3, 300):
-        tests = x[:, :count]
-        expected = index_of(x, tests, None) >= 0
-        assert torch.equal(isin(x, tests, None), expected)
-        assert torch.equal(torch.vmap(isin, (0, None))(x, tests.flatten()), expected)
-    each = torch.stack([isin(own, own[:5], invert=True) for own in x])
-    assert torch.equal(torch.vmap(isin)(x, x[:, :5], invert=True), each)

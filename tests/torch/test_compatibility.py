@@ -41,9 +41,17 @@ class Calls(torch.nn.Module):
             return [fg.unique_padded(x, 5, 0).values, fg.unique_padded(x, 2, batch_dims=1).values]
         if name == "group_by":
             return [fg.group_by(x).values, fg.group_by(x).order]
-        if name == "GroupBy.reduce":
+        if name == "GroupBy.from_ids":
+            return [GroupBy.from_ids(x.long(), 2, check=False).order]
+        if name.startswith("GroupBy."):
             fields = (self.group_inverse_indices, self.group_order, self.group_offsets)
-            return [GroupBy(self.group_values, *fields).reduce(x, "amax")]
+            groups = GroupBy(self.group_values, *fields)
+            if "reduce" in name:
+                counted = groups.reduce(x.int(), "sum")
+                return [groups.broadcast(groups.reduce(x, "amax")), groups.softmax(x * 0), counted]
+            return [groups.sort_by(x[:, 1]).cumsum(x), groups.topk(x[:, 0], 2).values]
+        if name == "join":
+            return [fg.join((x, x.long()), (x[:3], x[:3]))[k] for k in range(2)]
         if name == "index_of, isin":
             return [fg.index_of(x, x[:3]), fg.isin(x, x[:3], invert=True)]
         if name == "union, intersection, difference":
@@ -52,8 +60,8 @@ class Calls(torch.nn.Module):
             return [fg.merge_groups(x.t().long(), 3)]
         if name == "Index.find, contains":
             return [self.index.find(x), self.index.contains(x)]
-        assert name == "Index.add, values"
-        return [self.growing.add(x), self.growing.values]
+        assert name == "Index.add, remove, values"
+        return [self.growing.add(x), self.growing.remove(x + 9), self.growing.values]
 
     def forward(self, x):
         return [output for name in self.names for output in self.row(name, x)]

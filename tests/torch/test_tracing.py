@@ -35,7 +35,6 @@ CALLS = {
     "unique_padded_flat": lambda x, dim: fg.unique_padded(x, x.size(0)),
     "unique_batched": lambda x, dim: fg.unique_padded(x, 4, dim or None, batch_dims=1),
     "tensor_fill": lambda x, dim: fg.unique_padded(x, 9, dim, fill_value=x.select(dim, 0)),
-    "isin_integers": lambda x, dim: fg.isin(x.long(), other(x, dim).long(), None),
     "isin_flat": lambda x, dim: fg.isin(x, other(x, dim), None, invert=True),
     "group_by": lambda x, dim: fg.group_by(x, dim),
     "reduce": lambda x, dim: pooled(fg.group_by(x, dim), x, dim),

@@ -16,19 +16,24 @@ concept DeliversItself = requires(const Job& job) { job.leaves_out(0); };
 
 // A thread owns a pack of one entry of `level`, or with level 0 of one group's result. The levels
 // that it reads must be done.
-template <class Combiner, u32 kColumns, class Job>
+template <class Combiner, u32 kColumns, bool kApart, class Job>
 struct Combine : Job {
   using Job::members, Job::values, Job::result, Job::ties;
   using Element = typename Combiner::Element;
   using Total = typename Combiner::Total;
   using Result = typename Combiner::Result;
   using Elements = Pack<Element, kColumns>;
+  using Own = Lanes<kColumns, kApart>;
+  // Bits alone are added up only to pick one member.
+  static constexpr bool kPicks = std::is_same_v<Combiner, Adding<Element>> && !kIsFloat<Element>;
   static constexpr u64 kTotalBytes = sizeof(Total) * kColumns;
   // Small totals leave the registers for a fifth block.
-  static constexpr Traits kTraits{kThreads, !Combiner::kCountsTies && kTotalBytes <= 32 ? 5
-                                            : Combiner::kCentred && kTotalBytes > 32    ? 3
-                                                                                        : 4};
-  static constexpr u32 kInFlight = 4;
+  static constexpr Traits kTraits{kThreads, kPicks ? 8
+                                            : !kApart && !Combiner::kCountsTies && kTotalBytes <= 32
+                                                ? 5
+                                            : Combiner::kCentred && kTotalBytes > 32 ? 3
+                                                                                     : 4};
+  static constexpr u32 kInFlight = kPicks ? 1 : 4;
 
   struct Partial {
     Pack<Total, kColumns> total;
@@ -40,13 +45,13 @@ struct Combine : Job {
   Span<u32> partial_ties;
   u32 level = 0;
 
-  FGC_INLINE Packs<kColumns> packs() const {
+  FGC_INLINE Packs<kColumns, kApart> packs() const {
     return {partials.slab, level == 0 ? members.groups : partials.levels.size(level)};
   }
   u32 blocks(u32 /*full*/) const { return packs().blocks(); }
   FGC_DEVICE bool counts_ties() const { return Combiner::kCountsTies && ties != nullptr; }
 
-  FGC_DEVICE void join_members(Partial& own, const Element* first_row, Entries run,
+  FGC_DEVICE void join_members(Partial& own, Own lanes, const Element* first_row, Entries run,
                                const Elements& centre) const {
     FGC_NO_UNROLL
     for (u32 position = run.begin; position < run.end; position += kInFlight) {
@@ -59,7 +64,7 @@ struct Combine : Job {
       FGC_UNROLL
       for (u32 k = 0; k < kInFlight; ++k) {
         if (position + k < run.end) {
-          loaded[k] = Elements::load(first_row + rows[k] * values.row_stride);
+          loaded[k] = lanes.load(first_row + rows[k] * values.row_stride, values.column_stride);
         }
       }
       FGC_UNROLL
@@ -73,7 +78,7 @@ struct Combine : Job {
     }
   }
 
-  FGC_DEVICE void join_entries(Partial& own, u64 first, u32 count) const {
+  FGC_DEVICE void join_entries(Partial& own, Own lanes, u64 first, u32 count) const {
     // More of the totals with two fields would take registers that limit the threads.
     constexpr u32 kEntries = std::is_class_v<Total> && kColumns > 1 ? 2 : kInFlight;
     FGC_NO_UNROLL
@@ -82,9 +87,9 @@ struct Combine : Job {
       FGC_UNROLL
       for (u32 k = 0; k < kEntries; ++k) {
         const u64 at = first + min(done + k, count - 1) * partials.slab.columns;
-        loaded[k].total = Pack<Total, kColumns>::load(partials.totals + at);
+        loaded[k].total = lanes.load(partials.totals + at);
         if (counts_ties()) {
-          loaded[k].ties = Pack<u32, kColumns>::load(&partial_ties[at]);
+          loaded[k].ties = lanes.load(&partial_ties[at]);
         }
       }
       FGC_UNROLL
@@ -98,9 +103,9 @@ struct Combine : Job {
     }
   }
 
-  FGC_DEVICE void finish(const Partial& own, u64 at, u32 size) const {
+  FGC_DEVICE void finish(const Partial& own, Own lanes, u64 at, u32 size) const {
     if (this->keeps_totals) {
-      own.total.store(static_cast<Total*>(result) + at);
+      lanes.store(own.total, static_cast<Total*>(result) + at);
       return;
     }
     Pack<Result, kColumns> finished;
@@ -108,7 +113,7 @@ struct Combine : Job {
     for (u32 c = 0; c < kColumns; ++c) {
       finished.at[c] = size == 0 ? Combiner::empty() : combiner.finish(own.total.at[c], size);
     }
-    finished.store(static_cast<Result*>(result) + at);
+    lanes.store(finished, static_cast<Result*>(result) + at);
   }
 
   FGC_DEVICE void run(Grid grid) const {
@@ -127,10 +132,10 @@ struct Combine : Job {
       if (level != 0 && size == 0) {
         return;
       }
+      const Own lanes = packs().lanes_from(column);
       Elements centre{};
       if constexpr (Combiner::kCentred) {
-        centre =
-            Elements::load(static_cast<Element*>(result) + this->cell_of(batch, group, column));
+        centre = lanes.load(static_cast<Element*>(result) + this->cell_of(batch, group, column));
       }
       Partial own{};
       FGC_UNROLL
@@ -139,42 +144,61 @@ struct Combine : Job {
       }
       for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
         if (from == 0) {
-          join_members(own, values.template at<Element>(batch, 0, column), left.first_run(0),
+          join_members(own, lanes, values.template at<Element>(batch, 0, column), left.first_run(0),
                        centre);
-        } else {
-          join_entries(own, partials.cell(batch, from, left.begin, column),
+        } else if constexpr (!kPicks) {
+          join_entries(own, lanes, partials.cell(batch, from, left.begin, column),
                        left.first_run(from).size());
         }
       }
       const u64 at =
           level == 0 ? this->cell_of(batch, row, column) : partials.cell(batch, level, row, column);
       if (counts_ties()) {
-        own.ties.store(level == 0 ? ties + at : &partial_ties[at]);
+        lanes.store(own.ties, level == 0 ? ties + at : &partial_ties[at]);
       }
       if (level != 0) {
-        own.total.store(partials.totals + at);
+        lanes.store(own.total, partials.totals + at);
       } else if constexpr (DeliversItself<Job>) {
-        this->template deliver<Element>(own.total, batch, group, column, size);
+        this->template deliver<Element>(own.total, lanes, batch, group, column, size);
       } else {
-        finish(own, at, size);
+        finish(own, lanes, at, size);
       }
     });
   }
 };
 
-template <u32 kColumns, class Job, class Combiner>
+template <u32 kColumns, bool kApart = false, class Job, class Combiner>
 void combine(Context& context, Launcher& run, const Job& job, const Combiner& combiner) {
   Partials<typename Combiner::Total> all(job.values, job.most_read());
   const Buffer<typename Combiner::Total> totals(context, all.cells());
   const Buffer<u32> ties(context, job.ties != nullptr ? all.cells() : 0);
   all.totals = totals.get();
   all.each_slab(job.values, [&](const auto& partials) {
-    Combine<Combiner, kColumns, Job> stage{job, combiner, partials, {ties.get(), all.cells()}};
+    Combine<Combiner, kColumns, kApart, Job> stage{
+        job, combiner, partials, {ties.get(), all.cells()}};
     for (stage.level = 1; stage.level <= all.levels.count; ++stage.level) {
       run(stage);
     }
     stage.level = 0;
     run(stage);
+  });
+}
+
+// With as many columns to a thread as the rows allow. `destination` must suit the packs too.
+template <class Job, class Combiner, class Element = typename Combiner::Element>
+void combine_rows(Context& context, Launcher& run, const Job& job, const Combiner& combiner,
+                  const void* destination = nullptr) {
+  with_pack<Element>(job.values, destination, nullptr, [&](auto columns) {
+    // Only the commonest of them get a kernel for rows of odd widths.
+    if constexpr (columns == 1 && sizeof(Element) < 8 &&
+                  (kIsFloat<Element> || std::is_same_v<Combiner, Adding<Element>>) &&
+                  sizeof(typename Combiner::Total) <= 8) {
+      if (job.values.columns > 1) {
+        combine<4, true>(context, run, job, combiner);
+        return;
+      }
+    }
+    combine<columns>(context, run, job, combiner);
   });
 }
 

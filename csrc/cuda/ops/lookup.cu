@@ -63,7 +63,11 @@ void look_up(Launcher& run, Context& context, const SliceView& queries, const Sl
     look_up_few(run, context, queries, table, equal_nan, positions);
     return;
   }
-  const u32 slots = SlotFormat::slots_for_all(table.count);
+  // A warp searches for as long as its unluckiest query, so many are worth an emptier table, as
+  // long as that stays in L2.
+  const u64 roomy =
+      min<u64>(min<u64>(8 * u64{table.count}, queries.count), run.device().l2_bytes / 16);
+  const u32 slots = max(SlotFormat::slots_for_all(table.count), static_cast<u32>(roomy));
   const Buffer<u32> memory(context, slots);
   const SliceSet set{table, memory.get(), {table.count, slots}, equal_nan};
   clear(run, set);

@@ -26,11 +26,7 @@ struct Walk {
 
 void reduce_groups(Context& context, const Device& device, const Reducing& job) {
   Launcher run(device);
-  const auto in_packs = [&]<class Combiner>(const Combiner& combiner) {
-    with_pack<typename Combiner::Element>(job.values, nullptr, nullptr, [&](auto columns) {
-      combine<columns>(context, run, job, combiner);
-    });
-  };
+  const auto in_packs = [&](const auto& combiner) { combine_rows(context, run, job, combiner); };
   if (is_pooling(job.reduction)) {
     with_pooling(job, in_packs);
   } else if (job.reduction == Reduction::kProduct) {

@@ -66,16 +66,16 @@ struct AddingToTable : Reducing {
            column;
   }
 
-  template <class Element, class Total, u32 kColumns>
-  FGC_DEVICE void deliver(const Pack<Total, kColumns>& sums, u64 batch, u32 group, u64 column,
-                          u32 size) const {
+  template <class Element, class Total, u32 kColumns, bool kApart>
+  FGC_DEVICE void deliver(const Pack<Total, kColumns>& sums, Lanes<kColumns, kApart> lanes,
+                          u64 batch, u32 group, u64 column, u32 size) const {
     Element* const row = destination<Element>(batch, group, column);
-    auto own = Pack<Element, kColumns>::load(row);
+    auto own = lanes.load(row);
     FGC_UNROLL
     for (u32 c = 0; c < kColumns; ++c) {
       own.at[c] = narrow<Element>(widen(own.at[c]) + (averages ? sums.at[c] / size : sums.at[c]));
     }
-    own.store(row);
+    lanes.store(own, row);
   }
 };
 
@@ -105,9 +105,7 @@ void scatter_rows(Context& context, const Device& device, const Scattering& job)
   const AddingToTable adding{
       {Reduction::kSum, members, job.values, job.table}, runs.rows, job.rows, job.averages};
   with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
-    with_pack<Element>(job.values, job.table, nullptr, [&](auto columns) {
-      combine<columns>(context, run, adding, Adding<Element>{});
-    });
+    combine_rows(context, run, adding, Adding<Element>{}, job.table);
   });
 }
 

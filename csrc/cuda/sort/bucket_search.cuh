@@ -46,9 +46,10 @@ class BucketSearch {
   }
 
   // For each key, the last bucket whose splitter is at most that. The searches go in step, so that
-  // their loads overlap.
+  // their loads overlap. `repeats` tells that some buckets share a frequent splitter.
   template <u32 kKeys>
-  FGC_DEVICE void find(const u64* splitters, const u64 (&key)[kKeys], u32 (&bucket)[kKeys]) const {
+  FGC_DEVICE void find(const u64* splitters, const u64 (&key)[kKeys], u32 (&bucket)[kKeys],
+                       bool repeats) const {
     const Scale scale = scale_;
     u32 part[kKeys];
     const auto locate = [&](auto part_of) {
@@ -71,6 +72,16 @@ class BucketSearch {
       const u32 both = shortcut_[part[k]];
       bucket[k] = both & 0xffff;
       last[k] = both >> 16;
+    }
+    // One copy of it would hold up the whole warp for a search among all those buckets.
+    if (repeats) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        bucket[k] = splitters[last[k]] <= key[k] ? last[k] : bucket[k];
+      }
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kKeys; ++k) {
       spans |= last[k] - bucket[k];
     }
     FGC_NO_UNROLL

@@ -154,7 +154,7 @@ struct Partition : PartitionTask {
       u64 key[kBatch] = {};
       load_keys(shared, first, key);
       u32 bin[kBatch];
-      shared.search.find(splitters(shared), key, bin);
+      shared.search.find(splitters(shared), key, bin, shared.counts_copies);
       if (shared.counts_copies) {
         count_batch<true>(shared, first, key, bin, high + first / kThreads);
       } else {
