@@ -46,7 +46,7 @@ void check_ascending(const at::Tensor& offsets, i64 members) {
 at::Tensor places_in(const Grouping& grouping, const at::Tensor& like, bool ranks) {
   return on_device(like, nullptr, [&](const auto& device) {
     TensorContext context(like);
-    const at::Tensor places = context.empty({grouping.slices()});
+    at::Tensor places = context.empty({grouping.slices()});
     if (grouping.slices() == 0 || grouping.groups() == 0) {
       return places.fill_(-1);
     }
@@ -84,8 +84,8 @@ GroupByTensors group_by_ids(const at::Tensor& ids, i64 groups, bool checked) {
   check_slice_count(ids.numel());
   return on_device(ids, checked ? "from_ids with check=True" : nullptr, [&](const auto& device) {
     TensorContext context(ids);
-    const GroupByTensors made{context.empty({groups}), context.empty(ids.sizes()),
-                              context.empty({ids.numel()}), context.empty({groups + 1})};
+    GroupByTensors made{context.empty({groups}), context.empty(ids.sizes()),
+                        context.empty({ids.numel()}), context.empty({groups + 1})};
     auto [numbers, inverse, order, offsets] = made;
     if (ids.numel() == 0) {
       at::arange_out(numbers, groups);

@@ -320,7 +320,7 @@ at::Tensor Index::as_integers(const at::Tensor& slices) const {
 // The k-th id in use is k, and one more for each hole with at most k ids in use before it.
 at::Tensor Index::ids_in(const State& state) const {
   const auto first = [&](i64 count) { return at::arange(count, like_.options().dtype(at::kLong)); };
-  const at::Tensor ids = first(max<i64>(state.end - state.hole_count(), 0));
+  at::Tensor ids = first(max<i64>(state.end - state.hole_count(), 0));
   if (!state.holes.defined()) {
     return ids;
   }

@@ -40,7 +40,7 @@ TensorPair find_medians(const at::Tensor& values, const Grouping& grouping, i64 
       with_size(values, dim, grouping.groups()));
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
+// NOLINTBEGIN(performance-unnecessary-value-param): the dispatcher passes a SymInt by value.
 TensorPair topk_kernel(const at::Tensor& scores, const at::Tensor& inverse, const at::Tensor& order,
                        const at::Tensor& offsets, c10::SymInt k, bool largest) {
   const Grouping grouping(inverse, order, offsets, scores.device());
@@ -54,6 +54,7 @@ TensorPair topk_kernel(const at::Tensor& scores, const at::Tensor& inverse, cons
                        .picks = picks},
                       scores, 0, {grouping.groups(), picks});
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 at::Tensor sort_by_kernel(const at::Tensor& scores, const at::Tensor& inverse,
                           const at::Tensor& order, const at::Tensor& offsets, bool descending) {

@@ -60,6 +60,7 @@ class Earlier {
         stock_(stock),
         is_stock_(is_stock(op, key)) {}
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the operator's signature.
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) const {
     if (!std::atomic_ref(is_stock_).load()) {
       torch::jit::Stack stack{arguments...};
@@ -172,6 +173,7 @@ struct Kernel<Own, Result(Arguments...)> {
   Switch& own;
   Earlier<Result, Arguments...> earlier;
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the operator's signature.
   Result operator()(c10::DispatchKeySet keys, Arguments... arguments) {
     if (!own.is_on<Own>()) {
       return earlier(keys, arguments...);

@@ -119,7 +119,7 @@ TensorPair join_kernel(const at::Tensor& a, const at::Tensor& b,
       check_host_can_hold(a.is_cpu() ? bytes_of({2, total}, at::kLong) : 0);
       // No device has this much, and its bytes would not fit in 64 bits.
       TORCH_CHECK_WITH(OutOfMemoryError, total < i64{1} << 56, "no device can hold them");
-      const TensorPair pairs{context.empty({total}), context.empty({total})};
+      TensorPair pairs{context.empty({total}), context.empty({total})};
       SequenceJob job = job_on(SequenceJob::Task::kTake, order, starts, bounds, total);
       job.owners = std::get<0>(pairs).mutable_data_ptr<i64>();
       job.taken = std::get<1>(pairs).mutable_data_ptr();

@@ -10,10 +10,10 @@ namespace {
 class KeyLayout {
  public:
   // The matrices must outlive it, and have no 8-bit floats.
-  explicit KeyLayout(std::vector<at::Tensor>& parts) {
+  KeyLayout(std::vector<at::Tensor>& parts, bool keeps_floats) {
     for (const at::Tensor& part : parts) {
       const at::ScalarType real = c10::toRealValueType(part.scalar_type());
-      if (c10::isFloatingType(real) && dtype_ != at::kDouble) {
+      if (keeps_floats && c10::isFloatingType(real) && dtype_ != at::kDouble) {
         dtype_ = real == at::kDouble ? at::kDouble : at::kFloat;
       }
     }
@@ -31,8 +31,9 @@ class KeyLayout {
       }
       TupleKeys& job = jobs_.back();
       TuplePart& own = job.parts[job.part_count++] = {view_of_matrix(part)};
-      own.first_bit = own.floats() ? job.words * bits : end;
-      end = own.first_bit + own.view.length * (own.floats() ? bits : 1 << own.bits_shift());
+      own.floats = keeps_floats && own.view.codec.kind == Kind::kFloat;
+      own.first_bit = own.floats ? job.words * bits : end;
+      end = own.first_bit + own.view.length * (own.floats ? bits : 1 << own.bits_shift());
       words_ -= job.words;
       words_ += job.words = ceil_div<i64>(end, bits);
     }
@@ -80,21 +81,60 @@ void check_matrices(at::TensorList parts, const at::Tensor& first) {
   check_slice_count(first.size(0));
 }
 
-}  // namespace
+// Codes make shorter keys, but suit only a caller that takes its values from the parts. Where each
+// NaN is to stand alone it takes a wait to know that there is none, which few rows are not worth.
+bool codes_suit(const std::vector<at::Tensor>& parts, bool equal_nan) {
+  constexpr i64 kManyRows = 1 << 16;
+  return equal_nan ||
+         (parts[0].size(0) >= kManyRows && std::ranges::none_of(parts, [](const at::Tensor& part) {
+            return !c10::isIntegralType(part.scalar_type(), true) &&
+                   part.isnan().any().item<bool>();
+          }));
+}
 
-at::Tensor pack_kernel(at::TensorList parts) {
-  TORCH_CHECK_VALUE(!parts.empty(), "a tuple needs a part");
+// With `equal_nan`, the keys need only group and sort under it.
+at::Tensor keys_of(at::TensorList parts, std::optional<bool> equal_nan) {
   check_matrices(parts, parts[0]);
   std::vector<at::Tensor> read;
   for (const at::Tensor& part : parts) {
     TORCH_CHECK_VALUE(part.size(0) == parts[0].size(0), "the parts must have equally many rows");
     read.push_back(widened(part));
   }
-  KeyLayout layout(read);
+  KeyLayout layout(read, !equal_nan || !codes_suit(read, *equal_nan));
   at::Tensor keys =
       TensorContext(parts[0]).empty({parts[0].size(0), layout.words()}, layout.dtype());
   layout.run(keys, false);
   return keys;
+}
+
+UniqueTensors find_unique_rows(at::TensorList parts, const UniqueOptions& options) {
+  TORCH_CHECK_VALUE(!parts.empty(), "a tuple needs a part");
+  return on_device(parts[0], "unique", [&](const auto& /*device*/) {
+    return find_unique(keys_of(parts, options.equal_nan), 0, options);
+  });
+}
+
+}  // namespace
+
+at::Tensor pack_kernel(at::TensorList parts) {
+  TORCH_CHECK_VALUE(!parts.empty(), "a tuple needs a part");
+  return keys_of(parts, std::nullopt);
+}
+
+Triple unique_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan, bool return_inverse,
+                           bool return_counts) {
+  const UniqueTensors found = find_unique_rows(parts, {.sorted = sorted,
+                                                       .equal_nan = equal_nan,
+                                                       .indices = true,
+                                                       .inverse = return_inverse,
+                                                       .counts = return_counts});
+  return {found.indices, or_empty(found.inverse, parts[0]), or_empty(found.counts, parts[0])};
+}
+
+Triple group_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan) {
+  const UniqueTensors found = find_unique_rows(
+      parts, {.sorted = sorted, .equal_nan = equal_nan, .inverse = true, .members = true});
+  return {found.inverse, found.order, found.offsets};
 }
 
 std::vector<at::Tensor> unpack_kernel(const at::Tensor& keys, at::TensorList likes) {
@@ -105,7 +145,7 @@ std::vector<at::Tensor> unpack_kernel(const at::Tensor& keys, at::TensorList lik
     parts.push_back(TensorContext(keys).empty({keys.size(0), like.size(1)},
                                               c10::isFloat8Type(dtype) ? at::kFloat : dtype));
   }
-  KeyLayout layout(parts);
+  KeyLayout layout(parts, true);
   TORCH_CHECK_VALUE(
       keys.dim() == 2 && keys.size(1) == layout.words() && keys.scalar_type() == layout.dtype(),
       "these are not the keys of such a tuple");

@@ -112,9 +112,8 @@ FGC_INLINE void with_float(const Codec& codec, F f) {
 }
 
 // Calls f with a zero of the codec's float type, or of an unsigned one of its width.
-FGC_ANY_CALLEE
 template <class F>
-FGC_INLINE void with_element(const Codec& codec, F f) {
+void with_element(const Codec& codec, F f) {
   codec.kind == Kind::kFloat ? with_float(codec, f) : with_width(codec.width, f);
 }
 

@@ -1,9 +1,9 @@
 // Packs the parts of a tuple into the rows of one matrix, which sort and compare as the tuple does.
 //
-// The codes of integers follow one another as bits, the most significant first. If there are
-// floats, so are the words: a float takes one for itself, and so a NaN stays a NaN. The bits of
-// integers then leave out the top two of each word, which makes it a finite float that grows with
-// them.
+// The elements' codes follow one another as bits, the most significant first. Codes lose the sign
+// of a zero, though, and make all NaNs equal. Where that would show, the words are floats, and a
+// float takes one for itself. The codes of the others then leave out the top two bits of each word,
+// which makes it a finite float that grows with them.
 #pragma once
 
 #include "core/floats.h"
@@ -13,9 +13,16 @@ namespace flaggems_cpp {
 
 struct TuplePart {
   SliceView view;  // Its floats have at least 16 bits.
-  i64 first_bit;   // Counting only the bits that words have for integers.
+  i64 first_bit;   // Counting only the bits that words have for codes.
+  bool floats;     // Its elements are kept as floats, and not as codes.
 
-  FGC_INLINE bool floats() const { return view.codec.kind == Kind::kFloat; }
+  // Calls f with a zero of the type that the elements are kept as: a float, or an unsigned one.
+  FGC_ANY_CALLEE
+  template <class F>
+  FGC_INLINE void with_type(F f) const {
+    floats ? with_float(view.codec, f) : with_width(view.codec.width, f);
+  }
+
   FGC_INLINE int bits_shift() const {
     return view.codec.kind == Kind::kBool ? 0 : 2 + bit_length(static_cast<u32>(view.codec.width));
   }
@@ -32,7 +39,7 @@ struct TupleKeys {
   int part_count;
   u32 rows;
   int word_bytes;
-  int word_bits;  // Those for integers.
+  int word_bits;  // Those for codes.
   i64 words;
   i64 row_words;  // Of the whole matrix.
   char* keys;     // The first word of these parts.
@@ -41,7 +48,7 @@ struct TupleKeys {
   // Without floats the words are signed integers, whose top bit is the opposite of their code's.
   FGC_INLINE u64 flip() const { return word_bits == 64 ? u64{1} << 63 : 0; }
 
-  // Calls f(part, element, shift) for the elements with bits in a word. An integer's code goes
+  // Calls f(part, element, shift) for the elements with bits in a word. A code goes
   // there after a shift to the left, which may be negative.
   template <class F>
   FGC_INLINE void each_piece(i64 word, F f) const {
@@ -53,7 +60,7 @@ struct TupleKeys {
       if (from + word_bits <= 0) {
         return;
       }
-      if (part.floats()) {
+      if (part.floats) {
         if (from < part.view.length * word_bits) {
           f(part, word_bytes == 4 ? from / 30 : from / 62, 0);
         }
@@ -68,7 +75,7 @@ struct TupleKeys {
     }
   }
 
-  // What an element adds to its word. `Element` is the part's float type, or an unsigned one.
+  // What an element adds to its word.
   template <class Element>
   FGC_INLINE u64 packed(const Codec& codec, Word<Element> raw, int shift) const {
     if constexpr (kIsFloat<Element>) {

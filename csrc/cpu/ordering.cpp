@@ -137,22 +137,21 @@ void sort_long_groups(const Machine& machine, const Ordering& job) {
 
 }  // namespace
 
-void order_groups(Context& context, const Device& device, const Ordering& asked) {
+void order_groups(Context& context, const Device& device, const Ordering& job) {
   const Machine machine{context, device};
-  const Members& members = asked.members;
-  const auto last =
-      machine.buffer<u32>(asked.wanted == Ordering::Wanted::kMedian ? asked.cells() : 0);
-  Ordering job = asked;
-  job.last = last.get();
-  if (job.wanted == Ordering::Wanted::kOrder) {
+  const Members& members = job.members;
+  const auto last = machine.buffer<u32>(job.wanted == Ordering::Wanted::kMedian ? job.cells() : 0);
+  Ordering own = job;
+  own.last = last.get();
+  if (own.wanted == Ordering::Wanted::kOrder) {
     const u32 end = members.of(members.groups - 1).end;
-    std::copy_n(members.order, members.of(0).begin, job.chosen);
-    std::copy(members.order + end, members.order + members.count, job.chosen + end);
+    std::copy_n(members.order, members.of(0).begin, own.chosen);
+    std::copy(members.order + end, members.order + members.count, own.chosen + end);
   }
-  with_width(job.scores.codec.width, [&]<class Raw>(Raw /*zero*/) {
-    sort_short_groups<Raw>(machine, job);
-    sort_long_groups<Raw>(machine, job);
-    Ranges(machine, job.cells(), 8).each_item([&](i64 cell) { job.finish<Raw>(cell); });
+  with_width(own.scores.codec.width, [&]<class Raw>(Raw /*zero*/) {
+    sort_short_groups<Raw>(machine, own);
+    sort_long_groups<Raw>(machine, own);
+    Ranges(machine, own.cells(), 8).each_item([&](i64 cell) { own.finish<Raw>(cell); });
   });
 }
 

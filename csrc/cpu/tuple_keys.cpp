@@ -12,7 +12,7 @@ void pack_rows(const TupleKeys job, u32 first, u32 end) {
     for (i64 word = 0; word < job.words; ++word) {
       u64 bits[kRows] = {};
       job.each_piece(word, [&](const TuplePart part, i64 element, int shift) {
-        with_element(part.view.codec, [&]<class Element>(Element /*zero*/) {
+        part.with_type([&]<class Element>(Element /*zero*/) {
           for (u32 k = 0; k < rows; ++k) {
             bits[k] |= job.packed<Element>(
                 part.view.codec, load<RawOf<Element>>(part.at(first + k, element)), shift);
@@ -33,7 +33,7 @@ void pack_rows(const TupleKeys job, u32 first, u32 end) {
 void unpack_rows(const TupleKeys job, u32 first, u32 end) {
   for (int k = 0; k < job.part_count; ++k) {
     const TuplePart& part = job.parts[k];
-    with_element(part.view.codec, [&]<class Element>(Element /*zero*/) {
+    part.with_type([&]<class Element>(Element /*zero*/) {
       for (u32 row = first; row < end; ++row) {
         for (i64 element = 0; element < part.view.length; ++element) {
           job.unpack<Element>(part, row, element);

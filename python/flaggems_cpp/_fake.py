@@ -204,6 +204,18 @@ def _pack(parts: list[Tensor]) -> Tensor:
     return parts[0].new_empty((parts[0].size(0), (end + bits - 1) // bits), dtype=dtype)
 
 
+@register_fake(ops._unique_parts.default)
+def _unique_parts(
+    parts: list[Tensor], sorted: bool, equal_nan: bool, return_inverse: bool, return_counts: bool
+) -> tuple[Tensor, ...]:
+    return _unique(parts[0], 0, sorted, equal_nan, True, return_inverse, return_counts)[1:]
+
+
+@register_fake(ops._group_parts.default)
+def _group_parts(parts: list[Tensor], sorted: bool, equal_nan: bool) -> tuple[Tensor, ...]:
+    return _group_by(parts[0], 0, sorted, equal_nan)[1:]
+
+
 @register_fake(ops._unpack.default)
 def _unpack(keys: Tensor, likes: list[Tensor]) -> list[Tensor]:
     return [_values(like, 0, keys.size(0)) for like in likes]

@@ -19,9 +19,10 @@ from ._checks import check_slice_count, checked_dim
 from ._dtypes import take, where
 from ._exact import as_queries, only_usable
 from ._native import ops
-from ._tuples import packed
+from ._tuples import matrices
 
 _unique = ops._unique.default
+_unique_parts = ops._unique_parts.default
 _index_of = ops._index_of.default
 _hash = ops._hash_sequences.default
 _differ = ops._sequences_differ.default
@@ -144,8 +145,8 @@ def _sorted_order(own: Sequences, chosen: Tensor) -> Tensor:
         width = max(min(_WINDOW_ELEMENTS // len(tied), 8 * depth), 4)
         before, left = ranks[tied], lengths[tied] - depth
         window = _window(own, starts[tied] + depth, left, width)
-        keys = packed([before.int(), window, left.clamp_max(width + 1).int()])
-        _, first, inverse, counts = _unique(keys, 0, True, True, True, True, True)
+        keys = matrices([before.int(), window, left.clamp_max(width + 1).int()])
+        first, inverse, counts = _unique_parts(keys, True, True, True, True)
         before, places = before[first], counts.cumsum(0) - counts
         ranks[tied] = (before + places - places[torch.searchsorted(before, before)])[inverse]
         tied = tied[(counts[inverse] > 1) & (left > width)]

@@ -38,13 +38,17 @@ def check_equally_many(name: str, shapes: Sequence[Sequence[int]]) -> None:
             )
 
 
-def packed(parts: Sequence[Tensor], leading: int = 1) -> Tensor:
-    """A row of keys for each entry of the leading dims, which the parts share."""
-    shape = parts[0].shape[:leading]
-    count = math.prod(shape)
+def matrices(parts: Sequence[Tensor], leading: int = 1) -> list[Tensor]:
+    """With a row for each entry of the leading dims, which the parts share."""
+    count = math.prod(parts[0].shape[:leading])
     check_slice_count(count)
-    keys: Tensor = _pack([p.detach().reshape(count, math.prod(p.shape[leading:])) for p in parts])
-    return keys if leading == 1 else keys.view(*shape, keys.size(1))
+    return [part.detach().reshape(count, math.prod(part.shape[leading:])) for part in parts]
+
+
+def packed(parts: Sequence[Tensor], leading: int = 1) -> Tensor:
+    """A row of keys for each entry of the leading dims."""
+    keys: Tensor = _pack(matrices(parts, leading))
+    return keys if leading == 1 else keys.view(*parts[0].shape[:leading], keys.size(1))
 
 
 def unpacked(keys: Tensor, likes: Sequence[Tensor]) -> tuple[Tensor, ...]:

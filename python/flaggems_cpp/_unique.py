@@ -21,11 +21,13 @@ from ._groups import GroupBy
 from ._jagged import is_jagged
 from ._native import ops
 from ._public import public, result_tuple
-from ._tuples import Parts
+from ._tuples import Parts, matrices
 
 _unique = ops._unique.default
 _unique_padded = ops._unique_padded.default
 _group_by = ops._group_by.default
+_unique_parts = ops._unique_parts.default
+_group_parts = ops._group_parts.default
 
 
 @result_tuple
@@ -51,7 +53,9 @@ def _find_unique(
     """The values, and at least those of the indices, the inverse and the counts that are wanted."""
     if isinstance(input, tuple):
         parts = Parts("input", input, dim)
-        _, indices, inverse, counts = _unique(parts.keys(), 0, sorted, equal_nan, True, *wanted[1:])
+        indices, inverse, counts = _unique_parts(
+            matrices(parts.in_front()), sorted, equal_nan, *wanted[1:]
+        )
         inverse = inverse.view(parts.shape) if wanted[1] else inverse
         return parts.pick(indices), indices, inverse, counts
     if is_jagged(input):
@@ -206,7 +210,7 @@ def group_by(
     """
     if isinstance(input, tuple):
         parts = Parts("input", input, dim)
-        _, inverse, order, offsets = _group_by(parts.keys(), 0, sorted, equal_nan)
+        inverse, order, offsets = _group_parts(matrices(parts.in_front()), sorted, equal_nan)
         return GroupBy(parts.pick(order[offsets[:-1]]), inverse.view(parts.shape), order, offsets)
     if is_jagged(input):
         values, indices, inverse, _ = _jagged.unique_all("input", input, dim, sorted, equal_nan)

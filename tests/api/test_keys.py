@@ -36,6 +36,14 @@ def test_random_cases_agree_with_plain_python(device, check, seed):
         check(rng, int(1500 ** rng.random() ** 0.5), device)
 
 
+@pytest.mark.parametrize("special", [-0.0, math.nan])
+def test_many_rows_with_and_without_a_nan(device, special):
+    """Their floats are packed as integers if that changes nothing."""
+    parts = torch.randint(9, (70_000,), device=device), torch.randint(-2, 3, (70_000,)).half()
+    parts[1][::1000] = special
+    plain.assert_unique((parts[0], parts[1].to(device)), 0, True, False)
+
+
 def test_no_part_is_cast(device):
     ids = torch.tensor([2**24 + 1, 2**24, 2**24 + 1], device=device)
     values, counts = fg.unique((ids, torch.ones(3, device=device)), return_counts=True)

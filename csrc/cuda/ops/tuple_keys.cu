@@ -20,7 +20,7 @@ struct PackTuple : TupleKeys {
   FGC_DEVICE void pack(u32 first_row, i64 word) const {
     u64 bits[kRows] = {};
     each_piece(word, [&](const TuplePart& part, i64 element, int shift) {
-      with_element(part.view.codec, [&]<class Element>(Element /*zero*/) {
+      part.with_type([&]<class Element>(Element /*zero*/) {
         Word<Element> raw[kRows];
         FGC_UNROLL
         for (u32 k = 0; k < kRows; ++k) {
@@ -63,8 +63,7 @@ struct UnpackPart : TupleKeys {
 
   FGC_DEVICE void run(Grid grid) const {
     packs().each(grid, [&](u64 /*batch*/, u32 row, i64 element) {
-      with_element(part.view.codec,
-                   [&]<class Element>(Element /*zero*/) { unpack<Element>(part, row, element); });
+      part.with_type([&]<class Element>(Element /*zero*/) { unpack<Element>(part, row, element); });
     });
   }
 };
