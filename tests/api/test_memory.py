@@ -16,13 +16,17 @@ def every_output(x):
         overridden = [x.unique(True, True, True, dim) for dim in (None, 0)]
         overridden.append(x.unique_consecutive(True, True, 0))
     groups = fg.group_by(x)
+    sparse = fg.GroupBy.from_ids(groups.inverse_indices * 3 - 1, 40)
     return tree_leaves(
         [
             overridden,
             [fg.unique_all(x, dim, sorted=sort) for dim in (None, 0, 1) for sort in (False, True)],
             [fg.unique_padded(x, 50, 0), fg.unique_padded(x, 3, batch_dims=1)],
             [groups, groups.reduce(x, "sum"), fg.union(x, x), fg.difference(x, x[:1])],
-            [fg.index_of(x, x), fg.Index(x).state_dict()["values"]],
+            [fg.index_of(x, x), fg.Index(x).state_dict()["values"], fg.join(x, x[:1])],
+            [sparse, sparse.topk(x[:, 0], 9), sparse.sort_by(x[:, 0]).ranks, sparse.cumsum(x)],
+            [sparse.reduce(x, name) for name in ("median", "argmax", "first")],
+            [fg.unique_all((x, x[:, 0]), 0), fg.Index((x, x)).values],
         ]
     )
 
