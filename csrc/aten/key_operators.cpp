@@ -30,7 +30,8 @@ TORCH_LIBRARY_FRAGMENT(flaggems_cpp, library) {
       "bool return_counts) -> (Tensor, Tensor, Tensor)",
       counts);
   library.def(
-      "_group_parts(Tensor[] parts, bool sorted, bool equal_nan) -> (Tensor, Tensor, Tensor)",
+      "_group_parts(Tensor[] parts, bool sorted, bool equal_nan) "
+      "-> (Tensor, Tensor, Tensor, Tensor)",
       counts);
   library.def("_unpack(Tensor keys, Tensor[] likes) -> Tensor[]", {pt2_compliant_tag});
   library.def("_convert(Tensor input, str dtype) -> (Tensor, Tensor)", {pt2_compliant_tag});

@@ -3,17 +3,17 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "aten/unique.h"
+#include "aten/operators.h"
 
 namespace flaggems_cpp::aten {
 
 // A row of keys for each row of some matrices; see core/tuple_keys.h.
 at::Tensor pack_kernel(at::TensorList parts);
 
-// The (indices, inverse, counts), or the (inverse, order, offsets), of those rows.
+// The (indices, inverse, counts), or the (indices, inverse, order, offsets), of those rows.
 Triple unique_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan, bool return_inverse,
                            bool return_counts);
-Triple group_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan);
+Quadruple group_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan);
 
 // The matrices that the keys were made from, which were as wide as these and of their dtypes.
 std::vector<at::Tensor> unpack_kernel(const at::Tensor& keys, at::TensorList likes);

@@ -131,10 +131,11 @@ Triple unique_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan, bo
   return {found.indices, or_empty(found.inverse, parts[0]), or_empty(found.counts, parts[0])};
 }
 
-Triple group_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan) {
+Quadruple group_parts_kernel(at::TensorList parts, bool sorted, bool equal_nan) {
   const UniqueTensors found = find_unique_rows(
       parts, {.sorted = sorted, .equal_nan = equal_nan, .inverse = true, .members = true});
-  return {found.inverse, found.order, found.offsets};
+  return {found.order.index_select(0, found.offsets.slice(0, 0, -1)), found.inverse, found.order,
+          found.offsets};
 }
 
 std::vector<at::Tensor> unpack_kernel(const at::Tensor& keys, at::TensorList likes) {

@@ -213,7 +213,8 @@ def _unique_parts(
 
 @register_fake(ops._group_parts.default)
 def _group_parts(parts: list[Tensor], sorted: bool, equal_nan: bool) -> tuple[Tensor, ...]:
-    return _group_by(parts[0], 0, sorted, equal_nan)[1:]
+    values, *others = _group_by(parts[0], 0, sorted, equal_nan)
+    return _longs(values, values.size(0)), *others
 
 
 @register_fake(ops._unpack.default)

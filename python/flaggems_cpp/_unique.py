@@ -210,8 +210,10 @@ def group_by(
     """
     if isinstance(input, tuple):
         parts = Parts("input", input, dim)
-        inverse, order, offsets = _group_parts(matrices(parts.in_front()), sorted, equal_nan)
-        return GroupBy(parts.pick(order[offsets[:-1]]), inverse.view(parts.shape), order, offsets)
+        indices, inverse, order, offsets = _group_parts(
+            matrices(parts.in_front()), sorted, equal_nan
+        )
+        return GroupBy(parts.pick(indices), inverse.view(parts.shape), order, offsets)
     if is_jagged(input):
         values, indices, inverse, _ = _jagged.unique_all("input", input, dim, sorted, equal_nan)
         return GroupBy(values, *GroupBy.from_ids(inverse, len(indices), check=False)[1:])

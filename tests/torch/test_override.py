@@ -51,7 +51,9 @@ CALLS = {
     "unique_consecutive": lambda x: torch.unique_consecutive(x, dim=0),
     "isin": lambda x: torch.isin(x, x),
     "coalesce": lambda x: torch.sparse_coo_tensor(
-        ids_like(x)[None], x.new_ones(2500 * len(x)), check_invariants=True
+        x.new_zeros(1, 5000).long(),
+        x.new_ones(5000, dtype=None if len(x) else torch.int64),
+        check_invariants=True,
     ).coalesce(),
     "index_put": lambda x: x.new_ones(1, 999).index_put((ids_like(x),), x.new_ones(1), True),
     "embedding_backward": lambda x: torch.ops.aten.embedding_dense_backward(
