@@ -63,7 +63,7 @@ def sweep_rows(device: str) -> Iterator[Row]:
     """Uniform indices, on which stock is at its best."""
     make, most = Inputs(device, 1), MOST_ELEMENTS[device]
     counts = [10, 300, 4000, *(10**k for k in range(5, 9))]
-    for count, width, share in itertools.product(counts, (1, 4, 100, 4096), (0.01, 1, 100)):
+    for count, width, share in itertools.product(counts, (1, 8, 100, 4096), (0.01, 1, 100)):
         rows = max(int(count * share), 2)
         if max(count, rows) * width > most:
             continue

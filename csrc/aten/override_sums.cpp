@@ -87,7 +87,7 @@ bool converts_slowly(const at::Tensor& tensor) {
 // On the CPU stock goes element by element, but shares those out among its threads. Each of ours
 // reads all the indices, which costs more where rows are short.
 bool has_short_rows(const at::Tensor& self, i64 row_elements) {
-  return self.is_cpu() && row_elements < max(4, cpu_device().threads / 2);
+  return self.is_cpu() && row_elements < max(8, cpu_device().threads / 2);
 }
 
 }  // namespace
@@ -139,12 +139,14 @@ bool EmbeddingBackward::serves(const at::Tensor& gradient, const at::Tensor& ind
                                bool averages) {
   // Up to this many indices, stock has a single kernel.
   constexpr i64 kFewIndices = 3072;
+  // On the CPU we save by the row.
+  constexpr i64 kFewRows = 64;
   const i64 rows = weights.maybe_as_int().value_or(0);
   const i64 count = indices.numel();
   return holds_plain_floats(gradient) && is_index_for(indices, gradient) && gradient.dim() > 0 &&
          gradient.numel() != 0 && gradient.numel() / gradient.size(-1) == count &&
          count < kSliceLimit && rows > 0 && rows < kSliceLimit && !converts_slowly(gradient) &&
-         (gradient.is_cpu() || averages || count > kFewIndices);
+         (gradient.is_cpu() ? count >= kFewRows : averages || count > kFewIndices);
 }
 
 at::Tensor EmbeddingBackward::run(const at::Tensor& gradient, const at::Tensor& indices,

@@ -60,9 +60,8 @@ class HashTable {
   // skips(position).
   template <class Skips>
   void claim(const SliceView& some, i64 begin, i64 end, Skips skips) const {
-    each_home(some, begin, end, skips, [&](u32 slot, u32 own) {
+    each_home(some, begin, end, skips, [](std::atomic_ref<u32> entry, u32 own) {
       u32 vacant = kNone;
-      std::atomic_ref entry(slots_[slot]);
       return entry.load(kRelaxed) == kNone && entry.compare_exchange_strong(vacant, own, kRelaxed);
     });
   }
@@ -70,31 +69,41 @@ class HashTable {
   // Takes some of them out.
   void erase(const SliceView& some, i64 begin, i64 end) const {
     const auto skips = [](u32 /*position*/) { return false; };
-    each_home(some, begin, end, skips, [&](u32 slot, u32 own) {
-      return std::atomic_ref(slots_[slot])
-          .compare_exchange_strong(own, SlotFormat::kRemoved, kRelaxed);
+    each_home(some, begin, end, skips, [](std::atomic_ref<u32> entry, u32 own) {
+      return entry.compare_exchange_strong(own, SlotFormat::kRemoved, kRelaxed);
     });
   }
 
  private:
-  // Calls done(slot, the slice's entry) from each slice's first slot on, until it returns true.
+  // Calls done(a slot, the slice's entry) from each slice's first slot on, until it returns true.
   template <class Skips, class Done>
-  void each_home(const SliceView& some, i64 begin, i64 end, Skips skips, Done done) const {
-    const SlotFormat format = format_;
-    for (u64 hashes[kBatch]; begin < end; begin += kBatch) {
-      const i64 count = min(end - begin, kBatch);
-      for (i64 i = 0; i < count; ++i) {
-        hashes[i] = slices_.hash(some.slice(begin + i), seed_) & tuning.hash_mask;
-        __builtin_prefetch(slots_ + format.home(hashes[i]), 1);
-      }
-      for (i64 i = 0; i < count; ++i) {
-        const u32 own = format.entry(hashes[i], some.source(begin + i));
-        u32 slot = format.home(hashes[i]);
-        u32 left = skips(some.source(begin + i)) ? 0 : format.slots();
-        for (; left != 0 && !done(slot, own); --left) {
-          slot = format.next(slot);
+  void each_home(const SliceView& some, i64 first, i64 end, Skips skips, Done done) const {
+    const auto with_hash = [&](auto hash_of) {
+      vectorized<32>([=, format = format_, slots = slots_, mask = tuning.hash_mask] {
+        u64 hashes[kBatch];
+        for (i64 begin = first; begin < end; begin += kBatch) {
+          const i64 count = min(end - begin, kBatch);
+          for (i64 i = 0; i < count; ++i) {
+            hashes[i] = hash_of(some.slice(begin + i)) & mask;
+            __builtin_prefetch(slots + format.home(hashes[i]), 1);
+          }
+          for (i64 i = 0; i < count; ++i) {
+            const u32 own = format.entry(hashes[i], some.source(begin + i));
+            u32 slot = format.home(hashes[i]);
+            u32 left = skips(some.source(begin + i)) ? 0 : format.slots();
+            for (; left != 0 && !done(std::atomic_ref(slots[slot]), own); --left) {
+              slot = format.next(slot);
+            }
+          }
         }
-      }
+      });
+    };
+    if (some.chunks() > 1 || some.grain < 4) {
+      with_hash([this](const char* slice) { return slices_.hash(slice, seed_); });
+    } else {
+      with_hash([some, folder = Folder(some.codec), seed = seed_](const char* slice) {
+        return finish_hash(hash_chunk(fold(folder, some.chunk<u32>(slice, 0)), 0, seed));
+      });
     }
   }
 

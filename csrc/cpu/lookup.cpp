@@ -82,9 +82,9 @@ SliceView filter(const Machine& machine, const SliceView& view, Buffer<u32>& lis
 // Enters some of a set's own slices, but for its holes and those that nothing can equal.
 void claim(const Machine& machine, const SliceSet& set, const SliceView& some, const Holes& holes) {
   const HashTable table(set);
-  const auto skips = [&](u32 position) {
+  const auto skips = [&, holes, nan_differs = set.nan_differs()](u32 position) {
     return holes.have(position) ||
-           (set.nan_differs() && table.slices().holds_nan(set.slices.slice(position)));
+           (nan_differs && table.slices().holds_nan(set.slices.slice(position)));
   };
   Ranges(machine, some.count, 4 * slice_cost(some)).each([&](i64 /*task*/, i64 begin, i64 end) {
     table.claim(some, begin, end, skips);

@@ -58,13 +58,13 @@ SUBSCRIPTS = {
     "rows": ((300, 8), [(50, 20)]),
     "odd_rows": ((5, 37), [(2500,)]),
     "long_rows": ((3, 2, 1030), [(70,)]),
-    "huge_table": ((70_000, 4), [(90,)]),
-    "one_row": ((1, 4), [(100,)]),
-    "one_index": ((9, 4), [()]),
+    "huge_table": ((70_000, 8), [(90,)]),
+    "one_row": ((1, 8), [(100,)]),
+    "one_index": ((9, 8), [()]),
     "later_dim": ((3, 40, 4), [None, (500,)]),
-    "last_dim": ((5, 40), [None, (500,)]),
-    "two_dims": ((2, 7, 9, 3), [None, (30, 1), (20,)]),
-    "four_dims": ((2, 3, 4, 5, 4), [(600,), (600,), (), (600,)]),
+    "last_dim": ((9, 40), [None, (500,)]),
+    "two_dims": ((3, 7, 9, 3), [None, (30, 1), (20,)]),
+    "four_dims": ((2, 3, 4, 5, 8), [(600,), (600,), (), (600,)]),
 }
 
 
@@ -95,12 +95,12 @@ def test_index_put_gives_stocks_result(device, name):
 @native
 def test_values_broadcast_and_rows_without_an_index_keep_their_bits(device):
     ids = torch.tensor([2, 2, -4], device=device)
-    for values in (torch.tensor(2.0), torch.full((3, 1), 2.0), torch.full((4,), 2.0)):
-        table = torch.full((4, 4), -0.0, device=device)
+    for values in (torch.tensor(2.0), torch.full((3, 1), 2.0), torch.full((8,), 2.0)):
+        table = torch.full((4, 8), -0.0, device=device)
         version = table._version
         with expecting("index_put"):
             table.index_put_((ids,), values.to(device), True)
-        assert table.t().tolist() == [[2, 0, 4, 0]] * 4
+        assert table.t().tolist() == [[2, 0, 4, 0]] * 8
         assert table[1::2].signbit().all()
         assert table._version == version + 1
 
