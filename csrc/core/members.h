@@ -15,7 +15,7 @@ struct Entries {
   u32 begin;
   u32 end;
 
-  static FGC_INLINE int run_shift(u32 level) { return level == 0 ? 5 : 6; }
+  static FGC_INLINE constexpr int run_shift(u32 level) { return level == 0 ? 5 : 6; }
 
   // The position of a member of the only group to which an entry can belong.
   static FGC_INLINE i64 anchor(u32 level, u32 entry) {

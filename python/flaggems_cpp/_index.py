@@ -71,13 +71,15 @@ class Index(torch.nn.Module):
         `return_new` adds whether each was absent before the call. Slices are `(..., *slice_shape)`.
         It waits for the GPU. If it fails, the index is unchanged.
         """
+        form = self._form
+        if return_new is False and form.are_keys(slices) and slices.dim() == form.key_dims + 1:  # type: ignore[union-attr]
+            return _add(self._handle, slices)
         if not is_flag(return_new):
             raise TypeError(f"return_new must be a bool, but got {type(return_new).__name__}")
-        keys, leading = self._form.rows_to_add(slices)
+        keys, leading = form.rows_to_add(slices)
         if return_new:
             return tuple(output.view(leading) for output in _add_new(self._handle, keys))
-        ids = _add(self._handle, keys)
-        return ids if len(leading) == 1 else ids.view(leading)
+        return _add(self._handle, keys).view(leading)
 
     @public
     def remove(self, slices: Keys) -> Tensor:
@@ -102,8 +104,11 @@ class Index(torch.nn.Module):
 
         It never waits for the GPU, and any number of threads may call it at once.
         """
-        keys, usable = self._form.queries("queries", queries)
-        return only_usable(_find(self._handle, keys, self._form.key_dims), usable)
+        form = self._form
+        if form.are_keys(queries):
+            return _find(self._handle, queries, form.key_dims)
+        keys, usable = form.queries("queries", queries)
+        return only_usable(_find(self._handle, keys, form.key_dims), usable)
 
     @public
     def contains(self, queries: Keys) -> Tensor:

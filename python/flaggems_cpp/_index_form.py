@@ -1,6 +1,7 @@
 """The form of an Index's slices, and the way between those and the keys that it keeps."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ class Form:
             raise NotImplementedError(f"an Index lives on the CPU or CUDA, not on {device}")
         self._likes = [torch.empty((0, *p.shape[1:]), dtype=p.dtype, device=device) for p in parts]
         self.like = packed(self._likes) if self._is_tuple else self._likes[0]  # No keys.
+        self._key_dtype = None if self._is_tuple else self.like.dtype
         self.key_dims = self.like.dim() - 1
 
     def __str__(self) -> str:
@@ -38,16 +40,12 @@ class Form:
 
     def queries(self, name: str, slices: Keys) -> tuple[Tensor, Tensor | None]:
         """The keys, and which of them stand for their slices exactly, if not all are sure to."""
-        if self._are_keys(name, slices):
-            return slices, None  # type: ignore[return-value]
         parts, leading = self._checked(name, slices)
         parts, usable = as_queries(parts, [like.dtype for like in self._likes], leading)
         return packed(parts, leading) if self._is_tuple else parts[0], usable
 
     def rows_to_add(self, slices: Keys) -> tuple[Tensor, torch.Size]:
         """The keys along one dim, and the shape of their ids."""
-        if self._are_keys("slices", slices):
-            return self.as_rows(slices)  # type: ignore[arg-type]
         parts, leading = self._checked("slices", slices)
         parts = [
             checked_conversion(self._name_of("slices", k), part.detach(), like.dtype)
@@ -67,12 +65,10 @@ class Form:
     def only(rows: Tensor, usable: Tensor) -> Tensor:
         return take(rows, 0, usable.flatten().nonzero().squeeze(1))
 
-    def _are_keys(self, name: str, slices: Keys) -> bool:
+    def are_keys(self, slices: Any) -> bool:
         """The usual case, whose shape and device the operators check."""
-        if self._is_tuple or isinstance(slices, tuple):
-            return False
-        check_tensor(name, slices)
-        return slices.dtype == self.like.dtype
+        plain = type(slices) is Tensor and slices.dtype == self._key_dtype
+        return plain and slices.layout == torch.strided and not slices.is_nested
 
     def _name_of(self, name: str, part: int) -> str:
         return f"{name}[{part}]" if self._is_tuple else name

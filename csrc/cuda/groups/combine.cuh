@@ -9,8 +9,8 @@
 
 namespace flaggems_cpp::cuda {
 
-// A Reducing that has leaves_out(group), and destination() and deliver() for the totals of the
-// others.
+// A Reducing that has group_at_anchor() and leaves_out(group), and destination() and deliver() for
+// the totals of the others.
 template <class Job>
 concept DeliversItself = requires(const Job& job) { job.leaves_out(0); };
 
@@ -27,12 +27,17 @@ struct Combine : Job {
   // Bits alone are added up only to pick one member.
   static constexpr bool kPicks = std::is_same_v<Combiner, Adding<Element>> && !kIsFloat<Element>;
   static constexpr u64 kTotalBytes = sizeof(Total) * kColumns;
-  // Small totals leave the registers for a fifth block.
-  static constexpr Traits kTraits{kThreads, kPicks ? 8
-                                            : !kApart && !Combiner::kCountsTies && kTotalBytes <= 32
-                                                ? 5
-                                            : Combiner::kCentred && kTotalBytes > 32 ? 3
-                                                                                     : 4};
+  // As many blocks as the totals leave registers for. Narrow elements need the most in flight.
+  static constexpr u32 blocks_at_once() {
+    if (kPicks) {
+      return 8;
+    }
+    if (kApart || Combiner::kCountsTies || kTotalBytes > 32) {
+      return Combiner::kCentred && kTotalBytes > 32 ? 3 : 4;
+    }
+    return DeliversItself<Job> && sizeof(Element) == 2 ? 6 : 5;
+  }
+  static constexpr Traits kTraits{kThreads, blocks_at_once()};
   static constexpr u32 kInFlight = kPicks ? 1 : 4;
 
   struct Partial {
@@ -116,9 +121,17 @@ struct Combine : Job {
     lanes.store(finished, static_cast<Result*>(result) + at);
   }
 
+  FGC_DEVICE u32 group_at(i64 anchor) const {
+    if constexpr (DeliversItself<Job>) {
+      return this->group_at_anchor(anchor);
+    } else {
+      return members.likely_group_at(anchor);
+    }
+  }
+
   FGC_DEVICE void run(Grid grid) const {
     packs().each(grid, [&](u64 batch, u32 row, u64 column) {
-      const u32 group = level == 0 ? row : members.likely_group_at(Entries::anchor(level, row));
+      const u32 group = level == 0 ? row : group_at(Entries::anchor(level, row));
       if constexpr (DeliversItself<Job>) {
         if (this->leaves_out(group)) {
           return;
@@ -189,11 +202,11 @@ template <class Job, class Combiner, class Element = typename Combiner::Element>
 void combine_rows(Context& context, Launcher& run, const Job& job, const Combiner& combiner,
                   const void* destination = nullptr) {
   with_pack<Element>(job.values, destination, nullptr, [&](auto columns) {
-    // Only the commonest of them get a kernel for rows of odd widths.
+    // Only the commonest of them get a kernel for rows of odd widths. Short rows do without.
     if constexpr (columns == 1 && sizeof(Element) < 8 &&
                   (kIsFloat<Element> || std::is_same_v<Combiner, Adding<Element>>) &&
                   sizeof(typename Combiner::Total) <= 8) {
-      if (job.values.columns > 1) {
+      if (job.values.columns > 4) {
         combine<4, true>(context, run, job, combiner);
         return;
       }

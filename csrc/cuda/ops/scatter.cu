@@ -13,15 +13,21 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
+constexpr u32 kAnchorStep = 1U << Entries::run_shift(0);
+
 // The runs of equal labels. Those past the last real one are empty, and have no row.
 struct LabelRuns {
   Span<u32> labels;
   u32 count;
   Span<i64> offsets;
   Span<u32> rows;
+  Span<u32> at_anchors;  // The run at every position that is the anchor of an entry.
 
   FGC_DEVICE u32 value(u32 i) const { return i == 0 || labels[i] != labels[i - 1] ? 1 : 0; }
   FGC_DEVICE void put(u32 i, u32 before, u32 starts) const {
+    if (i < count && i % kAnchorStep == 0) {
+      at_anchors[i / kAnchorStep] = before + starts - 1;
+    }
     if (starts != 0) {
       offsets[before] = i;
       rows[before] = labels[i];
@@ -55,9 +61,11 @@ struct LabelRows : Scattering {
 // A sum that is added to the table, in the place of a result.
 struct AddingToTable : Reducing {
   Span<u32> rows;
+  Span<u32> at_anchors;
   u32 table_rows;
   bool averages;
 
+  FGC_DEVICE u32 group_at_anchor(i64 anchor) const { return at_anchors[anchor / kAnchorStep]; }
   FGC_DEVICE bool leaves_out(u32 group) const { return rows[group] == table_rows; }
 
   template <class Element>
@@ -94,6 +102,7 @@ void scatter_rows(Context& context, const Device& device, const Scattering& job)
     arena.place(order, "order", job.count, kAlways);
     arena.place(runs.offsets, "offsets", most_runs + 1, kAlways);
     arena.place(runs.rows, "rows", most_runs + 1, kAlways);
+    arena.place(runs.at_anchors, "at_anchors", ceil_div(job.count, kAnchorStep), kAlways);
     radix.place(arena, job.count, kAlways);
   });
   Launcher run(device);
@@ -102,8 +111,11 @@ void scatter_rows(Context& context, const Device& device, const Scattering& job)
   runs.labels = sort_by_label(run, runs.labels, job.count, largest, radix, sums, order);
   scan(run, runs, sums);
   const Members members{nullptr, order.data(), runs.offsets.data(), job.count, most_runs};
-  const AddingToTable adding{
-      {Reduction::kSum, members, job.values, job.table}, runs.rows, job.rows, job.averages};
+  const AddingToTable adding{{Reduction::kSum, members, job.values, job.table},
+                             runs.rows,
+                             runs.at_anchors,
+                             job.rows,
+                             job.averages};
   with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
     combine_rows(context, run, adding, Adding<Element>{}, job.table);
   });
