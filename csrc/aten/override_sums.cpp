@@ -35,7 +35,7 @@ void scatter_into(const at::Tensor& table, const Scattering& job) {
 // Integer index tensors for neighbouring dims, which broadcast.
 struct Subscript {
   i64 first_dim = 0;
-  c10::SmallVector<at::Tensor, Scattering::kMostDims> indices;
+  c10::SmallVector<at::Tensor, Subscripts::kMostDims> indices;
   c10::DimVector shape;
 
   static std::optional<Subscript> of(const at::Tensor& self, const OptionalTensors& given) {
@@ -52,7 +52,7 @@ struct Subscript {
       }
     }
     const bool fits = std::ssize(given) <= self.dim() && !own.indices.empty() &&
-                      own.indices.size() <= Scattering::kMostDims;
+                      own.indices.size() <= Subscripts::kMostDims;
     return fits ? std::optional(std::move(own)) : std::nullopt;
   }
 
@@ -90,6 +90,51 @@ bool has_short_rows(const at::Tensor& self, i64 row_elements) {
   return self.is_cpu() && row_elements < max(8, cpu_device().threads / 2);
 }
 
+// Groups a sparse tensor's entries by where they would lie in a dense one. Returns nothing if that
+// has too many positions, or an index is outside it.
+UniqueTensors group_by_position(const at::Tensor& indices, at::IntArrayRef sizes) {
+  const double positions = bytes_of(sizes, at::kByte);
+  if (sizes.size() > Subscripts::kMostDims || positions >= kSliceLimit) {
+    return {};
+  }
+  Subscripts job{.dims = static_cast<int>(sizes.size()),
+                 .count = static_cast<u32>(indices.size(1)),
+                 .indexing = Subscripts::Indexing::kWithPadding,
+                 .padding = -1,
+                 .rows = static_cast<u32>(positions)};
+  for (int k = 0; k < job.dims; ++k) {
+    job.indices[k] = {indices.const_data_ptr<i64>() + k * indices.stride(0), indices.stride(1),
+                      sizes[k], true};
+  }
+  return on_device(indices, "coalesce", [&](const auto& device) {
+    TensorContext context(indices);
+    UniqueTensors found;
+    found.order = context.empty({job.count});
+    const Request request{.order = found.order.mutable_data_ptr<i64>()};
+    context.expect_outputs(1, request);
+    const u32 groups = group_by_row(context, device, job, request.order);
+    if (groups == 0) {
+      return UniqueTensors{};
+    }
+    static_cast<GroupTensors&>(found) = context.take_outputs(groups);
+    return found;
+  });
+}
+
+at::Tensor sums_of(at::Tensor values, const at::Tensor& order, const at::Tensor& offsets) {
+  const Members members{nullptr, order.const_data_ptr<i64>(), offsets.const_data_ptr<i64>(),
+                        static_cast<u32>(order.numel()), static_cast<u32>(offsets.numel() - 1)};
+  return on_device(order, nullptr, [&](const auto& device) {
+    TensorContext context(order);
+    at::Tensor sums = context.empty(with_size(values, 0, members.groups), values.scalar_type());
+    if (sums.numel() != 0) {
+      reduce_groups(context, device,
+                    {Reduction::kSum, members, features_of(values, 0), sums.mutable_data_ptr()});
+    }
+    return sums;
+  });
+}
+
 }  // namespace
 
 bool IndexPut::serves(const at::Tensor& self, const OptionalTensors& indices,
@@ -118,19 +163,18 @@ at::Tensor IndexPut::run(const at::Tensor& self, const OptionalTensors& indices,
   at::Tensor added = reshaped(values.expand(subscript.replaced(self, subscript.shape)),
                               subscript.replaced(self, count));
   // Where stock is told that the indices have been checked, on CUDA it takes their remainders.
-  Scattering job{.dims = static_cast<int>(subscript.indices.size()),
-                 .count = static_cast<u32>(count),
-                 .indexing = unsafe && self.is_cuda() ? Scattering::Indexing::kModulo
-                                                      : Scattering::Indexing::kFromEitherEnd,
-                 .values = features_of(added, subscript.first_dim),
-                 .rows = static_cast<u32>(subscript.rows_of(self)),
-                 .table = self.mutable_data_ptr()};
-  for (int k = 0; k < job.dims; ++k) {
+  Subscripts where{.dims = static_cast<int>(subscript.indices.size()),
+                   .count = static_cast<u32>(count),
+                   .indexing = unsafe && self.is_cuda() ? Subscripts::Indexing::kModulo
+                                                        : Subscripts::Indexing::kFromEitherEnd,
+                   .rows = static_cast<u32>(subscript.rows_of(self))};
+  for (int k = 0; k < where.dims; ++k) {
     at::Tensor& index = subscript.indices[k];
     index = flattened(index.sizes() == subscript.shape ? index : index.expand(subscript.shape));
-    job.indices[k] = vector_of(index, self.size(subscript.first_dim + k));
+    where.indices[k] = vector_of(index, self.size(subscript.first_dim + k));
   }
-  scatter_into(self, job);
+  scatter_into(self,
+               {where, false, features_of(added, subscript.first_dim), self.mutable_data_ptr()});
   return self;
 }
 
@@ -157,15 +201,13 @@ at::Tensor EmbeddingBackward::run(const at::Tensor& gradient, const at::Tensor& 
   at::Tensor added = reshaped(gradient, {flat.numel(), gradient.size(-1)});
   at::Tensor table = TensorContext(gradient).empty({rows, added.size(1)}, added.scalar_type());
   table.zero_();
-  scatter_into(table, {.indices = {vector_of(flat, rows)},
-                       .dims = 1,
-                       .count = static_cast<u32>(flat.numel()),
-                       .indexing = Scattering::Indexing::kWithPadding,
-                       .padding = padding.expect_int(),
-                       .averages = averages,
-                       .values = features_of(added, 0),
-                       .rows = static_cast<u32>(rows),
-                       .table = table.mutable_data_ptr()});
+  const Subscripts where{.indices = {vector_of(flat, rows)},
+                         .dims = 1,
+                         .count = static_cast<u32>(flat.numel()),
+                         .indexing = Subscripts::Indexing::kWithPadding,
+                         .padding = padding.expect_int(),
+                         .rows = static_cast<u32>(rows)};
+  scatter_into(table, {where, averages, features_of(added, 0), table.mutable_data_ptr()});
   return table;
 }
 
@@ -177,9 +219,14 @@ bool Coalesce::serves(const at::Tensor& self) {
 }
 
 at::Tensor Coalesce::run(const at::Tensor& self) {
-  const UniqueTensors found = find_unique(self._indices(), 1, {.inverse = true, .members = true});
-  const auto [sums, ties] = reduce_kernel(self._values(), found.inverse, found.order, found.offsets,
-                                          "sum", 0, false, std::nullopt, 0);
+  const at::Tensor indices = self._indices();
+  const at::Tensor values = self._values();
+  UniqueTensors found = group_by_position(indices, self.sizes().slice(0, self.sparse_dim()));
+  if (!found.values.defined()) {
+    found = find_unique(indices, 1, {.inverse = true, .members = true});
+    found.inverse.reset();
+  }
+  const at::Tensor sums = sums_of(values, found.order, found.offsets);
   return at::_sparse_coo_tensor_with_dims_and_tensors(
       self.sparse_dim(), self.dense_dim(), self.sizes(), found.values, sums, self.options(), true);
 }

@@ -69,11 +69,12 @@ struct Codec {
   }
 
   // The top code of a float gives some NaN.
-  FGC_INLINE u64 decode(u64 code) const {
+  template <class W = u64>
+  FGC_INLINE W decode(std::type_identity_t<W> code) const {
     if (kind != Kind::kFloat) {
-      return code ^ flip();
+      return code ^ static_cast<W>(flip());
     }
-    const u64 sign = sign_bit();
+    const W sign = static_cast<W>(sign_bit());
     return code < sign + (zero == Zero::kNegative ? 1 : 0) ? (sign - code) | sign : code - sign;
   }
 };

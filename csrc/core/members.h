@@ -19,11 +19,7 @@ struct Entries {
 
   // The position of a member of the only group to which an entry can belong.
   static FGC_INLINE i64 anchor(u32 level, u32 entry) {
-    i64 position = entry;
-    for (u32 lower = 0; lower < level; ++lower) {
-      position <<= run_shift(lower);
-    }
-    return position;
+    return level == 0 ? entry : i64{entry} << (run_shift(0) + (level - 1) * run_shift(1));
   }
 
   FGC_INLINE u32 size() const { return end - begin; }
@@ -51,13 +47,13 @@ struct Members {
   u32 groups;
 
   FGC_INLINE u32 at(u32 position) const {
-    return static_cast<u32>(min<u64>(order[position], count - 1));
+    return min(static_cast<u32>(order[position]), count - 1);
   }
 
   FGC_INLINE Entries of(u32 group) const {
-    const u64 begin = min<u64>(offsets[group], count);
-    return {static_cast<u32>(begin),
-            static_cast<u32>(clamp<u64>(offsets[group + 1], begin, count))};
+    const i64* const bounds = offsets + group;
+    const u32 begin = min(static_cast<u32>(bounds[0]), count);
+    return {begin, clamp(static_cast<u32>(bounds[1]), begin, count)};
   }
 
   // The last of some groups that starts at or before a position, or else the first.
@@ -88,6 +84,7 @@ struct Members {
   // one at the entry's anchor.
   FGC_INLINE Entries below(u32 level, u32 entry, u32 group) const {
     Entries own = of(group);
+    FGC_NO_UNROLL
     for (u32 lower = 0; lower + 1 < level; ++lower) {
       own = own.above(lower);
     }
@@ -125,6 +122,17 @@ struct Slab {
   i64 batches;
   i64 column;
   i64 columns;
+
+  // Calls f(a part of it) until they cover it.
+  template <class F>
+  void each_part(i64 most_batches, i64 most_columns, F f) const {
+    for (i64 b = 0; b < batches; b += most_batches) {
+      for (i64 c = 0; c < columns; c += most_columns) {
+        f(Slab{batch + b, min(most_batches, batches - b), column + c,
+               min(most_columns, columns - c)});
+      }
+    }
+  }
 };
 
 // A tensor as batches of rows, a row for each member. Strides count elements.
@@ -173,13 +181,10 @@ struct Partials {
   template <class F>
   void each_slab(const Features& values, F f) const {
     Partials own = *this;
-    for (i64 batch = 0; batch < values.batches; batch += slab.batches) {
-      for (i64 column = 0; column < values.columns; column += slab.columns) {
-        own.slab = {batch, min(slab.batches, values.batches - batch), column,
-                    min(slab.columns, values.columns - column)};
-        f(own);
-      }
-    }
+    values.whole().each_part(slab.batches, slab.columns, [&](const Slab& part) {
+      own.slab = part;
+      f(own);
+    });
   }
 };
 

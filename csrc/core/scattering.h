@@ -1,4 +1,4 @@
-// Adding rows of floats to those of a table, by indices that may repeat.
+// Indices into a table that may repeat, and adding rows of floats to it by those.
 #pragma once
 
 #include "core/members.h"
@@ -18,7 +18,7 @@ struct IndexVector {
   }
 };
 
-struct Scattering {
+struct Subscripts {
   static constexpr int kMostDims = 4;
 
   enum class Indexing : u8 {
@@ -32,10 +32,7 @@ struct Scattering {
   u32 count;
   Indexing indexing;
   i64 padding;
-  bool averages;  // Each row is divided by how often its index occurs.
-  Features values;
   u32 rows;
-  void* table;  // Contiguous, as (batches, rows, columns).
 
   // The table's row for a member: `rows` if it is left out, and kNone for an invalid index.
   FGC_INLINE u32 row_of(u32 member) const {
@@ -61,6 +58,24 @@ struct Scattering {
     }
     return row;
   }
+
+  // Writes a row's indices, `stride` apart.
+  FGC_INLINE void write_indices(u32 row, i64* to, i64 stride) const {
+    FGC_UNROLL
+    for (int dim = kMostDims - 1; dim > 0; --dim) {
+      if (dim < dims) {
+        to[dim * stride] = row % static_cast<u32>(indices[dim].size);
+        row /= static_cast<u32>(indices[dim].size);
+      }
+    }
+    to[0] = row;
+  }
+};
+
+struct Scattering : Subscripts {
+  bool averages;  // Each row is divided by how often its index occurs.
+  Features values;
+  void* table;  // Contiguous, as (batches, rows, columns).
 };
 
 }  // namespace flaggems_cpp

@@ -18,11 +18,6 @@ struct Sequences {
   }
   // How many tokens there are from there on.
   FGC_INLINE i64 room(u32 sequence) const { return size - min<u64>(starts[sequence], size - 1); }
-
-  template <class Raw>
-  FGC_INLINE Raw token(u32 sequence, i64 k) const {
-    return from<Raw>(sequence)[min<u64>(k, room(sequence) - 1)];
-  }
 };
 
 struct SequenceJob {

@@ -79,6 +79,11 @@ void place_members(Context& context, const Device& device, const Placing& job);
 // Needs rows and columns. Throws Declined for an invalid index, with the table unchanged.
 void scatter_rows(Context& context, const Device& device, const Scattering& job);
 
+// Groups the members by their rows, with less scratch than unique() takes. It writes the order, the
+// offsets, and as values the indices of the groups, dim after dim. Returns their number, or 0 if a
+// member has no row.
+u32 group_by_row(Context& context, const Device& device, const Subscripts& job, i64* order);
+
 // The field of the tuning that has this name, or null.
 i64* threshold(std::string_view name);
 

@@ -7,6 +7,7 @@
 
 #include "cpu/codes.h"
 #include "cpu/desk.h"
+#include "cpu/quicksort.h"
 #include "cpu/radix_sort.h"
 
 namespace flaggems_cpp::cpu {
@@ -37,10 +38,11 @@ void write_values(const Elements& elements, const Offset* offsets, i64 count, ch
     vectorized([&] {
       Codec codec = elements.view.codec;
       codec.width = sizeof(Raw);  // For the compiler to know.
-      std::transform(offsets, offsets + count, reinterpret_cast<Raw*>(values) + first_group,
-                     [codec, low = static_cast<Raw>(elements.low)](Offset offset) {
-                       return static_cast<Raw>(codec.decode(static_cast<Raw>(low + offset)));
-                     });
+      std::transform(
+          offsets, offsets + count, reinterpret_cast<Raw*>(values) + first_group,
+          [codec, low = static_cast<Raw>(elements.low)](Offset offset) {
+            return static_cast<Raw>(codec.decode<Word<Raw>>(static_cast<Raw>(low + offset)));
+          });
     });
   });
 }
@@ -159,12 +161,15 @@ u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
   const Buffer<Offset> buffer = machine.buffer<Offset>(count);
   Offset* const sorted = buffer.get();
   const Ranges parts(machine, count, 1);
-  {
+  if (has_quicksort<Offset>() && parts.tasks() == 1) {
+    read_offsets(elements, 0, count, sorted);
+    quicksort(sorted, count, 0, elements.span);
+  } else {
     const Buffer<Offset> offsets = machine.buffer<Offset>(count);
     parts.each([&](i64 /*task*/, i64 begin, i64 end) {
       read_offsets(elements, begin, end - begin, &offsets[begin]);
     });
-    sort_into(machine, offsets.get(), sorted, count);
+    sort_into(machine, offsets.get(), sorted, count, 0, bit_length(elements.span));
   }
   // A group belongs to the task in which it ends.
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
@@ -183,17 +188,16 @@ u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
     i64 start = std::lower_bound(sorted, sorted + begin, sorted[begin]) - sorted;
     for (u32 group = before[task]; begin < end; begin += kBatch) {
       u32 found = 0;
-      const auto list = [&](auto counts) {
+      const i64 stop = min(min(begin + kBatch, end), count - 1);
+      if (out.counts == nullptr) {
+        found = list_distinct(sorted + begin, stop - begin, distinct);
+      }
 #pragma GCC unroll 4
-        for (i64 i = begin, stop = min(min(begin + kBatch, end), count - 1); i < stop; ++i) {
-          distinct[found] = sorted[i];
-          if (counts) {
-            last[found] = static_cast<u32>(i);
-          }
-          found += sorted[i] != sorted[i + 1] ? 1 : 0;
-        }
-      };
-      out.counts != nullptr ? list(std::true_type{}) : list(std::false_type{});
+      for (i64 i = out.counts != nullptr ? begin : stop; i < stop; ++i) {
+        distinct[found] = sorted[i];
+        last[found] = static_cast<u32>(i);
+        found += sorted[i] != sorted[i + 1] ? 1 : 0;
+      }
       if (min(begin + kBatch, end) == count) {
         distinct[found] = sorted[count - 1];
         last[found++] = static_cast<u32>(count - 1);

@@ -59,7 +59,7 @@ Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan&
   Buffer<u64> records = machine.buffer<u64>(view.count);
   write_keys(machine, view, plan, spare,
              [bits](i64 slice, u64 key) { return key << bits | slice; });
-  sort_into(machine, spare, records.get(), view.count, bits);
+  sort_into(machine, spare, records.get(), view.count, bits, plan.bits + bits);
   return records;
 }
 

@@ -6,6 +6,7 @@
 #include <bitset>
 #include <numeric>
 
+#include "cpu/quicksort.h"
 #include "cpu/short_sort.h"
 
 namespace flaggems_cpp::cpu {
@@ -19,15 +20,19 @@ constexpr i64 kTogether = 4;
 
 using Counters = std::array<u32, (1 << kDigitBits) + 1>;
 
-// The bits in which some word differs from `first`.
+// How many low bits some words need to tell them from `first`, given that `most` are enough. That
+// is usually the answer, and shows early.
 template <class Word>
-u64 varying_bits(const Word* words, i64 count, Word first) {
+int varying_bits(const Word* words, i64 count, Word first, int most) {
   return vectorized([=] {
+    constexpr i64 kBatch = 256;
     Word varying = 0;
-    for (i64 i = 0; i < count; ++i) {
-      varying |= words[i] ^ first;
+    for (i64 done = 0; done < count && bit_length(varying) < most; done += kBatch) {
+      for (i64 i = done, end = min(done + kBatch, count); i < end; ++i) {
+        varying |= words[i] ^ first;
+      }
     }
-    return varying;
+    return min(bit_length(varying), most);
   });
 }
 
@@ -182,10 +187,14 @@ struct Sort {
     }
   }
 
-  void run(i64 count) const {
-    const int end = bit_length(count > 1 ? varying_bits(from, count, from[0]) : 0);
+  // The words agree but for their low `bits`.
+  void run(i64 count, int bits) const {
+    const int end = count > 1 ? varying_bits(from, count, from[0], bits) : 0;
     if (end <= index_bits) {
       keep_order(count);
+    } else if (index_bits == 0 && has_quicksort<Word>()) {
+      keep_order(count);
+      quicksort(to, count, to[0] & ~low_mask(end), to[0] | low_mask(end));
     } else if (count <= short_sort_limit()) {
       sort_short(
           ShortRun<Word>{from, to, count, count, from[0] & ~low_mask(end), from[0] | low_mask(end)},
@@ -218,29 +227,29 @@ struct Sort {
                    index_bits);
       } else {
         end = starts[digit.of(from[at]) + 1] - first;
-        part(at).run(end - at);
+        part(at).run(end - at, digit.shift);
       }
     }
   }
 
-  void run(const Machine& machine, i64 count) const {
+  void run(const Machine& machine, i64 count, int bits) const {
     const Ranges parts(machine, count, 2);
     if (parts.tasks() == 1) {
-      run(count);
+      run(count, bits);
       return;
     }
-    std::atomic<u64> varying{0};
-    parts.each([&](i64 /*task*/, i64 begin, i64 end) {
-      varying |= varying_bits(from + begin, end - begin, from[0]);
+    std::vector<int> varying(parts.tasks());
+    parts.each([&](i64 task, i64 begin, i64 end) {
+      varying[task] = varying_bits(from + begin, end - begin, from[0], bits);
     });
-    const int end = bit_length(varying.load());
+    const int end = std::ranges::max(varying);
     if (end <= index_bits) {
       parts.each([&](i64 /*task*/, i64 begin, i64 last) { part(begin).keep_order(last - begin); });
       return;
     }
     const Digit digit = Digit::top(from, count, index_bits, end);
     const std::vector<u32> starts = partition(parts, from, digit, buckets(), Unchanged{});
-    share_out(machine, starts, [&](u32 first, u32 last) {
+    share_out(machine, starts, digit.shift, [&](u32 first, u32 last) {
       rest(starts[first]).finish(digit, starts.data(), starts[first], starts[last] - starts[first]);
     });
   }
@@ -248,7 +257,8 @@ struct Sort {
   // Calls finish(first, last) for ranges of the buckets, a thread each. A bucket that would keep
   // one busy for too long is sorted by them all instead.
   template <class Finish>
-  void share_out(const Machine& machine, const std::vector<u32>& starts, Finish finish) const {
+  void share_out(const Machine& machine, const std::vector<u32>& starts, int bits,
+                 Finish finish) const {
     constexpr i64 kTasksPerThread = 8;
     const i64 threads = Ranges(machine, starts.back(), 2).tasks();
     const i64 large = threads == 1 ? kSliceLimit : starts.back() / (2 * threads);
@@ -259,7 +269,7 @@ struct Sort {
           std::upper_bound(&starts[first], &starts.back() + 1, starts[first] + share);
       last = max(static_cast<u32>(within - starts.data()) - 1, first + 1);
       if (const i64 count = starts[last] - starts[first]; count > large) {
-        rest(starts[first]).run(machine, count);
+        rest(starts[first]).run(machine, count, bits);
       } else if (count > 0) {
         tasks.emplace_back(first, last);
       }
@@ -275,15 +285,15 @@ struct Sort {
 }  // namespace
 
 template <class Word>
-void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits) {
-  Sort<Word>{from, to, nullptr, index_bits}.run(machine, count);
+void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits, int bits) {
+  Sort<Word>{from, to, nullptr, index_bits}.run(machine, count, bits);
 }
 
-template void sort_into(const Machine&, u32*, u32*, i64, int);
-template void sort_into(const Machine&, u64*, u64*, i64, int);
+template void sort_into(const Machine&, u32*, u32*, i64, int, int);
+template void sort_into(const Machine&, u64*, u64*, i64, int, int);
 
 void sort_in_place(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits) {
-  Sort<u64>{records, records, spare, index_bits}.run(machine, count);
+  Sort<u64>{records, records, spare, index_bits}.run(machine, count, 64);
 }
 
 std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records, i64 count,
@@ -294,11 +304,12 @@ std::vector<u32> sort_wide_keys(const Machine& machine, u64* keys, u64* records,
       partition(Ranges(machine, count, 2), keys, {64 - index_bits + excess - bits, 1U << bits},
                 records, [=](i64 slice, u64 key) { return key << index_bits | slice; });
   const Sort<u64> sort{keys, records, nullptr, index_bits};
-  sort.share_out(machine, starts, [&](u32 first, u32 last) {
+  const int left = 64 + excess - bits;
+  sort.share_out(machine, starts, left, [&](u32 first, u32 last) {
     for (u32 value = first; value < last; ++value) {
       sort.rest(starts[first])
           .part(starts[value] - starts[first])
-          .run(starts[value + 1] - starts[value]);
+          .run(starts[value + 1] - starts[value], left);
     }
   });
   std::vector<u32> coarse;

@@ -19,9 +19,11 @@ class SliceOfRecord {
 };
 
 // Records with equal keys must come in ascending order, so that the result ascends as whole words.
-// With no index bits they are all key. It overwrites `from`, and takes no memory from the machine.
+// With no index bits they are all key. No word has more than `bits`. It overwrites `from`, and
+// takes no memory from the machine.
 template <class Word>
-void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits = 0);
+void sort_into(const Machine& machine, Word* from, Word* to, i64 count, int index_bits = 0,
+               int bits = 8 * sizeof(Word));
 
 // Likewise with scratch of the same size.
 void sort_in_place(const Machine& machine, u64* records, u64* spare, i64 count, int index_bits);

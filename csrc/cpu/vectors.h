@@ -106,6 +106,7 @@ __attribute__((flatten)) auto run_with_baseline(F& f) {
 #ifdef __x86_64__
 // Every processor with AVX2 and BMI2 runs these.
 #define FGC_SCALAR_EXTRAS "bmi,bmi2,lzcnt,popcnt,prfchw,"
+#define FGC_AVX512 __attribute__((target(FGC_SCALAR_EXTRAS "avx512vl,avx512bw,avx512dq")))
 
 template <class F>
 __attribute__((target(FGC_SCALAR_EXTRAS "avx2"), flatten)) auto run_with_avx2(F& f) {
@@ -113,8 +114,7 @@ __attribute__((target(FGC_SCALAR_EXTRAS "avx2"), flatten)) auto run_with_avx2(F&
 }
 
 template <class F>
-__attribute__((target(FGC_SCALAR_EXTRAS "avx512vl,avx512bw,avx512dq"), flatten)) auto
-run_with_avx512(F& f) {
+FGC_AVX512 __attribute__((flatten)) auto run_with_avx512(F& f) {
   return run_with_vectors<64>(f);
 }
 #endif

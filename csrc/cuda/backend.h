@@ -72,6 +72,11 @@ void place_members(Context& context, const Device& device, const Placing& job);
 // Needs rows and columns. An invalid index is a device-side assertion. Never waits.
 void scatter_rows(Context& context, const Device& device, const Scattering& job);
 
+// Groups the members by their rows, with less scratch than unique() takes. It writes the order, the
+// offsets, and as values the indices of the groups, dim after dim. Returns their number, or 0 if a
+// member has no row or they are too few for this.
+u32 group_by_row(Context& context, const Device& device, const Subscripts& job, i64* order);
+
 #pragma GCC visibility pop
 
 }  // namespace flaggems_cpp::cuda

@@ -137,19 +137,30 @@ def _window(own: Sequences, starts: Tensor, left: Tensor, width: int) -> Tensor:
 
 def _sorted_order(own: Sequences, chosen: Tensor) -> Tensor:
     """The stable order of some of the sequences."""
-    starts, lengths = own.starts[chosen], own.bounds.diff()[chosen]
-    ranks = torch.zeros_like(chosen)  # The first place of those that each one ties with.
-    tied = torch.arange(len(chosen) if own.total else 0, device=chosen.device)
+    if len(chosen) < 2 or own.total == 0:
+        return torch.arange(len(chosen), device=chosen.device)
+    starts, left = own.starts.index_select(0, chosen), own.bounds.diff().index_select(0, chosen)
+    # The first place of those that each one ties with; for all, and for those that still tie.
+    ranks = before = torch.zeros_like(chosen)
+    tied = torch.arange(len(chosen), device=chosen.device)
     depth = 0
     while len(tied) > 1:
         width = max(min(_WINDOW_ELEMENTS // len(tied), 8 * depth), 4)
-        before, left = ranks[tied], lengths[tied] - depth
-        window = _window(own, starts[tied] + depth, left, width)
+        window = _window(own, starts, left, width)
         keys = matrices([before.int(), window, left.clamp_max(width + 1).int()])
         first, inverse, counts = _unique_parts(keys, True, True, True, True)
+        if len(first) == len(chosen):
+            return first
         before, places = before[first], counts.cumsum(0) - counts
-        ranks[tied] = (before + places - places[torch.searchsorted(before, before)])[inverse]
-        tied = tied[(counts[inverse] > 1) & (left > width)]
+        before = (before + places - places[torch.searchsorted(before, before)])[inverse]
+        ranks[tied] = before
+        kept = ((counts[inverse] > 1) & (left > width)).nonzero().view(-1)
+        tied, before, starts, left = (
+            tied[kept],
+            before[kept],
+            starts[kept] + width,
+            left[kept] - width,
+        )
         depth += width
     return ranks.argsort(stable=True)
 
@@ -162,13 +173,15 @@ def unique_all(
     for seed in _seeds():
         hashes = _hash(*own, equal_nan, seed, 0)
         _, indices, inverse, counts = _unique(hashes, None, False, False, True, True, True)
-        if not _differ(*own, equal_nan, *own[:3], indices.index_select(0, inverse)):
+        collided = _differ(*own, equal_nan, *own[:3], indices.index_select(0, inverse))
+        if sorted:
+            order = _sorted_order(own, indices)
+            indices, counts = indices.index_select(0, order), counts.index_select(0, order)
+            inverse = _index_of(inverse, order, 0, False)
+        values = jagged.pick(indices)
+        if not collided:  # Asked last, so that the host has not waited for the comparison.
             break
-    if sorted:
-        order = _sorted_order(own, indices)
-        indices, counts = indices[order], counts[order]
-        inverse = _index_of(inverse, order, 0, False)
-    return jagged.pick(indices), indices, inverse, counts
+    return values, indices, inverse, counts
 
 
 def index_of(

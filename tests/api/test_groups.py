@@ -9,10 +9,11 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from support import DTYPES, FLOATS, INTEGERS, SCALES, forced
+from support import DTYPES, FLOATS, INTEGERS, SCALES, forced, on_gpu
 
 import flaggems_cpp
 from flaggems_cpp import GroupBy
+from flaggems_cpp._tuning import tuned
 
 native = pytest.mark.native
 NAN, INF = torch.nan, torch.inf
@@ -73,6 +74,25 @@ def test_wide_values_are_taken_in_parts(device, dim):
         expected = loop.reduced(groups, own.narrow(1 - dim, 0, 64).double(), name, dim)
         expected = torch.cat([expected] * (width // 64), 1 - dim)
         loop.assert_close(groups.reduce(own, name, dim), expected, torch.float32)
+
+
+@native
+@pytest.mark.parametrize("width", [1, 11, 12])
+def test_the_bits_are_the_same_when_the_work_takes_many_launches(device, width):
+    if not on_gpu(device):
+        pytest.skip("only a GPU has launches")
+    groups = groups_of([100, 0, 3], device, outside=2)
+    values = torch.rand(3, 105, width, device=device, requires_grad=True)
+
+    def results():
+        for name in ("sum", "mean", "amax", "last", "var", "softmax", "cumsum"):
+            result = call(groups, name, values, 1)
+            yield result, *torch.autograd.grad(result, values, result)
+
+    expected = list(results())
+    for packs in (1, 7, 250):
+        with tuned(device, launch_packs=packs):
+            torch.testing.assert_close(list(results()), expected, rtol=0, atol=0)
 
 
 @native

@@ -97,6 +97,11 @@ void cpu::scatter_rows(Context& context, const Device& /*device*/, const Scatter
   emulated(cuda::scatter_rows, context, job);
 }
 
+u32 cpu::group_by_row(Context& context, const Device& /*device*/, const Subscripts& job,
+                      i64* order) {
+  return emulated(cuda::group_by_row, context, job, order);
+}
+
 void cpu::erase_from(Context& context, const Device& /*device*/, const SliceSet& set,
                      const Holes& gone) {
   emulated(cuda::erase_from, context, set, gone);

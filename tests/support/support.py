@@ -64,7 +64,7 @@ _SCALES = {
         _SMALL | _SMALL_BUCKETS | {"small_slices": 1200, "blind_sample": 1, "staging_bytes": 1024},
         _LARGE | {"small_slices": 40, "guess_slices": 8, "equal_columns_percent": 0},
         _LARGE | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
-        _LARGE | {"large_tile_keys": 0, "large_bucket_keys": 0},
+        _LARGE | {"large_tile_keys": 0, "large_bucket_keys": 0, "launch_packs": 1000},
         _LARGE | _SMALL_BUCKETS | {"one_pass_keys": 0} | _PART_STAGED,
     ],
 }

@@ -7,7 +7,7 @@ from functools import partial
 import inputs
 import pytest
 import torch
-from support import EMULATED, FLOATS, SCALES, forced, run_script
+from support import EMULATED, FLOATS, SCALES, forced, past_the_small_sort, run_script
 
 import flaggems_cpp
 
@@ -124,20 +124,42 @@ def test_the_backward_of_an_embedding(device, padding, averages):
 
 @native
 @pytest.mark.parametrize(
-    ("sparse", "dense"), [((50,), (8,)), ((9, 2**40), ()), ((3, 4, 5), (2, 3)), ((7,), (0,))]
+    ("sparse", "dense"),
+    [
+        ((50,), (8,)),
+        ((9, 2**40), ()),
+        ((3, 4, 5), (2, 3)),
+        ((7,), (0,)),
+        ((1, 2**31 - 1), ()),
+        ((2**15, 2**16), ()),
+        ((2, 3, 4, 5), ()),
+        ((2, 3, 4, 5, 6), ()),
+    ],
 )
 def test_coalesce(device, sparse, dense):
-    for dtype in FLOATS:
+    for dtype, scale in zip(FLOATS, SCALES[::2], strict=True):
         indices = torch.stack([skewed(device, size, 3000) for size in sparse], 1).t()
         values = whole_numbers(device, dtype, 3000, *dense)
         tensor = torch.sparse_coo_tensor(indices, values, sparse + dense, check_invariants=True)
         expected = tensor.coalesce()
-        with expecting("coalesce"):
+        with expecting("coalesce"), forced(device, "auto", scale):
             result = tensor.coalesce()
         assert (result.shape, result.dtype) == (expected.shape, dtype)
         assert (result.is_coalesced(), tensor.is_coalesced()) == (True, False)
         assert torch.equal(result.indices(), expected.indices())
         assert torch.equal(result.values(), expected.values())
+
+
+@native
+@pytest.mark.parametrize("outside", [-1, -2, 5, 2**40])
+def test_coalesce_keeps_an_unchecked_index_that_is_outside(device, outside):
+    indices = torch.tensor([[3, outside, 1, 3] * 500], device=device)
+    values = torch.ones(2000, device=device)
+    tensor = torch.sparse_coo_tensor(indices, values, (5,), check_invariants=False)
+    with expecting("coalesce"), past_the_small_sort(device):
+        result = tensor.coalesce()
+    entries = list(zip(result.indices()[0].tolist(), result.values().tolist(), strict=True))
+    assert entries == sorted([(1, 500), (3, 1000), (outside, 500)])
 
 
 def sums_of(ids, values, rows):

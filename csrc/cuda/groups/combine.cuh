@@ -9,10 +9,10 @@
 
 namespace flaggems_cpp::cuda {
 
-// A Reducing that has group_at_anchor() and leaves_out(group), and destination() and deliver() for
-// the totals of the others.
+// A Reducing whose result is a table of `table_rows`. It has group_at_anchor(), row_of(group),
+// which is past the table for a group that is left out, and deliver() for the totals of the others.
 template <class Job>
-concept DeliversItself = requires(const Job& job) { job.leaves_out(0); };
+concept DeliversItself = requires(const Job& job) { job.table_rows; };
 
 // A thread owns a pack of one entry of `level`, or with level 0 of one group's result. The levels
 // that it reads must be done.
@@ -48,16 +48,22 @@ struct Combine : Job {
   Combiner combiner;
   Partials<Total> partials;
   Span<u32> partial_ties;
-  u32 level = 0;
+  u32 level;
+  Packs<kColumns, kApart> packs;
+  Features own_values;  // Those of the slab.
+  Layout of_result;
+  u32 ahead_groups, ahead_members;  // PROBE
 
-  FGC_INLINE Packs<kColumns, kApart> packs() const {
-    return {partials.slab, level == 0 ? members.groups : partials.levels.size(level)};
+  u32 blocks(u32 /*full*/) const { return packs.blocks(); }
+  FGC_DEVICE u64 partial_cell(const Place& place, u32 of_level, u32 entry) const {
+    return partials.cell(packs.slab.batch + place.batch, of_level, entry,
+                         packs.slab.column + place.column);
   }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
   FGC_DEVICE bool counts_ties() const { return Combiner::kCountsTies && ties != nullptr; }
 
   FGC_DEVICE void join_members(Partial& own, Own lanes, const Element* first_row, Entries run,
                                const Elements& centre) const {
+    const u64 row_bytes = values.row_stride * sizeof(Element);
     FGC_NO_UNROLL
     for (u32 position = run.begin; position < run.end; position += kInFlight) {
       u32 rows[kInFlight] = {};
@@ -69,7 +75,8 @@ struct Combine : Job {
       FGC_UNROLL
       for (u32 k = 0; k < kInFlight; ++k) {
         if (position + k < run.end) {
-          loaded[k] = lanes.load(first_row + rows[k] * values.row_stride, values.column_stride);
+          const char* const row = reinterpret_cast<const char*>(first_row) + rows[k] * row_bytes;
+          loaded[k] = lanes.load(reinterpret_cast<const Element*>(row), values.column_stride);
         }
       }
       FGC_UNROLL
@@ -109,6 +116,9 @@ struct Combine : Job {
   }
 
   FGC_DEVICE void finish(const Partial& own, Own lanes, u64 at, u32 size) const {
+    if (counts_ties()) {
+      lanes.store(own.ties, ties + at);
+    }
     if (this->keeps_totals) {
       lanes.store(own.total, static_cast<Total*>(result) + at);
       return;
@@ -129,52 +139,71 @@ struct Combine : Job {
     }
   }
 
+  // `left` has the entries of level `from`.
+  FGC_DEVICE Partial add_up(const Place& place, Own lanes, u32 from, Entries left, u32 row) const {
+    Elements centre{};
+    if constexpr (Combiner::kCentred) {
+      centre = lanes.load(static_cast<Element*>(result) + of_result.at(place, row));
+    }
+    Partial own{};
+    FGC_UNROLL
+    for (Total& total : own.total.at) {
+      total = Combiner::none();
+    }
+    if (from == 0) {
+      join_members(own, lanes, own_values.template at<Element>(place.batch, 0, place.column),
+                   left.first_run(0), centre);
+      left = left.above(from++);
+    }
+    FGC_NO_UNROLL
+    for (; !kPicks && left.size() != 0; left = left.above(from++)) {
+      join_entries(own, lanes, partial_cell(place, from, left.begin), left.first_run(from).size());
+    }
+    return own;
+  }
+
   FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 batch, u32 row, u64 column) {
-      const u32 group = level == 0 ? row : group_at(Entries::anchor(level, row));
+    packs.with_own(grid, [&](const Place& place) {
+      const bool last = kPicks || level == 0;
+      const u32 group = last ? place.row : group_at(Entries::anchor(level, place.row));
+      u32 row = group;
       if constexpr (DeliversItself<Job>) {
-        if (this->leaves_out(group)) {
-          return;
-        }
-        if (level == 0) {
-          prefetch(this->template destination<Element>(batch, group, column));
-        }
+        row = this->row_of(group);
       }
-      Entries left = level == 0 ? this->read_in(group) : members.below(level, row, group);
-      const u32 size = left.size();
-      if (level != 0 && size == 0) {
+      const Entries left = kPicks ? this->read_in(group)
+                           : last ? members.of(group)
+                                  : members.below(level, place.row, group);
+      if ((DeliversItself<Job> || !last) && left.size() == 0) {
         return;
       }
-      const Own lanes = packs().lanes_from(column);
-      Elements centre{};
-      if constexpr (Combiner::kCentred) {
-        centre = lanes.load(static_cast<Element*>(result) + this->cell_of(batch, group, column));
-      }
-      Partial own{};
-      FGC_UNROLL
-      for (Total& total : own.total.at) {
-        total = Combiner::none();
-      }
-      for (u32 from = max(level, 1U) - 1; left.size() != 0; left = left.above(from++)) {
-        if (from == 0) {
-          join_members(own, lanes, values.template at<Element>(batch, 0, column), left.first_run(0),
-                       centre);
-        } else if constexpr (!kPicks) {
-          join_entries(own, lanes, partials.cell(batch, from, left.begin, column),
-                       left.first_run(from).size());
+      if (ahead_groups != 0 && last && place.column == 0) {  // PROBE
+        prefetch(members.offsets + group + ahead_groups);
+        prefetch(members.order + left.begin + ahead_members);
+        if constexpr (DeliversItself<Job>) {
+          prefetch(this->rows.data() + group + ahead_groups);
         }
       }
-      const u64 at =
-          level == 0 ? this->cell_of(batch, row, column) : partials.cell(batch, level, row, column);
-      if (counts_ties()) {
-        lanes.store(own.ties, level == 0 ? ties + at : &partial_ties[at]);
+      if constexpr (DeliversItself<Job>) {
+        if (row == this->table_rows) {
+          return;
+        }
+        if (last) {
+          prefetch(static_cast<Element*>(result) + of_result.at(place, row));
+        }
       }
-      if (level != 0) {
+      const Own lanes = packs.lanes_at(place);
+      const Partial own = add_up(place, lanes, last ? 0 : level - 1, left, row);
+      if (!last) {
+        const u64 at = partial_cell(place, level, place.row);
         lanes.store(own.total, partials.totals + at);
+        if (counts_ties()) {
+          lanes.store(own.ties, &partial_ties[at]);
+        }
       } else if constexpr (DeliversItself<Job>) {
-        this->template deliver<Element>(own.total, lanes, batch, group, column, size);
+        this->deliver(own.total, lanes, static_cast<Element*>(result) + of_result.at(place, row),
+                      left.size());
       } else {
-        finish(own, lanes, at, size);
+        finish(own, lanes, of_result.at(place, row), left.size());
       }
     });
   }
@@ -186,14 +215,31 @@ void combine(Context& context, Launcher& run, const Job& job, const Combiner& co
   const Buffer<typename Combiner::Total> totals(context, all.cells());
   const Buffer<u32> ties(context, job.ties != nullptr ? all.cells() : 0);
   all.totals = totals.get();
+  u32 result_rows = job.members.groups;
+  if constexpr (DeliversItself<Job>) {
+    result_rows = job.table_rows;
+  }
   all.each_slab(job.values, [&](const auto& partials) {
-    Combine<Combiner, kColumns, kApart, Job> stage{
-        job, combiner, partials, {ties.get(), all.cells()}};
-    for (stage.level = 1; stage.level <= all.levels.count; ++stage.level) {
-      run(stage);
+    const auto run_level = [&](u32 level, u32 rows) {
+      Packs<kColumns, kApart>::cover(partials.slab, rows, [&](const auto& packs) {
+        const u32 ahead = tuning.pa / packs.per_row.value();  // PROBE
+        run(Combine<Combiner, kColumns, kApart, Job>{
+            job,
+            combiner,
+            partials,
+            {ties.get(), all.cells()},
+            level,
+            packs,
+            packs.template within<typename Combiner::Element>(job.values),
+            {packs.slab, result_rows, job.values.columns},
+            ahead,
+            u32(u64(ahead) * job.members.count / job.members.groups)});
+      });
+    };
+    for (u32 level = 1; level <= all.levels.count; ++level) {
+      run_level(level, all.levels.size(level));
     }
-    stage.level = 0;
-    run(stage);
+    run_level(0, job.members.groups);
   });
 }
 

@@ -9,16 +9,7 @@ namespace flaggems_cpp::cuda {
 
 // Members::group_at(), by a whole warp.
 FGC_DEVICE u32 warp_group_at(const Members& members, i64 position) {
-  u32 low = 0;
-  for (u32 left = members.groups; left > 1;) {
-    const u32 step = ceil_div(left, 32U);
-    const u32 ahead = lane() * step;
-    const bool passed = lane() != 0 && ahead < left && members.offsets[low + ahead] <= position;
-    const u32 skipped = __popc(warp_ballot(passed)) * step;
-    low += skipped;
-    left = min(step, left - skipped);
-  }
-  return low;
+  return warp_search(members.groups, [&](u32 group) { return members.offsets[group] <= position; });
 }
 
 struct NearGroups {

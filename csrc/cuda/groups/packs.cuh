@@ -4,6 +4,7 @@
 #include "core/members.h"
 #include "core/slice_view.h"
 #include "cuda/runtime/stage.cuh"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -20,7 +21,7 @@ struct alignas(min<u64>(sizeof(T) * kColumns, kChunkBytes)) Pack {
 // lie apart instead, so that neighbouring threads still read neighbouring columns.
 template <u32 kColumns, bool kApart>
 struct Lanes {
-  i64 step = 1;
+  u32 step = 1;
   u32 count = kColumns;
 
   // `stride` is that of the array's columns.
@@ -53,35 +54,97 @@ struct Lanes {
   }
 };
 
-// The packs of a slab, one for each thread.
+// Divides numbers below 2^31 by one that is known at launch, with one multiplication.
+class Divisor {
+ public:
+  explicit Divisor(u32 value)
+      : value_(value),
+        shift_(bit_length(value - 1)),
+        magic_(static_cast<u32>((((u64{1} << shift_) - value) << 32) / value + 1)) {}
+
+  FGC_INLINE u32 value() const { return value_; }
+  FGC_DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic_) + n) >> shift_; }
+
+ private:
+  u32 value_;
+  int shift_;
+  u32 magic_;
+};
+
+// Where a pack is. Its batch and its first column count from those of the slab.
+struct Place {
+  u32 batch;
+  u32 row;
+  u32 column;
+};
+
+// Where a slab lies in a contiguous array of (batches, rows, columns).
+class Layout {
+ public:
+  Layout(const Slab& slab, u32 rows, i64 columns)
+      : first_(slab.batch * rows * columns + slab.column),
+        batch_stride_(rows * columns),
+        row_stride_(columns) {}
+
+  FGC_DEVICE i64 at(const Place& place, u32 row) const {
+    return first_ + place.batch * batch_stride_ + row * row_stride_ + place.column;
+  }
+
+ private:
+  i64 first_;
+  i64 batch_stride_;
+  i64 row_stride_;
+};
+
+// The packs of a slab, one for each thread. Where a thread has little to add up, finding its place
+// is most of its work, so a launch has no more packs than 32-bit arithmetic can number.
 template <u32 kColumns, bool kApart = false>
 struct Packs {
   Slab slab;
-  u32 rows;
+  Divisor rows;
+  Divisor per_row;
+  u32 count;
 
-  FGC_INLINE u64 per_row() const { return ceil_div<u64>(slab.columns, kColumns); }
-  FGC_INLINE u64 count() const { return slab.batches * rows * per_row(); }
-  u32 blocks() const { return blocks_for(count(), kThreads, 1 << 22); }
-
-  // Calls f(batch, row, the pack's first column).
+  // Calls f(the packs of a launch) until they cover a slab that has rows.
   template <class F>
-  FGC_DEVICE void each(Grid grid, F f) const {
-    FGC_NO_UNROLL
-    for (u64 pack = grid.thread(); pack < count(); pack += grid.threads()) {
-      const u64 line = per_row() == 1 ? pack : pack / per_row();
-      const u64 batch = slab.batches == 1 ? 0 : line / rows;
-      f(slab.batch + batch, static_cast<u32>(line - batch * rows),
-        slab.column + (pack - line * per_row()) * (kApart ? 1 : kColumns));
+  static void cover(const Slab& whole, u32 rows, F f) {
+    const i64 cells = clamp<i64>(tuning.launch_packs / rows, 1, kSliceLimit / kColumns) * kColumns;
+    const i64 columns = min(whole.columns, cells);
+    whole.each_part(cells / ceil_div<i64>(columns, kColumns) / kColumns, columns,
+                    [&](const Slab& slab) {
+                      const u32 per_row = ceil_div(static_cast<u32>(slab.columns), kColumns);
+                      f(Packs{slab, Divisor(rows), Divisor(per_row),
+                              static_cast<u32>(slab.batches) * rows * per_row});
+                    });
+  }
+
+  u32 blocks() const { return ceil_div(count, kThreads); }
+
+  // Calls f(place), if the thread has a pack.
+  template <class F>
+  FGC_DEVICE void with_own(Grid grid, F f) const {
+    if (const u32 pack = grid.thread(); pack < count) {
+      const u32 line = per_row.quotient(pack);
+      const u32 batch = rows.quotient(line);
+      f(Place{batch, line - batch * rows.value(),
+              (pack - line * per_row.value()) * (kApart ? 1 : kColumns)});
     }
   }
 
-  FGC_DEVICE Lanes<kColumns, kApart> lanes_from(u64 column) const {
-    Lanes<kColumns, kApart> lanes{static_cast<i64>(per_row()), 1};
+  FGC_DEVICE Lanes<kColumns, kApart> lanes_at(const Place& place) const {
+    Lanes<kColumns, kApart> lanes{per_row.value(), 1};
     FGC_UNROLL
     for (u32 c = 1; c < kColumns; ++c) {
-      lanes.count += static_cast<i64>(column) + c * lanes.step < slab.column + slab.columns ? 1 : 0;
+      lanes.count += place.column + c * lanes.step < static_cast<u32>(slab.columns) ? 1 : 0;
     }
     return lanes;
+  }
+
+  // The values, as if they started where the slab does.
+  template <class Element>
+  Features within(Features values) const {
+    values.data = values.at<Element>(slab.batch, 0, slab.column);
+    return values;
   }
 };
 

@@ -64,7 +64,7 @@ struct SearchOffsets : GroupingIds {
 };
 
 // A block owns a stretch of positions.
-struct Place : Placing {
+struct PlaceMembers : Placing {
   static constexpr Traits kTraits{kThreads, 8};
   static constexpr u32 kStretch = 8 * kThreads;
   using Shared = NearGroups;
@@ -105,7 +105,7 @@ bool group_ids(Context& context, const Device& device, const GroupingIds& job) {
 }
 
 void place_members(Context& /*context*/, const Device& device, const Placing& job) {
-  Launcher{device}(Place{job});
+  Launcher{device}(PlaceMembers{job});
 }
 
 }  // namespace flaggems_cpp::cuda

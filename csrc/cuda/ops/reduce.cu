@@ -11,13 +11,14 @@ struct Walk {
   static constexpr Traits kTraits{kThreads, 5};
 
   Step step;
+  Packs<1> packs;
 
-  FGC_INLINE Packs<1> packs() const { return {step.partials.slab, step.rows()}; }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
+  u32 blocks(u32 /*full*/) const { return packs.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 batch, u32 row, u64 column) {
-      step.walk(batch, row, column, step.entries_of(row));
+    packs.with_own(grid, [&](const Place& place) {
+      step.walk(packs.slab.batch + place.batch, place.row, packs.slab.column + place.column,
+                step.entries_of(place.row));
     });
   }
 };
@@ -38,7 +39,10 @@ void reduce_groups(Context& context, const Device& device, const Reducing& job) 
 
 void accumulate_groups(Context& context, const Device& device, const Accumulating& job) {
   Launcher run(device);
-  each_cumsum_step(context, job, [&]<class Step>(const Step& step) { run(Walk<Step>{step}); });
+  each_cumsum_step(context, job, [&]<class Step>(const Step& step) {
+    Packs<1>::cover(step.partials.slab, step.rows(),
+                    [&](const Packs<1>& packs) { run(Walk<Step>{step, packs}); });
+  });
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -66,18 +66,11 @@ struct AddingToTable : Reducing {
   bool averages;
 
   FGC_DEVICE u32 group_at_anchor(i64 anchor) const { return at_anchors[anchor / kAnchorStep]; }
-  FGC_DEVICE bool leaves_out(u32 group) const { return rows[group] == table_rows; }
-
-  template <class Element>
-  FGC_DEVICE Element* destination(u64 batch, u32 group, u64 column) const {
-    return static_cast<Element*>(result) + (batch * table_rows + rows[group]) * values.columns +
-           column;
-  }
+  FGC_DEVICE u32 row_of(u32 group) const { return rows[group]; }
 
   template <class Element, class Total, u32 kColumns, bool kApart>
   FGC_DEVICE void deliver(const Pack<Total, kColumns>& sums, Lanes<kColumns, kApart> lanes,
-                          u64 batch, u32 group, u64 column, u32 size) const {
-    Element* const row = destination<Element>(batch, group, column);
+                          Element* row, u32 size) const {
     auto own = lanes.load(row);
     FGC_UNROLL
     for (u32 c = 0; c < kColumns; ++c) {

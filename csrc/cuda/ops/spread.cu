@@ -6,8 +6,14 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-// A thread owns a pack of one member's row. `Rule` has of(batch, member, group, column) and
-// outside().
+// A pack of a member that is in a group.
+struct MemberPack : Place {
+  u32 group;
+  i64 of_member;  // Where it is in a contiguous array with a row for each member,
+  i64 of_group;   // or for each group.
+};
+
+// A thread owns a pack of one member's row. `Rule` has of(pack) and outside().
 template <class Element, u32 kColumns, class Rule>
 struct MapMembers {
   static constexpr Traits kTraits{kThreads, sizeof(Element) < 4 && kColumns > 1 ? 6 : 8};
@@ -15,20 +21,36 @@ struct MapMembers {
 
   Rule rule;
   Members members;
-  Slab whole;
   void* result;
+  Packs<kColumns> packs;
+  Layout of_members;
+  Layout of_groups;
 
-  FGC_INLINE Packs<kColumns> packs() const { return {whole, members.count}; }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
+  // make_rule(packs) gives the rule for a launch.
+  template <class MakeRule>
+  static void cover(const Device& device, const Members& members, const Slab& whole, void* result,
+                    MakeRule make_rule) {
+    Launcher run(device);
+    Packs<kColumns>::cover(whole, members.count, [&](const Packs<kColumns>& packs) {
+      run(MapMembers{make_rule(packs),
+                     members,
+                     result,
+                     packs,
+                     {packs.slab, members.count, whole.columns},
+                     {packs.slab, members.groups, whole.columns}});
+    });
+  }
+
+  u32 blocks(u32 /*full*/) const { return packs.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 batch, u32 member, u64 column) {
-      const u64 group = members.inverse[member];
-      const u64 at = (batch * members.count + member) * whole.columns + column;
+    packs.with_own(grid, [&](const Place& place) {
+      const u64 group = members.inverse[place.row];
+      const i64 at = of_members.at(place, place.row);
       Elements own;
       if (group < members.groups) {
-        const u64 of_group = (batch * members.groups + group) * whole.columns + column;
-        own = rule.of({batch, member, static_cast<u32>(group), column, at, of_group});
+        const u32 known = static_cast<u32>(group);
+        own = rule.of({place, known, at, of_groups.at(place, known)});
       } else {
         FGC_UNROLL
         for (Element& element : own.at) {
@@ -40,22 +62,12 @@ struct MapMembers {
   }
 };
 
-// Where a pack is.
-struct PackPlace {
-  u64 batch;
-  u32 member;
-  u32 group;
-  u64 column;
-  u64 of_member;  // In a contiguous array with a row for each member,
-  u64 of_group;   // or for each group.
-};
-
 template <class Unit>
 struct CopyRule {
   const void* rows;
 
   FGC_DEVICE Unit outside() const { return {}; }
-  FGC_DEVICE Pack<Unit, 1> of(const PackPlace& place) const {
+  FGC_DEVICE Pack<Unit, 1> of(const MemberPack& place) const {
     return Pack<Unit, 1>::load(static_cast<const Unit*>(rows) + place.of_group);
   }
 };
@@ -65,12 +77,12 @@ struct ShareRule : Spreading {
   using Elements = Pack<Element, kColumns>;
 
   FGC_DEVICE Element outside() const { return {}; }
-  FGC_DEVICE Elements of(const PackPlace& place) const {
+  FGC_DEVICE Elements of(const MemberPack& place) const {
     const Element* const whole = static_cast<const Element*>(gradient) + place.of_group;
     Elements own{};
     if (is_extreme(reduction)) {
       const Elements value =
-          Elements::load(values.at<Element>(place.batch, place.member, place.column));
+          Elements::load(values.at<Element>(place.batch, place.row, place.column));
       const Elements extreme = Elements::load(static_cast<const Element*>(result) + place.of_group);
       FGC_UNROLL
       for (u32 c = 0; c < kColumns; ++c) {
@@ -81,7 +93,7 @@ struct ShareRule : Spreading {
       return own;
     }
     const Elements loaded = Elements::load(whole);
-    const u32 among = sharers(place.member, place.group);
+    const u32 among = sharers(place.row, place.group);
     FGC_UNROLL
     for (u32 c = 0; c < kColumns && among != 0; ++c) {
       own.at[c] = among == 1 ? loaded.at[c] : share_of(loaded.at[c], among);
@@ -100,8 +112,8 @@ struct SoftmaxRule : Normalising {
   }
 
   FGC_DEVICE Element outside() const { return Normalising::outside<Element>(); }
-  FGC_DEVICE Elements of(const PackPlace& place) const {
-    Elements own = Elements::load(values.at<Element>(place.batch, place.member, place.column));
+  FGC_DEVICE Elements of(const MemberPack& place) const {
+    Elements own = Elements::load(values.at<Element>(place.batch, place.row, place.column));
     if (is_backward(formula)) {
       const Elements change = pack_at<Element>(gradient, place.of_member);
       const auto sums = pack_at<Wide<Element>>(totals, place.of_group);
@@ -126,8 +138,9 @@ void broadcast(const Device& device, const Spreading& job) {
   const i64 bytes = job.values.columns * job.values.codec.width;
   const int unit = 1 << trailing_zeros(bytes | address_of(job.gradient) | kChunkBytes);
   const auto copy = [&]<class Unit>(Unit /*zero*/) {
-    Launcher{device}(MapMembers<Unit, 1, CopyRule<Unit>>{
-        {job.gradient}, job.members, {0, job.values.batches, 0, bytes / unit}, job.spread});
+    MapMembers<Unit, 1, CopyRule<Unit>>::cover(
+        device, job.members, {0, job.values.batches, 0, bytes / unit}, job.spread,
+        [&](const Packs<1>& /*packs*/) { return CopyRule<Unit>{job.gradient}; });
   };
   unit == kChunkBytes ? copy(Chunk{}) : with_width(unit, copy);
 }
@@ -137,9 +150,14 @@ template <template <class, u32> class Rule, class Job>
 void map_floats(const Device& device, const Job& job, const void* other, const void* another,
                 void* result) {
   with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
-    with_pack<Element>(job.values, other, another, [&](auto columns) {
-      Launcher{device}(MapMembers<Element, columns, Rule<Element, columns>>{
-          {job}, job.members, job.values.whole(), result});
+    with_pack<Element>(job.values, other, another, [&]<u32 kColumns>(Columns<kColumns>) {
+      using Own = Rule<Element, kColumns>;
+      MapMembers<Element, kColumns, Own>::cover(
+          device, job.members, job.values.whole(), result, [&](const Packs<kColumns>& packs) {
+            Own rule{job};
+            rule.values = packs.template within<Element>(job.values);
+            return rule;
+          });
     });
   });
 }

@@ -12,10 +12,11 @@ struct PackTuple : TupleKeys {
   static constexpr u32 kWords = 8;
   static constexpr u32 kRows = 4;
 
+  Packs<1> packs;
+
+  u32 blocks(u32 /*full*/) const { return packs.blocks(); }
   // A thread's rows lie this far apart.
-  FGC_INLINE u32 spacing() const { return ceil_div(rows, u32{kRows}); }
-  FGC_INLINE Packs<1> packs() const { return {{0, 1, 0, ceil_div<i64>(words, kWords)}, spacing()}; }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
+  FGC_DEVICE u32 spacing() const { return packs.rows.value(); }
 
   FGC_DEVICE void pack(u32 first_row, i64 word) const {
     u64 bits[kRows] = {};
@@ -43,10 +44,11 @@ struct PackTuple : TupleKeys {
   }
 
   FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 /*batch*/, u32 row, i64 block) {
+    packs.with_own(grid, [&](const Place& place) {
+      const i64 block = packs.slab.column + place.column;
       FGC_NO_UNROLL
       for (i64 word = block * kWords; word < min((block + 1) * kWords, words); ++word) {
-        pack(row, word);
+        pack(place.row, word);
       }
     });
   }
@@ -57,13 +59,15 @@ struct UnpackPart : TupleKeys {
   static constexpr Traits kTraits{kThreads, 6};
 
   TuplePart part;
+  Packs<1> packs;
 
-  FGC_INLINE Packs<1> packs() const { return {{0, 1, 0, part.view.length}, rows}; }
-  u32 blocks(u32 /*full*/) const { return packs().blocks(); }
+  u32 blocks(u32 /*full*/) const { return packs.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    packs().each(grid, [&](u64 /*batch*/, u32 row, i64 element) {
-      part.with_type([&]<class Element>(Element /*zero*/) { unpack<Element>(part, row, element); });
+    packs.with_own(grid, [&](const Place& place) {
+      part.with_type([&]<class Element>(Element /*zero*/) {
+        unpack<Element>(part, place.row, packs.slab.column + place.column);
+      });
     });
   }
 };
@@ -73,10 +77,13 @@ struct UnpackPart : TupleKeys {
 void pack_tuple(Context& /*context*/, const Device& device, const TupleKeys& job) {
   Launcher run(device);
   for (int k = 0; job.unpacks && k < job.part_count; ++k) {
-    run(UnpackPart{job, job.parts[k]});
+    Packs<1>::cover({0, 1, 0, job.parts[k].view.length}, job.rows,
+                    [&](const Packs<1>& packs) { run(UnpackPart{job, job.parts[k], packs}); });
   }
   if (!job.unpacks) {
-    run(PackTuple{job});
+    Packs<1>::cover({0, 1, 0, ceil_div<i64>(job.words, PackTuple::kWords)},
+                    ceil_div(job.rows, u32{PackTuple::kRows}),
+                    [&](const Packs<1>& packs) { run(PackTuple{job, packs}); });
   }
 }
 

@@ -83,6 +83,21 @@ FGC_DEVICE u32 warp_exclusive_sum(u32 value) {
   return sum;
 }
 
+// The last number below `count` that passes a test, or else 0. Those that pass must come first.
+template <class Test>
+FGC_DEVICE u32 warp_search(u32 count, Test passes) {
+  u32 low = 0;
+  for (u32 left = count; left > 1;) {
+    const u32 step = ceil_div(left, 32U);
+    const u32 ahead = lane() * step;
+    const u32 skipped =
+        __popc(warp_ballot(lane() != 0 && ahead < left && passes(low + ahead))) * step;
+    low += skipped;
+    left = min(step, left - skipped);
+  }
+  return low;
+}
+
 // The number of set bits below `bit`.
 FGC_DEVICE u32 count_below(u32 bits, u32 bit) {
   return __popc(bits & ((1U << bit) - 1));

@@ -40,19 +40,10 @@ struct HashTable {
   template <bool kInsert, class Unit>
   FGC_DEVICE u32 probe_short(const Folder& folder, const SliceView& table, Chunk chunk, u32 i,
                              bool& nan, const HashSeed& seed = {}) const {
-    chunk = fold_noting_nan(folder, chunk, nan);
-    u32 found = kNone;
-    for (Probe state = start(finish_hash(hash_chunk(chunk, 0, seed)), kInsert ? i : 0);;
-         advance(state)) {
-      const u32 entry = candidate<kInsert>(state, table, found);
-      if (entry == kNone) {
-        return found;
-      }
-      if (equal(folder, chunk,
-                table.chunk<Unit>(table.data + format.slice(entry) * table.slice_stride, 0))) {
-        return accept<kInsert>(state, entry);
-      }
-    }
+    // Integers have a copy of their own, since folding would be half of their instructions.
+    return folder.folds() ? probe_folded<kInsert, Unit>(folder, table, chunk, i, nan, seed)
+                          : probe_folded<kInsert, Unit>(Folder({8, Kind::kUnsigned, 0}), table,
+                                                        chunk, i, nan, seed);
   }
 
   // Enters slice i without a look at the others, none of which is to count as equal to it.
@@ -93,6 +84,24 @@ struct HashTable {
   FGC_DEVICE void advance(Probe& state) const {
     state.slot = format.next(state.slot);
     --state.left;
+  }
+
+  template <bool kInsert, class Unit>
+  FGC_DEVICE u32 probe_folded(const Folder& folder, const SliceView& table, Chunk chunk, u32 i,
+                              bool& nan, const HashSeed& seed) const {
+    chunk = fold_noting_nan(folder, chunk, nan);
+    u32 found = kNone;
+    for (Probe state = start(finish_hash(hash_chunk(chunk, 0, seed)), kInsert ? i : 0);;
+         advance(state)) {
+      const u32 entry = candidate<kInsert>(state, table, found);
+      if (entry == kNone) {
+        return found;
+      }
+      if (equal(folder, chunk,
+                table.chunk<Unit>(table.data + format.slice(entry) * table.slice_stride, 0))) {
+        return accept<kInsert>(state, entry);
+      }
+    }
   }
 
   // Moves on to an entry with the slice's fingerprint and returns it, or kNone. If it inserts the
