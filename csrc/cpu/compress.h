@@ -19,7 +19,7 @@ class Compressible {
   FGC_AVX512 explicit Compressible(Word each)
       : words_(kWide ? _mm512_set1_epi64(each) : _mm512_set1_epi32(each)) {}
 
-  // These give a bit for each lane.
+  // A bit for each lane.
   FGC_AVX512 u32 above(const Compressible& other) const {
     return kWide ? _mm512_cmpgt_epu64_mask(words_, other.words_)
                  : _mm512_cmpgt_epu32_mask(words_, other.words_);

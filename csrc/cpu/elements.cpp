@@ -156,21 +156,30 @@ u32 group_in_table(const Machine& machine, const Elements& elements, const Reque
 }
 
 template <class Offset>
+void sort_offsets(const Machine& machine, const Elements& elements, const Ranges& parts,
+                  Offset* sorted) {
+  const i64 count = elements.view.count;
+  if constexpr (kHasQuicksort<Offset>) {
+    if (parts.tasks() == 1 && vector_bytes() >= 64) {
+      read_offsets(elements, 0, count, sorted);
+      quicksort(sorted, count, 0, elements.span);
+      return;
+    }
+  }
+  const Buffer<Offset> offsets = machine.buffer<Offset>(count);
+  parts.each([&](i64 /*task*/, i64 begin, i64 end) {
+    read_offsets(elements, begin, end - begin, &offsets[begin]);
+  });
+  sort_into(machine, offsets.get(), sorted, count, 0, bit_length(elements.span));
+}
+
+template <class Offset>
 u32 group_sorted_codes(const Machine& machine, const Elements& elements) {
   const i64 count = elements.view.count;
   const Buffer<Offset> buffer = machine.buffer<Offset>(count);
   Offset* const sorted = buffer.get();
   const Ranges parts(machine, count, 1);
-  if (has_quicksort<Offset>() && parts.tasks() == 1) {
-    read_offsets(elements, 0, count, sorted);
-    quicksort(sorted, count, 0, elements.span);
-  } else {
-    const Buffer<Offset> offsets = machine.buffer<Offset>(count);
-    parts.each([&](i64 /*task*/, i64 begin, i64 end) {
-      read_offsets(elements, begin, end - begin, &offsets[begin]);
-    });
-    sort_into(machine, offsets.get(), sorted, count, 0, bit_length(elements.span));
-  }
+  sort_offsets(machine, elements, parts, sorted);
   // A group belongs to the task in which it ends.
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
     return vectorized([&] {

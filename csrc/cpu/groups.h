@@ -26,12 +26,19 @@ struct Wanted {
 Groups group_by_bitmap(const Machine& machine, const SliceView& view, const Plan& plan,
                        const Wanted& wanted);
 
-// Sorts the keys, and settles ties by the cascade unless the plan is complete.
-Groups group_by_sort(const Machine& machine, const SliceView& view, const Plan& plan,
+// Sorts the keys of a complete plan.
+Groups group_by_keys(const Machine& machine, const SliceView& view, const Plan& plan,
                      const Wanted& wanted);
 
+// Sorts the keys, and settles their ties.
 Groups group_by_cascade(const Machine& machine, const SliceView& view, const Plan& plan,
                         i64* label);
+
+inline Groups group_by_sort(const Machine& machine, const SliceView& view, const Plan& plan,
+                            const Wanted& wanted) {
+  return plan.complete ? group_by_keys(machine, view, plan, wanted)
+                       : group_by_cascade(machine, view, plan, wanted.label);
+}
 
 // The slices' records, sorted. Their keys must fit, and `spare` have room for as many.
 Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan& plan, u64* spare);

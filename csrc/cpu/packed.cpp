@@ -63,12 +63,9 @@ Buffer<u64> sort_keys(const Machine& machine, const SliceView& view, const Plan&
   return records;
 }
 
-Groups group_by_sort(const Machine& machine, const SliceView& view, const Plan& plan,
+Groups group_by_keys(const Machine& machine, const SliceView& view, const Plan& plan,
                      const Wanted& wanted) {
   const int bits = bit_length(view.count);
-  if (!plan.complete) {
-    return group_by_cascade(machine, view, plan, wanted.label);
-  }
   if (plan.bits + bits > 64) {
     return group_wide_keys(machine, view, plan, wanted);
   }

@@ -1,8 +1,6 @@
 // A quicksort in place that splits a vector at a time, until a sorting network can finish.
 #include "cpu/quicksort.h"
 
-#include <algorithm>
-
 #include "core/row_hash.h"
 #include "cpu/compress.h"
 #include "cpu/short_sort.h"
@@ -12,44 +10,43 @@ namespace flaggems_cpp::cpu {
 #ifdef __x86_64__
 namespace {
 
-// Words that are read between two choices of an end, in vectors.
-constexpr i64 kTogether = 8;
-constexpr i64 kStepsAhead = 4;
+using Words = Compressible<u32>;
 
-// Moves the words above a pivot behind the others, and returns where they start.
+constexpr i64 kLanes = Words::kLanes;
+constexpr i64 kNetworkWords = kMostNetworkRows * kLanes;
+// The words that are read between two choices of an end.
+constexpr i64 kStep = kNetworkWords / 2;
+constexpr i64 kFetchedAhead = 4 * kStep;
+
+// Moves the words above a pivot behind the others, and returns where they start. There must be at
+// least two steps of them.
 //
 // Both ends are set aside at first. Each step then reads from the end with less room, so that both
 // have room for all that it writes.
-template <class Word>
-FGC_AVX512 __attribute__((flatten)) i64 split(Word* words, i64 count, Word pivot) {
-  using Words = Compressible<Word>;
-  constexpr i64 kLanes = Words::kLanes;
-  constexpr i64 kStep = kTogether * kLanes;
-  constexpr u32 kAll = (1U << kLanes) - 1;
+FGC_AVX512 __attribute__((flatten)) i64 split(u32* words, i64 count, u32 pivot) {
   const Words limit(pivot);
-  Word* low = words;
-  Word* high = words + count;
-  Word aside[3 * kStep];
-  const i64 odd = count % kStep;
-  std::memcpy(aside, high - kStep, kStep * sizeof(Word));
-  std::memcpy(aside + kStep, low, 2 * kStep * sizeof(Word));
+  u32* low = words;
+  u32* high = words + count;
   const auto place = [&](const Words& own) FGC_AVX512 {
     const u32 above = own.above(limit);
     const i64 moved = std::popcount(above);
-    own.write_first(above ^ kAll, low);
+    own.write_first(~above, low);
     low += kLanes - moved;
     high -= moved;
     own.write_only(above, moved, high);
   };
-  for (Word *front = low + kStep + odd, *back = high - kStep; front != back;) {
+  u32 aside[3 * kStep];
+  std::memcpy(aside, high - kStep, kStep * sizeof(u32));
+  std::memcpy(aside + kStep, low, 2 * kStep * sizeof(u32));
+  for (u32 *front = low + kStep + count % kStep, *back = high - kStep; front != back;) {
     const bool from_front = front - low < high - back;
     back -= from_front ? 0 : kStep;
-    const Word* const from = from_front ? front : back;
+    const u32* const from = from_front ? front : back;
     front += from_front ? kStep : 0;
-    const Word* const later = from + (from_front ? kStepsAhead : -kStepsAhead) * kStep;
-    Words own[kTogether];
+    const u32* const later = from + (from_front ? kFetchedAhead : -kFetchedAhead);
+    Words own[kStep / kLanes];
 #pragma GCC unroll 8
-    for (i64 k = 0; k < kTogether; ++k) {
+    for (i64 k = 0; k < kStep / kLanes; ++k) {
       own[k] = Words(from + k * kLanes);
       __builtin_prefetch(later + k * kLanes);
     }
@@ -58,7 +55,7 @@ FGC_AVX512 __attribute__((flatten)) i64 split(Word* words, i64 count, Word pivot
       place(each);
     }
   }
-  const Word* from = aside;
+  const u32* from = aside;
   for (; high - low >= kLanes; from += kLanes) {
     place(Words(from));
   }
@@ -71,12 +68,11 @@ FGC_AVX512 __attribute__((flatten)) i64 split(Word* words, i64 count, Word pivot
   return high - moved - words;
 }
 
-template <class Word>
 struct Part {
-  Word* words;
+  u32* words;
   i64 count;
-  Word low;   // No word is smaller,
-  Word high;  // or greater.
+  u32 low;   // No word is smaller,
+  u32 high;  // or greater.
 
   Part tightened() const {
     return vectorized([*this] {
@@ -89,36 +85,35 @@ struct Part {
     });
   }
 
-  Word median_of_sample() const {
+  u32 median_of_sample() const {
     constexpr i64 kSampled = 64;
-    Word sample[kSampled];
+    u32 sample[kSampled];
     for (u32 k = 0; k < kSampled; ++k) {
       sample[k] = words[sampled_slice(k, count)];
     }
     sort_short({sample, sample, kSampled, kSampled, low, high}, 0);
-    return min<Word>(sample[kSampled / 2], high - 1);
+    return min(sample[kSampled / 2], high - 1);
   }
 };
 
 // A few words mostly spread evenly over their range, so its middle serves as the pivot. It also
 // follows any split that was lopsided, which bounds the depth whatever the input.
-template <class Word>
 // NOLINTNEXTLINE(misc-no-recursion)
-void sort_part(const Part<Word>& part, const Word* end, bool lopsided) {
+void sort_part(const Part& part, const u32* end, bool lopsided) {
   constexpr i64 kFewWords = 8192;
   const auto [words, count, low, high] = part;
   if (low >= high) {
     return;
   }
-  if (count <= kMostNetworkRows * 16) {
+  if (count <= kNetworkWords) {
     sort_short({words, words, count, end - words, low, high}, 0);
     return;
   }
-  const Word pivot =
-      lopsided || count <= kFewWords ? low + (high - low) / 2 : part.median_of_sample();
+  const bool halves = lopsided || count <= kFewWords;
+  const u32 pivot = halves ? low + (high - low) / 2 : part.median_of_sample();
   const i64 lower = split(words, count, pivot);
-  for (const Part<Word>& side : {Part<Word>{words, lower, low, pivot},
-                                 Part<Word>{words + lower, count - lower, Word(pivot + 1), high}}) {
+  for (const Part& side :
+       {Part{words, lower, low, pivot}, Part{words + lower, count - lower, pivot + 1, high}}) {
     const bool large = side.count > count - count / 16;
     sort_part(large ? side.tightened() : side, end, large);
   }
@@ -127,11 +122,10 @@ void sort_part(const Part<Word>& part, const Word* end, bool lopsided) {
 // list_distinct() for whole vectors.
 template <class Word>
 FGC_AVX512 i64 compress_distinct(const Word* sorted, i64 count, Word* to) {
-  using Words = Compressible<Word>;
   i64 found = 0;
-  for (i64 i = 0; i < count; i += Words::kLanes) {
-    const Words own(sorted + i);
-    const u32 ends = Words(sorted + i + 1).above(own);
+  for (i64 i = 0; i < count; i += Compressible<Word>::kLanes) {
+    const Compressible<Word> own(sorted + i);
+    const u32 ends = Compressible<Word>(sorted + i + 1).above(own);
     own.write_first(ends, to + found);
     found += std::popcount(ends);
   }
@@ -139,16 +133,11 @@ FGC_AVX512 i64 compress_distinct(const Word* sorted, i64 count, Word* to) {
 }
 
 }  // namespace
-#endif
 
-template <class Word>
-void quicksort([[maybe_unused]] Word* words, [[maybe_unused]] i64 count, [[maybe_unused]] u64 low,
-               [[maybe_unused]] u64 high) {
-#ifdef __x86_64__
-  sort_part<Word>({words, count, static_cast<Word>(low), static_cast<Word>(high)}, words + count,
-                  false);
-#endif
+void quicksort(u32* words, i64 count, u32 low, u32 high) {
+  sort_part({words, count, low, high}, words + count, false);
 }
+#endif
 
 template <class Word>
 i64 list_distinct(const Word* sorted, i64 count, Word* to) {
@@ -168,8 +157,6 @@ i64 list_distinct(const Word* sorted, i64 count, Word* to) {
   return found;
 }
 
-template void quicksort(u32*, i64, u64, u64);
-template void quicksort(u64*, i64, u64, u64);
 template i64 list_distinct(const u32*, i64, u32*);
 template i64 list_distinct(const u64*, i64, u64*);
 

@@ -6,14 +6,16 @@
 namespace flaggems_cpp::cpu {
 
 // With fewer than 16 words to a vector, the radix sort is faster.
+#ifdef __x86_64__
 template <class Word>
-bool has_quicksort() {
-  return vector_bytes() >= 16 * i64{sizeof(Word)};
-}
+inline constexpr bool kHasQuicksort = sizeof(Word) == 4;
+#else
+template <class Word>
+inline constexpr bool kHasQuicksort = false;
+#endif
 
-// Needs has_quicksort(). All words lie between `low` and `high`.
-template <class Word>
-void quicksort(Word* words, i64 count, u64 low, u64 high);
+// Needs vectors of 64 bytes. All words lie between `low` and `high`.
+void quicksort(u32* words, i64 count, u32 low, u32 high);
 
 // Writes those of `count` sorted words that differ from the next, which it reads too. `to` must
 // have room for all. Returns their number.

@@ -190,11 +190,15 @@ struct Sort {
   // The words agree but for their low `bits`.
   void run(i64 count, int bits) const {
     const int end = count > 1 ? varying_bits(from, count, from[0], bits) : 0;
+    if constexpr (kHasQuicksort<Word>) {
+      if (index_bits == 0 && end > 0 && vector_bytes() >= 64) {
+        keep_order(count);
+        quicksort(to, count, to[0] & ~low_mask(end), to[0] | low_mask(end));
+        return;
+      }
+    }
     if (end <= index_bits) {
       keep_order(count);
-    } else if (index_bits == 0 && has_quicksort<Word>()) {
-      keep_order(count);
-      quicksort(to, count, to[0] & ~low_mask(end), to[0] | low_mask(end));
     } else if (count <= short_sort_limit()) {
       sort_short(
           ShortRun<Word>{from, to, count, count, from[0] & ~low_mask(end), from[0] | low_mask(end)},

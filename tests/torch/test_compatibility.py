@@ -86,7 +86,14 @@ def test_export(device):
     assert_same(torch.export.export(calls, (sample(device),)).module()(x), calls(x))
 
 
-def test_aot_inductor(device, tmp_path):
+def test_aot_inductor(device, tmp_path, monkeypatch):
+    # torch 2.11 keys a cache by the address of a bound method, and then by chance omits a variable.
+    def uncached(self, array, writeline, known_statically=False, graph=None):
+        return self._codegen_int_array_var_impl(array, writeline, known_statically)
+
+    monkeypatch.setattr(
+        "torch._inductor.codegen.cpp_wrapper_cpu.CppWrapperCpu.codegen_int_array_var", uncached
+    )
     calls, x = Calls("AOTInductor", device), sample(device)
     package = torch._inductor.aoti_compile_and_package(
         torch.export.export(calls, (sample(device),)), package_path=str(tmp_path / "model.pt2")

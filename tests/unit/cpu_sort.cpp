@@ -1,8 +1,9 @@
-// The CPU's sorting networks and radix sort, against std::sort.
+// The CPU's sorting networks, radix sort and quicksort, against std::sort.
 #include <algorithm>
 #include <random>
 
 #include "cpu/network.h"
+#include "cpu/quicksort.h"
 #include "cpu/radix_sort.h"
 #include "cuda/runtime/check.h"
 #include "host.h"
@@ -59,6 +60,13 @@ void test_sort(Random& random, i64 count, int pattern, bool indexed) {
   std::vector<Word> sorted(count);
   sort_into(machine, input.data(), sorted.data(), count, index_bits);
   FGC_ASSERT(sorted == expected);
+  if (count > 0) {
+    input.resize(list_distinct(sorted.data(), count - 1, input.data()));
+    input.push_back(sorted.back());
+    sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
+    FGC_ASSERT(input == sorted);
+    input.resize(count);
+  }
   if constexpr (std::is_same_v<Word, u64>) {
     sort_in_place(machine, words.data(), input.data(), count, index_bits);
     FGC_ASSERT(words == expected);
@@ -74,7 +82,7 @@ void test_all() {
   for (const i64 bytes : kVectorBytes) {
     tuning.vector_bytes = bytes;
     for (const i64 count :
-         {0, 1, 6, 7, 16, 17, 63, 64, 65, 128, 129, 256, 257, 1000, 4099, 20'000}) {
+         {0, 1, 6, 7, 16, 17, 63, 64, 65, 128, 129, 256, 257, 383, 384, 400, 1000, 4099, 20'000}) {
       for (int variant = 0; variant < 20; ++variant) {
         tuning.task_work = variant % 4 < 2 ? 1 << 20 : count / 2 + 1;
         test_sort<u32>(random, count, variant / 4, variant % 2 == 0);

@@ -161,9 +161,9 @@ struct KeySource {
     }
     if ((packer.nan || packer.negative_zero) && view.codec.kind == Kind::kFloat) {
       nan.raise_if(packer.nan);
-      undecodable.raise_if(undecodable.word != nullptr);
+      undecodable.raise_if(true);
     }
-    misfit.raise_if(packer.left_out != 0 && misfit.word != nullptr);
+    misfit.raise_if(packer.left_out != 0);
   }
 };
 

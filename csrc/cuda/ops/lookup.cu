@@ -104,10 +104,9 @@ class HashedSlices : public LongHashes {
 };
 
 // Flags the queries that differ from the slices at their positions.
-void check_matches(Launcher& run, Context& context, const SliceView& queries,
-                   const SliceView& table, const Matches& matches) {
-  const Buffer<u32> unused_nan(context, 1);
-  compare_pairs(run, {queries, table, queries.count, false, {unused_nan.get()}}, matches);
+void check_matches(Launcher& run, const SliceView& queries, const SliceView& table,
+                   const Matches& matches) {
+  compare_pairs(run, {queries, table, queries.count, false, {}}, matches);
 }
 
 void look_up_long(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
@@ -125,7 +124,7 @@ void look_up_long(Launcher& run, Context& context, const SliceView& queries, con
           positions);
   const Matches matches{
       {{differs.get(), queries.count}}, positions, sought.holds_nan.only_if(!equal_nan)};
-  check_matches(run, context, queries, table, matches);
+  check_matches(run, queries, table, matches);
   with_grain(table.grain, [&](auto unit) {
     run(SettleMatches<decltype(unit)>{queries, table, matches, sought.sums, known.sums});
   });
@@ -138,7 +137,7 @@ void find_long(Launcher& run, Context& context, const SliceSet& set, const Slice
   const SetTable table(set, queries.grain);
   const Matches matches{{{differs.get(), queries.count}}, positions, {}};
   run(EachSlice<PairUp>{queries.count, {table, hashes, matches}});
-  check_matches(run, context, queries, table.slices, matches);
+  check_matches(run, queries, table.slices, matches);
   find(run, set, queries, positions, {}, matches.flags);
 }
 

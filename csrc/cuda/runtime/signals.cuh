@@ -23,8 +23,10 @@ struct Flag {
   u32* word = nullptr;
   u32 stamp = 1;
 
+  // Without a word it does nothing. Stores to one address queue, a nanosecond each, so it looks
+  // first.
   FGC_DEVICE void raise_if(bool condition) const {
-    if (condition) {
+    if (condition && !allows()) {
       *word = stamp;
     }
   }
