@@ -11,12 +11,13 @@ namespace flaggems_cpp::cuda {
 // are one chunk long, and otherwise a team.
 struct OwnedSlices {
   SliceView view;
+  bool read_once = false;
 
   u32 blocks() const { return blocks_for(u64{view.count} << team_shift(view), kThreads, kMaxU32); }
 };
 
-// Whole warps make these and call their functions.
-template <class Unit, bool kShort>
+// Whole warps make these and call their functions. With kWord, a slice is one Unit of integers.
+template <class Unit, bool kShort, bool kWord = false>
 class Owner {
  public:
   using Grain = Unit;
@@ -31,7 +32,9 @@ class Owner {
     valid_ = own < view_.count;
     slice_ = static_cast<u32>(own);
     if (kShort && valid_) {
-      chunk_ = view_.chunk<Unit>(view_.slice(slice_), 0);
+      const char* const at = view_.slice(slice_);
+      const SliceView view = known(view_);
+      chunk_ = owned.read_once ? short_slice_once<Unit>(view, at) : view.chunk<Unit>(at, 0);
     }
   }
 
@@ -46,8 +49,9 @@ class Owner {
   FGC_DEVICE u32 probe(const Table& set, bool wanted = true) {
     const bool active = valid_ && wanted;
     if constexpr (kShort) {
-      return active ? set.template probe_short<kInsert, Unit>(Folder(view_.codec), set.slices,
-                                                              chunk_, slice_, nan_, set.seed)
+      return active ? set.template probe_short<kInsert, Unit>(Folder(known(view_).codec),
+                                                              known(set.slices), chunk_, slice_,
+                                                              nan_, set.seed)
                     : kNone;
     } else {
       return team_.from_leader(
@@ -57,7 +61,8 @@ class Owner {
 
   FGC_DEVICE u64 hash(const HashSeed& seed, bool wanted = true) {
     if constexpr (kShort) {
-      return finish_hash(hash_chunk(fold_noting_nan(Folder(view_.codec), chunk_, nan_), 0, seed));
+      return finish_hash(
+          hash_chunk(fold_noting_nan(Folder(known(view_).codec), chunk_, nan_), 0, seed));
     } else {
       const bool active = valid_ && wanted;
       return team_.hash(view_, active ? view_.slice(slice_) : nullptr, seed, active, nan_);
@@ -72,7 +77,7 @@ class Owner {
     const char* const slice = active ? view_.slice(slice_) : nullptr;
     const u64 own_hash = hash(set.seed, active);
     const bool alone = holds_nan() && set.nan_differs;
-    const u64 units = active ? view_.slice_bytes() / sizeof(Unit) : 0;
+    const u64 units = active ? known(view_).slice_bytes() / sizeof(Unit) : 0;
     const i64 step = view_.dense() ? sizeof(Unit) : view_.element_stride;
     for (u64 unit = kShort ? 0 : team_.member(); unit < units; unit += kShort ? 1 : team_.size()) {
       rows[position * units + unit] = load<Unit>(slice + unit * step);
@@ -88,6 +93,17 @@ class Owner {
   }
 
  private:
+  // The view with all that the compiler may assume, which leaves a probe a third of its
+  // instructions.
+  static FGC_DEVICE SliceView known(SliceView view) {
+    if constexpr (kWord) {
+      view.codec = {1, Kind::kUnsigned, 0};
+      view.length = sizeof(Unit);
+      view.element_stride = 1;
+    }
+    return view;
+  }
+
   const SliceView& view_;
   Team<Unit> team_;
   Chunk chunk_{};
@@ -122,6 +138,12 @@ struct SetTable : HashTable {
 template <class F>
 void with_owner(const SliceView& view, F f) {
   with_grain(view.grain, [&]<class Unit>(Unit /*unit*/) {
+    if constexpr (sizeof(Unit) >= sizeof(u32)) {
+      if (view.slice_bytes() == sizeof(Unit) && !Folder(view.codec).folds()) {
+        f(static_cast<Owner<Unit, true, true>*>(nullptr));
+        return;
+      }
+    }
     if (view.chunks() == 1) {
       f(static_cast<Owner<Unit, true>*>(nullptr));
     } else {

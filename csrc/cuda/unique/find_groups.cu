@@ -11,6 +11,7 @@ SampleCensus take_census(Launcher& run, const SliceView& view, u32 seed, Span<u3
   return run.ask(ReadCensus{census});
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a nested call never hashes.
 std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& planner) {
   const Job& job = work.job;
   if (!job.hash.table || work.nested) {
@@ -52,6 +53,7 @@ std::optional<Groups> group_by_keys(Launcher& run, const Work& work, const Plann
   return plan && plan->raw ? group_small_by_prefix(run, work) : group_small_by_plan(run, work);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a nested call never hashes.
 Groups group_by_plan(Launcher& run, const Work& work) {
   Planner planner(run, work);
   if (const std::optional<Groups> groups = hash_first(run, work, planner)) {

@@ -72,7 +72,7 @@ struct InsertShort : Insertion {
 };
 
 // The scan that lists the table's entries.
-struct Entries {
+struct TableEntries {
   using Answer = Outcome;
 
   HashTable table;
@@ -173,8 +173,8 @@ Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion&
   const Job& job = work.job;
   const HashScratch& hash = job.hash;
   scan_asking(run,
-              Entries{inserted.table, inserted.table.format.slots(), hash.representatives,
-                      hash.slot_of, inserted.full, inserted.nan},
+              TableEntries{inserted.table, inserted.table.format.slots(), hash.representatives,
+                           hash.slot_of, inserted.full, inserted.nan},
               job.common.sums);
   auto outcome = run.answer<Outcome>();
   if (!outcome.failed) {
@@ -191,6 +191,7 @@ Outcome number_in_sorted_order(Launcher& run, const Work& work, const Insertion&
 
 }  // namespace
 
+// NOLINTNEXTLINE(misc-no-recursion): a nested call never hashes.
 std::optional<Groups> group_by_hash(Launcher& run, const Work& work, u32 slots,
                                     const std::optional<Plan>& sketch) {
   const Job& job = work.job;
