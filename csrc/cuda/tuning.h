@@ -92,39 +92,23 @@ struct Tuning : SharedTuning {
 
   // The most threads of a kernel that works on groups. Tests lower this.
   i64 launch_packs = i64{1} << 31;
-  i64 pa = 0, pb = 0, pc = 0;  // PROBE
 
   i64* find(std::string_view name) {
-    i64* const own = find_setting(name, {FGC_SETTING(shared_bytes),
-                                         FGC_SETTING(small_slices),
-                                         FGC_SETTING(one_block_slices),
-                                         FGC_SETTING(few_slices),
-                                         FGC_SETTING(spare_output_bytes),
-                                         FGC_SETTING(window_min_slices),
-                                         FGC_SETTING(window_block_slices),
-                                         FGC_SETTING(window_slots),
-                                         FGC_SETTING(peek_at_marks),
-                                         FGC_SETTING(few_tests),
-                                         FGC_SETTING(guess_min_slices),
-                                         FGC_SETTING(guess_slices),
-                                         FGC_SETTING(scattered_min_slices),
-                                         FGC_SETTING(scattered_percent),
-                                         FGC_SETTING(scattered_mark_bits),
-                                         FGC_SETTING(scattered_tally_bits),
-                                         FGC_SETTING(large_tile_keys),
-                                         FGC_SETTING(large_bucket_keys),
-                                         FGC_SETTING(bucket_capacity),
-                                         FGC_SETTING(one_pass_keys),
-                                         FGC_SETTING(slab_samples),
-                                         FGC_SETTING(blind_sample),
-                                         FGC_SETTING(equal_columns_percent),
-                                         FGC_SETTING(long_slice_bytes),
-                                         FGC_SETTING(large_table_slices),
-                                         FGC_SETTING(staging_bytes),
-                                         FGC_SETTING(launch_packs),
-                                         FGC_SETTING(pa),
-                                         FGC_SETTING(pb),
-                                         FGC_SETTING(pc)});
+    i64* const own =
+        find_setting(name, {FGC_SETTING(shared_bytes),          FGC_SETTING(small_slices),
+                            FGC_SETTING(one_block_slices),      FGC_SETTING(few_slices),
+                            FGC_SETTING(spare_output_bytes),    FGC_SETTING(window_min_slices),
+                            FGC_SETTING(window_block_slices),   FGC_SETTING(window_slots),
+                            FGC_SETTING(peek_at_marks),         FGC_SETTING(few_tests),
+                            FGC_SETTING(guess_min_slices),      FGC_SETTING(guess_slices),
+                            FGC_SETTING(scattered_min_slices),  FGC_SETTING(scattered_percent),
+                            FGC_SETTING(scattered_mark_bits),   FGC_SETTING(scattered_tally_bits),
+                            FGC_SETTING(large_tile_keys),       FGC_SETTING(large_bucket_keys),
+                            FGC_SETTING(bucket_capacity),       FGC_SETTING(one_pass_keys),
+                            FGC_SETTING(slab_samples),          FGC_SETTING(blind_sample),
+                            FGC_SETTING(equal_columns_percent), FGC_SETTING(long_slice_bytes),
+                            FGC_SETTING(large_table_slices),    FGC_SETTING(staging_bytes),
+                            FGC_SETTING(launch_packs)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -177,6 +177,19 @@ def test_long_sequences_beside_short_ones(device):
     plain.assert_unique(jagged(rows, device), 0, True, False)
 
 
+@native
+@pytest.mark.parametrize("longest", [1, 5, 12, 30, 70, 150, 1100])
+def test_sequences_of_every_typical_length(device, longest):
+    """On a GPU, the length decides how many lanes share one."""
+    rng = np.random.default_rng(longest)
+    rows = [
+        rng.integers(2, size=rng.integers(longest + 1)).tolist() for _ in range(3000 // longest)
+    ]
+    x = jagged(rows * 2, device)
+    plain.assert_unique(x, 0, True, False)
+    plain.assert_lookups(jagged([[*row[:-1], 1] for row in rows], device), x, 0, False, False)
+
+
 @pytest.mark.parametrize(
     "rows", [[[1, 2], [1, 3], [1, 2]], [[1], [1, 0]], [[math.nan]] * 2], ids=str
 )

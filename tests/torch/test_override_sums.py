@@ -150,6 +150,18 @@ def test_coalesce(device, sparse, dense):
         assert torch.equal(result.values(), expected.values())
 
 
+@pytest.mark.parametrize("sparse", [(300,), (70_000, 9000), (2**20, 2**20)], ids=str)
+def test_coalesce_of_many_entries(device, sparse):
+    indices = torch.stack([skewed(device, size, 400_000) for size in sparse])
+    values = whole_numbers(device, torch.float32, 400_000)
+    tensor = torch.sparse_coo_tensor(indices, values, sparse, check_invariants=True)
+    expected = tensor.coalesce()
+    with expecting("coalesce"):
+        result = tensor.coalesce()
+    assert torch.equal(result.indices(), expected.indices())
+    assert torch.equal(result.values(), expected.values())
+
+
 @native
 @pytest.mark.parametrize("outside", [-1, -2, 5, 2**40])
 def test_coalesce_keeps_an_unchecked_index_that_is_outside(device, outside):

@@ -15,7 +15,7 @@ template <class Job>
 concept DeliversItself = requires(const Job& job) { job.table_rows; };
 
 // A thread owns a pack of one entry of `level`, or with level 0 of one group's result. The levels
-// that it reads must be done.
+// that it reads must be done, and its values start where the slab does.
 template <class Combiner, u32 kColumns, bool kApart, class Job>
 struct Combine : Job {
   using Job::members, Job::values, Job::result, Job::ties;
@@ -50,9 +50,7 @@ struct Combine : Job {
   Span<u32> partial_ties;
   u32 level;
   Packs<kColumns, kApart> packs;
-  Features own_values;  // Those of the slab.
   Layout of_result;
-  u32 ahead_groups, ahead_members;  // PROBE
 
   u32 blocks(u32 /*full*/) const { return packs.blocks(); }
   FGC_DEVICE u64 partial_cell(const Place& place, u32 of_level, u32 entry) const {
@@ -151,7 +149,7 @@ struct Combine : Job {
       total = Combiner::none();
     }
     if (from == 0) {
-      join_members(own, lanes, own_values.template at<Element>(place.batch, 0, place.column),
+      join_members(own, lanes, values.template at<Element>(place.batch, 0, place.column),
                    left.first_run(0), centre);
       left = left.above(from++);
     }
@@ -175,13 +173,6 @@ struct Combine : Job {
                                   : members.below(level, place.row, group);
       if ((DeliversItself<Job> || !last) && left.size() == 0) {
         return;
-      }
-      if (ahead_groups != 0 && last && place.column == 0) {  // PROBE
-        prefetch(members.offsets + group + ahead_groups);
-        prefetch(members.order + left.begin + ahead_members);
-        if constexpr (DeliversItself<Job>) {
-          prefetch(this->rows.data() + group + ahead_groups);
-        }
       }
       if constexpr (DeliversItself<Job>) {
         if (row == this->table_rows) {
@@ -222,18 +213,11 @@ void combine(Context& context, Launcher& run, const Job& job, const Combiner& co
   all.each_slab(job.values, [&](const auto& partials) {
     const auto run_level = [&](u32 level, u32 rows) {
       Packs<kColumns, kApart>::cover(partials.slab, rows, [&](const auto& packs) {
-        const u32 ahead = tuning.pa / packs.per_row.value();  // PROBE
+        Job own = job;
+        own.values = packs.template within<typename Combiner::Element>(job.values);
+        const Layout of_result(packs.slab, result_rows, job.values.columns);
         run(Combine<Combiner, kColumns, kApart, Job>{
-            job,
-            combiner,
-            partials,
-            {ties.get(), all.cells()},
-            level,
-            packs,
-            packs.template within<typename Combiner::Element>(job.values),
-            {packs.slab, result_rows, job.values.columns},
-            ahead,
-            u32(u64(ahead) * job.members.count / job.members.groups)});
+            own, combiner, partials, {ties.get(), all.cells()}, level, packs, of_result});
       });
     };
     for (u32 level = 1; level <= all.levels.count; ++level) {

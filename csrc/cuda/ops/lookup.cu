@@ -28,11 +28,8 @@ void enter(Launcher& run, const SliceSet& set) {
 void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64> positions,
           Span<u32> by_slot = {}, Span<u8> wanted = {}) {
   const SliceView view = with_common_grain(queries, set.slices);
-  SetTable table(set, view.grain);
-  const u64 bytes = sizeof(u32) * set.format.slots() + set.slices.count * set.slices.slice_bytes();
-  table.outgrows_cache = bytes > run.device().l2_bytes && (tuning.pc & 2) == 0;  // PROBE
   with_owner(view, [&]<class Own>(Own* /*kind*/) {
-    run(Find<Own>{{view, (tuning.pc & 1) == 0}, table, positions, by_slot, wanted});
+    run(Find<Own>{{view}, {set, view.grain}, positions, by_slot, wanted});
   });
 }
 

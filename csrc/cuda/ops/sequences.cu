@@ -3,7 +3,6 @@
 #include "cuda/backend.h"
 #include "cuda/primitives/warp.cuh"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -14,8 +13,8 @@ struct VisitTokens : SequenceJob {
   static constexpr Traits kTraits{kThreads, 6};
   static constexpr u32 kInFlight = 4;
   static constexpr u32 kShare = 1024;
-
-  u32 per_lane = tuning.pb ? tuning.pb : kTask == Task::kTake ? 2 : 4;  // PROBE
+  // The tokens that a lane should get of a piece. Fewer put neighbouring writes in one sector.
+  static constexpr u32 kPerLane = kTask == Task::kTake ? 2 : kInFlight;
 
   // What a share holds of one sequence.
   struct Piece {
@@ -97,7 +96,7 @@ struct VisitTokens : SequenceJob {
     const u32 first = sequence_at(first_step);
     const u32 pieces =
         min(max(sequence_at(first_step + kShare - 1), first) - first + 1, u32{kShare});
-    const int team_bits = clamp(bit_length(kShare / per_lane / pieces) - 1, 0, 5);
+    const int team_bits = clamp(bit_length(kShare / kPerLane / pieces) - 1, 0, 5);
     const u32 team = 1U << team_bits;
     FGC_NO_UNROLL
     for (u32 done = 0; done < pieces; done += 32 >> team_bits) {

@@ -32,19 +32,6 @@ FGC_DEVICE Chunk chunk_once(const SliceView& view, const char* slice, i64 index)
                                      : view.chunk<Unit>(slice, index);
 }
 
-// Likewise for a slice of one chunk, which gets the hint whenever one load takes all of it.
-template <class Unit>
-FGC_DEVICE Chunk short_slice_once(const SliceView& view, const char* slice) {
-#ifdef __CUDA_ARCH__
-  if constexpr (sizeof(Unit) == 4 || sizeof(Unit) == 8) {
-    if (view.slice_bytes() == sizeof(Unit)) {
-      return {__ldcs(reinterpret_cast<const Unit*>(slice)), 0};
-    }
-  }
-#endif
-  return chunk_once<Unit>(view, slice, 0);
-}
-
 // Likewise for scratch.
 FGC_DEVICE u32 load_last(const u32& word) {
 #ifdef __CUDA_ARCH__

@@ -10,8 +10,6 @@ struct HashTable {
   SlotFormat format;
   u64 hash_mask;
   u32 probe_limit;
-  // The slots and the slices do not both fit in L2, so the slices are to leave it first.
-  bool outgrows_cache = false;
 
   // Returns, in the team's leader, the slot that holds a slice of `table` equal to slice i of
   // `view`. With kInsert that may be a new one, and the entry becomes the smaller of the two.
@@ -100,9 +98,7 @@ struct HashTable {
         return found;
       }
       const char* const other = table.data + format.slice(entry) * table.slice_stride;
-      if (equal(folder, chunk,
-                outgrows_cache ? short_slice_once<Unit>(table, other)
-                               : table.chunk<Unit>(other, 0))) {
+      if (equal(folder, chunk, table.chunk<Unit>(other, 0))) {
         return accept<kInsert>(state, entry);
       }
     }

@@ -11,7 +11,6 @@ namespace flaggems_cpp::cuda {
 // are one chunk long, and otherwise a team.
 struct OwnedSlices {
   SliceView view;
-  bool read_once = false;
 
   u32 blocks() const { return blocks_for(u64{view.count} << team_shift(view), kThreads, kMaxU32); }
 };
@@ -32,9 +31,7 @@ class Owner {
     valid_ = own < view_.count;
     slice_ = static_cast<u32>(own);
     if (kShort && valid_) {
-      const char* const at = view_.slice(slice_);
-      const SliceView view = known(view_);
-      chunk_ = owned.read_once ? short_slice_once<Unit>(view, at) : view.chunk<Unit>(at, 0);
+      chunk_ = known(view_).template chunk<Unit>(view_.slice(slice_), 0);
     }
   }
 
@@ -93,8 +90,7 @@ class Owner {
   }
 
  private:
-  // The view with all that the compiler may assume, which leaves a probe a third of its
-  // instructions.
+  // The view with all that the compiler may assume, which halves a probe's instructions.
   static FGC_DEVICE SliceView known(SliceView view) {
     if constexpr (kWord) {
       view.codec = {1, Kind::kUnsigned, 0};
