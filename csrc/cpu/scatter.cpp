@@ -2,17 +2,35 @@
 // indices in order, so nothing is sorted and the sums are the same for every number of threads.
 #include <algorithm>
 
+#include "core/row_hash.h"
 #include "cpu/parallel.h"
 
 namespace flaggems_cpp::cpu {
 namespace {
 
-// Some columns of some batches of those rows whose hash gives `owner`.
+// Some columns of some batches of a range of rows.
 struct Share {
   Slab slab;
-  u32 owner;
-  u32 owners;
+  Entries rows;
 };
+
+// Cuts the rows into ranges with about equally many indices, by a sample. Rows that were dealt out
+// one by one would share cache lines.
+std::vector<u32> row_bounds(const Scattering& job, i64 ranges) {
+  constexpr i64 kSampledPerRange = 64;
+  std::vector<u32> sample(ranges > 1 ? kSampledPerRange * ranges : 0);
+  for (u32 k = 0; k < sample.size(); ++k) {
+    sample[k] = job.row_of(sampled_slice(k, job.count));
+  }
+  std::erase(sample, job.rows);
+  std::ranges::sort(sample);
+  std::vector<u32> bounds(ranges + 1, job.rows);
+  bounds[0] = 0;
+  for (i64 k = 1; k < ranges && !sample.empty(); ++k) {
+    bounds[k] = sample[sample.size() * k / ranges];
+  }
+  return bounds;
+}
 
 template <class Element, class Width>
 FGC_INLINE void add_share(const Scattering job, const Share share, Width width, const u32* counts) {
@@ -20,8 +38,6 @@ FGC_INLINE void add_share(const Scattering job, const Share share, Width width, 
   const Slab& slab = share.slab;
   const i64 columns = job.values.columns;
   constexpr i64 kLine = kLineBytes / sizeof(Element);
-  // Rows that share cache lines mostly have one owner.
-  const int shift = bit_length(4 * kLine / columns);
   const u32 ahead = static_cast<u32>(clamp<i64>(512 / width, 2, kPrefetchDistance));
   const i64 fetched = min(i64{width}, 8 * kLine);
   for (u32 first = 0; first < job.count; first += kBlock) {
@@ -32,8 +48,7 @@ FGC_INLINE void add_share(const Scattering job, const Share share, Width width, 
       const u32 row = job.row_of(member);
       members[own] = member;
       rows[own] = row;
-      own +=
-          (row < job.rows) & (scale_to((row >> shift) * 0x9e3779b1U, share.owners) == share.owner);
+      own += share.rows.holds(row) ? 1 : 0;
     }
     for (i64 batch = slab.batch; batch < slab.batch + slab.batches; ++batch) {
       Element* const table =
@@ -94,15 +109,15 @@ void scatter_rows(Context& context, const Device& device, const Scattering& job)
   const i64 by_column =
       clamp<i64>(values.columns * values.codec.width / 2048, 1, threads / by_batch);
   const i64 owners = threads / by_batch / by_column;
+  const std::vector<u32> bounds = row_bounds(job, owners);
   machine.for_tasks(by_batch * by_column * owners, [&](i64 task) {
     const auto part = [](i64 all, i64 parts, i64 own) {
       return std::pair(all * own / parts, all * (own + 1) / parts - all * own / parts);
     };
     const auto [batch, batches] = part(values.batches, by_batch, task % by_batch);
     const auto [column, columns] = part(values.columns, by_column, task / by_batch % by_column);
-    const Share share{{batch, batches, column, columns},
-                      static_cast<u32>(task / by_batch / by_column),
-                      static_cast<u32>(owners)};
+    const i64 owner = task / by_batch / by_column;
+    const Share share{{batch, batches, column, columns}, {bounds[owner], bounds[owner + 1]}};
     with_float(values.codec, [&]<class Element>(Element /*zero*/) {
       vectorized<32>([&] {
         share.slab.columns == 1 ? add_share<Element>(job, share, Constant<1>{}, counts.get())
