@@ -54,8 +54,8 @@ def add_row(device: str) -> Row:
         return flaggems_cpp.unique_all(edges, 0, sorted=False).inverse_indices
 
     assert torch.equal(torch.cat(stream()), at_once())
-    ours, whole = microseconds(stream, device), microseconds(at_once, device)
-    return {"case": f"{BATCHES} x {BATCH:,}", "at_once": whole, "ours": ours, "ratio": ours / whole}
+    times = measure.in_turns({"at_once": at_once, "ours": stream}, device)
+    return {"case": f"{BATCHES} x {BATCH:,}", **times, "ratio": times["ours"] / times["at_once"]}
 
 
 def main() -> None:
@@ -65,7 +65,7 @@ def main() -> None:
     device = arguments.device
     finds = measure.show(find_row(device, measure.scaled(count, device)) for count in KEYS)
     print("geometric mean of the ratios:", measure.mean_ratio(finds))
-    adds = measure.show([add_row(device)])
+    adds = measure.show(measure.median_run(lambda: [add_row(device)], device))
     if arguments.save:
         measure.save(device, "find", finds)
         measure.save(device, "add", adds)
