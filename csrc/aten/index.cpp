@@ -75,7 +75,7 @@ class Index::Growth final : public Room {
   void move(i64 rows) {
     const auto memory = std::make_shared<const Memory>(
         context_.empty({rows, index_.row_elements_}, index_.like_.scalar_type()),
-        context_.empty({min<i64>(kSlotsPerSlice * rows, kMaxU32)}, at::kUInt32),
+        context_.empty({SlotFormat::rounded(kSlotsPerSlice * rows)}, at::kUInt32),
         index_.current_stream());
     if (state_.end != 0) {
       memory->slices.narrow(0, 0, state_.end).copy_(state_.memory->slices.narrow(0, 0, state_.end));

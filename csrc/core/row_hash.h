@@ -54,10 +54,13 @@ class SlotFormat {
     return ((entry ^ (static_cast<u32>(hash) | kAlways)) & ~slice_mask_) == 0;
   }
 
-  // A table that holds this many slices even if all differ.
-  static FGC_INLINE u32 slots_for_all(u32 slices) {
-    return static_cast<u32>(min<u64>(2 * u64{slices} + 1, kMaxU32));
+  // A GPU searches a set four slots at a time, so it must have a multiple of that.
+  static FGC_INLINE u32 rounded(u64 slots) {
+    return static_cast<u32>(min<u64>(slots + 3, kMaxU32)) / 4 * 4;
   }
+
+  // A table that holds this many slices even if all differ.
+  static FGC_INLINE u32 slots_for_all(u32 slices) { return rounded(2 * u64{slices} + 1); }
 
  private:
   static constexpr u32 kAlways = 1U << 31;

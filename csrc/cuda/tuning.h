@@ -35,6 +35,9 @@ struct Tuning : SharedTuning {
   i64 small_slices = 1 << 18;
   // Up to this many, one block does all of it sooner.
   i64 one_block_slices = 512;
+  // Slices that are too long to be their own keys are compared pair by pair if they have no more
+  // elements than this in all.
+  i64 all_pairs_elements = 1 << 14;
   // So few long slices are not worth a sample, which would have to be waited for.
   i64 few_slices = 4096;
   // Outputs that are allocated for the worst case spare a wait. They are kept if they have no more
@@ -51,6 +54,8 @@ struct Tuning : SharedTuning {
   i64 peek_at_marks = 1;
   // Up to this many test elements, comparing with them all beats a hash table.
   i64 few_tests = 128;
+  // From this many on, that table outgrows L2, and a look at whether a bitmap would do is worth it.
+  i64 surveyed_tests = 1 << 21;
 
   // From this many short integer slices on, the plan is guessed from a sample of guess_slices and
   // checked while packing. That spares the survey, and a wrong guess costs a second packing.
@@ -70,6 +75,8 @@ struct Tuning : SharedTuning {
   i64 large_bucket_keys = 5 << 20;
   // Beyond this many, two passes with long runs are faster than one with short ones.
   i64 one_pass_keys = 40 << 20;
+  // From this many items on, the radix sort takes larger tiles, whose runs fill more sectors.
+  i64 large_radix_items = 5 << 20;
   // Tests lower this to get many buckets from few keys.
   i64 bucket_capacity = 1 << 20;
   // A sample is ranked in slabs up to this size. A larger one is itself partitioned first.
@@ -108,7 +115,8 @@ struct Tuning : SharedTuning {
                             FGC_SETTING(slab_samples),          FGC_SETTING(blind_sample),
                             FGC_SETTING(equal_columns_percent), FGC_SETTING(long_slice_bytes),
                             FGC_SETTING(large_table_slices),    FGC_SETTING(staging_bytes),
-                            FGC_SETTING(launch_packs)});
+                            FGC_SETTING(launch_packs),          FGC_SETTING(all_pairs_elements),
+                            FGC_SETTING(surveyed_tests),        FGC_SETTING(large_radix_items)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -169,3 +169,25 @@ def test_few_elements_among_many_tests(device, dtype, elements):
     x = inputs.tensor(np.random.default_rng(1), dtype, (4000,), 0, "repeated", 0.1).to(device)
     with forced(device, "auto", 3):
         assert_members(x[:elements], x[elements // 2 :], invert=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize("place", ["lowest", "around zero", "highest"])
+@pytest.mark.parametrize("step", [1, 60, 70, 10**5])
+def test_members_among_tests_that_lie_close_together(device, dtype, place, step):
+    """A GPU has 64 bits for each test."""
+    limits, span = torch.iinfo(dtype), 1000 * step
+    low = {"lowest": limits.min, "around zero": -span // 2, "highest": limits.max - span}[place]
+    tests = torch.arange(0, span + 1, step) + low
+    others = torch.tensor([limits.min, 0, limits.max])
+    x = torch.cat([tests[::3] - 1, tests[1::3], tests[::2] + 1, tests[[0, -1]], others])
+    with forced(device, "auto", 3):
+        assert_members(x.to(device, dtype), tests.to(device, dtype), invert=step == 60)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("tests", [[-0.0], [torch.nan], [torch.nan, torch.inf], [0.0, torch.nan]])
+def test_members_among_floats_with_few_codes(device, dtype, tests):
+    x = torch.tensor([0.0, -0.0, torch.nan, torch.inf, 1.0] * 9, dtype=dtype, device=device)
+    with forced(device, "auto", 3):
+        assert_members(x, x.new_tensor(tests * 5), invert=False)

@@ -5,6 +5,7 @@
 #include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
 #include "cuda/slices/long_set.cuh"
+#include "cuda/slices/lookups.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -19,20 +20,6 @@ void clear(Launcher& run, const SliceSet& set) {
   run(Fill{{set.slots, set.format.slots()}, set.format.slots(), kNone});
 }
 
-void enter(Launcher& run, const SliceSet& set) {
-  with_owner(set.slices, [&]<class Own>(Own* /*kind*/) {
-    run(Enter<Own>{{set.slices}, {set, set.slices.grain}});
-  });
-}
-
-void find(Launcher& run, const SliceSet& set, const SliceView& queries, Span<i64> positions,
-          Span<u32> by_slot = {}, Span<u8> wanted = {}) {
-  const SliceView view = with_common_grain(queries, set.slices);
-  with_owner(view, [&]<class Own>(Own* /*kind*/) {
-    run(Find<Own>{{view}, {set, view.grain}, positions, by_slot, wanted});
-  });
-}
-
 // The memory of a set that owns its slices.
 template <class Unit>
 Span<Unit> rows_of(const SliceSet& set) {
@@ -43,36 +30,18 @@ Span<Unit> rows_of(const SliceSet& set) {
 // Makes a set of the queries, and goes through the table once. Most of its slices are not in the
 // set, and an emptier one tells that sooner.
 void look_up_few(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
-                 bool equal_nan, Span<i64> positions) {
-  const u32 slots =
-      SlotFormat::slots_for_all(max(queries.count, min(4 * queries.count, 1U << 14))) / 4 * 4 + 4;
-  const Buffer<u32> memory(context, 2 * u64{slots});
+                 bool equal_nan, SearchOutputs outputs) {
+  const u32 slots = SlotFormat::slots_for_all(max(queries.count, min(4 * queries.count, 1U << 14)));
+  const u32 words = slots + queries.count;
+  const Buffer<u32> memory(context, words);
   const SliceSet set{queries, memory.get(), {queries.count, slots}, equal_nan};
-  const Span<u32> by_slot(memory.get() + slots, slots);
-  run(Fill{{memory.get(), 2 * u64{slots}}, 2 * slots, kNone});
+  outputs.renamed = {memory.get() + slots, queries.count};
+  run(Fill{{memory.get(), words}, words, kNone});
   enter(run, set);
   with_owner(table, [&]<class Own>(Own* /*kind*/) {
-    run(NoteFirsts<Own>{{table}, {set, table.grain}, by_slot});
+    run(NoteFirsts<Own>{{table}, {set, table.grain}, outputs.renamed});
   });
-  find(run, set, queries, positions, by_slot);
-}
-
-void look_up(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
-             bool equal_nan, Span<i64> positions) {
-  if (table.count >= tuning.large_table_slices && queries.count <= table.count / 8) {
-    look_up_few(run, context, queries, table, equal_nan, positions);
-    return;
-  }
-  // A warp searches for as long as its unluckiest query, so many are worth an emptier table, as
-  // long as that stays in L2.
-  const u64 roomy =
-      min<u64>(min<u64>(8 * u64{table.count}, queries.count), run.device().l2_bytes / 16);
-  const u32 slots = max(SlotFormat::slots_for_all(table.count), static_cast<u32>(roomy));
-  const Buffer<u32> memory(context, slots);
-  const SliceSet set{table, memory.get(), {table.count, slots}, equal_nan};
-  clear(run, set);
-  enter(run, set);
-  find(run, set, queries, positions);
+  find(run, set, queries, outputs);
 }
 
 // True if so many of the view's slices would leave the GPU idle with a team each.
@@ -121,7 +90,7 @@ void look_up_long(Launcher& run, Context& context, const SliceView& queries, con
                          {sizeof(u64), Kind::kUnsigned, 0});
   };
   look_up(run, context, view_of(sought.sums, queries.count), view_of(known.sums, table.count), true,
-          positions);
+          {positions});
   const Matches matches{
       {{differs.get(), queries.count}}, positions, sought.holds_nan.only_if(!equal_nan)};
   check_matches(run, queries, table, matches);
@@ -138,7 +107,7 @@ void find_long(Launcher& run, Context& context, const SliceSet& set, const Slice
   const Matches matches{{{differs.get(), queries.count}}, positions, {}};
   run(EachSlice<PairUp>{queries.count, {table, hashes, matches}});
   check_matches(run, queries, table.slices, matches);
-  find(run, set, queries, positions, {}, matches.flags);
+  find(run, set, queries, {.positions = positions, .wanted = matches.flags});
 }
 
 // Erases some of a set's own slices, or makes its table anew from them.
@@ -222,13 +191,44 @@ class Addition {
 
 }  // namespace
 
+void enter(Launcher& run, const SliceSet& set) {
+  with_owner(set.slices, [&]<class Own>(Own* /*kind*/) {
+    run(Enter<Own>{{set.slices}, {set, set.slices.grain}});
+  });
+}
+
+void find(Launcher& run, const SliceSet& set, const SliceView& queries,
+          const SearchOutputs& outputs) {
+  const SliceView view = with_common_grain(queries, set.slices);
+  with_owner(view,
+             [&]<class Own>(Own* /*kind*/) { run(Find<Own>{outputs, {view}, {set, view.grain}}); });
+}
+
+void look_up(Launcher& run, Context& context, const SliceView& queries, const SliceView& table,
+             bool equal_nan, const SearchOutputs& outputs) {
+  if (hashes_queries(queries.count, table.count)) {
+    look_up_few(run, context, queries, table, equal_nan, outputs);
+    return;
+  }
+  const SlotFormat format = format_for_lookups(run.device(), table.count, queries.count);
+  const Buffer<u32> memory(context, format.slots());
+  const SliceSet set{table, memory.get(), format, equal_nan};
+  clear(run, set);
+  enter(run, set);
+  find(run, set, queries, outputs);
+}
+
 void index_of(Context& context, const Device& device, const SliceView& queries,
               const SliceView& table, bool equal_nan, i64* positions) {
   context.announce(Strategy::kHash);
   Launcher run(device);
-  (few_and_long(run, table, min(queries.count, table.count)) ? look_up_long : look_up)(
-      run, context, with_common_grain(queries, table), with_common_grain(table, queries), equal_nan,
-      {positions, queries.count});
+  const SliceView sought = with_common_grain(queries, table);
+  const SliceView known = with_common_grain(table, queries);
+  if (few_and_long(run, table, min(queries.count, table.count))) {
+    look_up_long(run, context, sought, known, equal_nan, {positions, queries.count});
+  } else {
+    look_up(run, context, sought, known, equal_nan, {{positions, queries.count}});
+  }
 }
 
 void find_in(Context& context, const Device& device, const SliceSet& set, const SliceView& queries,
@@ -238,7 +238,7 @@ void find_in(Context& context, const Device& device, const SliceSet& set, const 
   if (few_and_long(run, view, view.count)) {
     find_long(run, context, set, view, HashedSlices(run, context, view), {positions, view.count});
   } else {
-    find(run, set, view, {positions, view.count});
+    find(run, set, view, {{positions, view.count}});
   }
 }
 

@@ -2,7 +2,8 @@
 #include "cuda/backend.h"
 #include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
-#include "cuda/slices/elements.cuh"
+#include "cuda/slices/lookups.cuh"
+#include "cuda/slices/value_bits.cuh"
 #include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
@@ -128,22 +129,30 @@ void look_up_marks(Launcher& run, Context& context, const Membership& job) {
   run(LookUpMarks<Raw>{job, set.get()});
 }
 
-struct MarkFound {
-  static constexpr Traits kTraits{kThreads, 8};
+SearchOutputs outputs_of(const Membership& job) {
+  return {.present = {job.found, job.elements.count}, .invert = job.invert};
+}
 
-  Span<i64> positions;
-  Span<bool> found;
-  u32 count;
-  bool invert;
-
-  u32 blocks(u32 full) const { return blocks_for(count, 4 * kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid) const {
-    grid_map(
-        grid, count, [&](u32 i) { return positions[i]; },
-        [&](u32 i, i64 position) { found[i] = (position >= 0) != invert; });
-  }
-};
+// The host does not wait for the survey, so it launches the stages of the bitmap and of the table.
+template <class Raw>
+void look_up_surveyed(Context& context, const Device& device, const Membership& job) {
+  const SlotFormat format = format_for_lookups(device, job.tests.count, job.elements.count);
+  const Buffer<u32> words(context, format.slots());
+  const Buffer<TestRange> range(context, 1);
+  const ValueBits bits{{words.get(), format.slots()}, format.slots(), range.get()};
+  const SliceSet set{job.tests, words.get(), format, false};
+  Launcher run(device, {reinterpret_cast<u32*>(range.get()), sizeof(TestRange) / sizeof(u32)});
+  run(SurveyTests<Raw>{job.tests, range.get()});
+  run(ClearValueBits{bits});
+  run.only_if({&range.get()->fits, 1}, [&] {
+    run(EnterValueBits<Raw>{bits, job.tests});
+    run(LookUpValueBits<Raw>{bits, job});
+  });
+  run.only_if({&range.get()->fits, 0}, [&] {
+    enter(run, set);
+    find(run, set, job.elements, outputs_of(job));
+  });
+}
 
 }  // namespace
 
@@ -159,9 +168,13 @@ void mark_members(Context& context, const Device& device, const Membership& job)
     (job.tests.codec.width == 1 ? look_up_marks<u8> : look_up_marks<u16>)(run, context, job);
     return;
   }
-  const Buffer<i64> positions(context, count);
-  index_of(context, device, job.elements, job.tests, false, positions.get());
-  run(MarkFound{{positions.get(), count}, {job.found, count}, count, job.invert});
+  context.announce(Strategy::kHash);
+  if (job.tests.count < tuning.surveyed_tests || hashes_queries(count, job.tests.count)) {
+    look_up(run, context, job.elements, job.tests, false, outputs_of(job));
+    return;
+  }
+  (job.tests.codec.width == 4 ? look_up_surveyed<u32> : look_up_surveyed<u64>)(context, device,
+                                                                               job);
 }
 
 }  // namespace flaggems_cpp::cuda

@@ -11,9 +11,9 @@ struct HashTable {
   u64 hash_mask;
   u32 probe_limit;
 
-  // Returns, in the team's leader, the slot that holds a slice of `table` equal to slice i of
-  // `view`. With kInsert that may be a new one, and the entry becomes the smaller of the two.
-  // Returns kNone if there is none, or after probe_limit slots. Sets `nan` as Team::hash does.
+  // Returns, in the team's leader, the position of a slice of `table` equal to slice i of `view`.
+  // With kInsert it returns a slot, which may be new, and whose entry becomes the smaller of the
+  // two. Returns kNone if there is none, or after probe_limit slots. Sets `nan` as Team::hash does.
   template <bool kInsert, class Unit>
   FGC_DEVICE u32 probe(const Team<Unit>& team, const SliceView& table, const SliceView& view, u32 i,
                        bool active, bool& nan, const HashSeed& seed = {}) const {
@@ -65,8 +65,7 @@ struct HashTable {
   // The first slice of `table` that may have this hash, or kNone.
   FGC_DEVICE u32 first_candidate(u64 hash, const SliceView& table) const {
     Probe state = start(hash, 0);
-    u32 unused = 0;
-    const u32 entry = candidate<false>(state, table, unused);
+    const u32 entry = search(state, table.count);
     return entry == kNone ? kNone : format.slice(entry);
   }
 
@@ -108,20 +107,48 @@ struct HashTable {
   // slice on the way, `inserted` gets the slot.
   template <bool kInsert>
   FGC_DEVICE u32 candidate(Probe& state, const SliceView& table, u32& inserted) const {
+    return kInsert ? insert(state, inserted) : search(state, table.count);
+  }
+
+  FGC_DEVICE u32 insert(Probe& state, u32& inserted) const {
     for (; state.left != 0; advance(state)) {
       // Reading through L1 spares frequent slices a queue. A stale entry is an equal slice or
       // kNone, which the exchange corrects.
       u32 entry = slots[state.slot];
-      if (kInsert && entry == kNone) {
+      if (entry == kNone) {
         entry = atomicCAS(&slots[state.slot], kNone, state.own);
         inserted = entry == kNone ? state.slot : kNone;
-      }
-      if (!kInsert && format.slice(entry) >= table.count) {
-        return kNone;
       }
       if (entry == kNone || format.may_match(entry, state.own)) {
         return entry;
       }
+    }
+    return kNone;
+  }
+
+  // Four slots at a time, since a warp waits for its longest search. An
+  // entry for a slice from `held` on counts as empty.
+  FGC_DEVICE u32 search(Probe& state, u32 held) const {
+    FGC_NO_UNROLL
+    while (state.left != 0) {
+      const uint4 four = slots.as<uint4>()[state.slot / 4];
+      const u32 entries[] = {four.x, four.y, four.z, four.w};
+      u32 stop = 4;
+      u32 entry = kNone;
+      FGC_UNROLL
+      for (u32 k = 4; k-- != 0;) {
+        if (k >= state.slot % 4 &&
+            (format.slice(entries[k]) >= held || format.may_match(entries[k], state.own))) {
+          stop = k;
+          entry = entries[k];
+        }
+      }
+      if (stop != 4) {
+        state.slot = state.slot / 4 * 4 + stop;
+        return format.slice(entry) < held ? entry : kNone;
+      }
+      state.left -= min(state.left, 4 - state.slot % 4);
+      state.slot = format.next(state.slot | 3);
     }
     return kNone;
   }
@@ -131,7 +158,7 @@ struct HashTable {
     if (kInsert && state.own < entry) {
       atomicMin(&slots[state.slot], state.own);
     }
-    return state.slot;
+    return kInsert ? state.slot : format.slice(entry);
   }
 };
 

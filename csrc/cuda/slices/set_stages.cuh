@@ -19,47 +19,57 @@ struct Enter {
   FGC_DEVICE void run(Grid grid) const { Own(grid, owned).template probe<true>(set); }
 };
 
+// Where the results of a search go.
+struct SearchOutputs {
+  Span<i64> positions;
+  Span<bool> present{};  // In the place of the positions.
+  bool invert = false;   // The latter.
+  Span<u32> renamed{};   // If this is there, it has what stands for each position, or kNone.
+  Span<u8> wanted{};     // If this is there, the other slices keep their positions.
+};
+
 template <class Own>
-struct Find {
+struct Find : SearchOutputs {
   static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
   OwnedSlices owned;
   SetTable set;
-  Span<i64> positions;
-  Span<u32> by_slot{};  // If this is there, it has the positions, or kNone.
-  Span<u8> wanted{};    // If this is there, the other slices keep their positions.
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
     Own own(grid, owned);
     const bool sought = !wanted || own.from_leader(own.leads() ? u32{wanted[own.slice()]} : 0) != 0;
-    const u32 slot = own.template probe<false>(set, sought);
-    const bool absent = (own.holds_nan() && set.nan_differs) || slot == kNone;
+    const u32 found = own.template probe<false>(set, sought);
+    const bool absent = (own.holds_nan() && set.nan_differs) || found == kNone;
     if (own.leads() && sought) {
-      const u32 position = absent ? kNone : by_slot ? by_slot[slot] : set.position_at(slot);
-      store_output(&positions[own.slice()], position == kNone ? -1 : i64{position});
+      const u32 position = absent ? kNone : renamed ? renamed[found] : found;
+      if (present) {
+        present[own.slice()] = (position != kNone) != invert;
+      } else {
+        store_output(&positions[own.slice()], position == kNone ? -1 : i64{position});
+      }
     }
   }
 };
 
-// Notes for each entry of the set the first slice that equals it.
+// Notes for each slice that has an entry in the set the first slice that equals it.
 template <class Own>
 struct NoteFirsts {
   static constexpr Traits kTraits{kThreads, Own::kPerMultiprocessor};
 
   OwnedSlices owned;
   SetTable set;
-  Span<u32> by_slot;  // Starts out as kNone.
+  Span<u32> firsts;  // Starts out as kNone.
 
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
     Own own(grid, owned);
-    const u32 slot = own.template probe<false>(set);
+    const u32 found = own.template probe<false>(set);
     // Reading first, through L1, keeps the copies of a slice from queueing on one address.
-    if (own.leads() && slot != kNone && own.slice() < by_slot[slot]) {
-      atomicMin(&by_slot[slot], own.slice());
+    if (own.leads() && found != kNone && own.slice() < firsts[found]) {
+      atomicMin(&firsts[found], own.slice());
     }
   }
 };
@@ -97,7 +107,7 @@ struct Sift {
     const u32 slot = own.template probe<true>(batch.lacking, known == kNone);
     const bool alone = own.holds_nan() && set.nan_differs;
     if (own.leads()) {
-      const i64 position = known != kNone ? set.position_at(known) : Sifted::in_slot(slot);
+      const i64 position = known != kNone ? known : Sifted::in_slot(slot);
       batch.positions[own.slice()] = alone ? Sifted::kAlone : position;
     }
   }

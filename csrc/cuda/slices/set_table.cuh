@@ -41,7 +41,7 @@ class Owner {
   // Known after a probe or a hash.
   FGC_DEVICE bool holds_nan() const { return kShort ? nan_ : team_.any(nan_); }
 
-  // HashTable::probe(), with the slot in all of the team.
+  // HashTable::probe(), with the result in all of the team.
   template <bool kInsert, class Table>
   FGC_DEVICE u32 probe(const Table& set, bool wanted = true) {
     const bool active = valid_ && wanted;

@@ -128,6 +128,10 @@ T atomicOr(T* at, T value) {
   return emulator::update<T>(at, *at | value);
 }
 template <class T>
+T atomicAnd(T* at, T value) {
+  return emulator::update<T>(at, *at & value);
+}
+template <class T>
 T atomicMin(T* at, T value) {
   return emulator::update<T>(at, std::min(*at, value));
 }
