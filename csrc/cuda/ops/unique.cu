@@ -114,7 +114,8 @@ i64 unique(Context& context, const Device& device, const SliceView& view, const 
     context.announce(Strategy::kBitmap);
     return unique_bools(context, device, view, request);
   }
-  if (call.route == Route::kSmallWhole && writes_directly(view, request)) {
+  if (call.route == Route::kAllPairs ||
+      (call.route == Route::kSmallWhole && writes_directly(view, request))) {
     return unique_small(context, device, view, request, call.seed, elements);
   }
   return elements ? unique_elements(context, device, call) : unique_slices(context, device, call);

@@ -78,7 +78,7 @@ Groups find_groups(Launcher& run, const Work& work) {
   if (job.adjacent()) {
     work.announce(route == Route::kLean ? Strategy::kLean : Strategy::kAdjacent);
     groups = group_adjacent(run, work);
-  } else if (route == Route::kPlanned) {
+  } else if (route == Route::kPlanned || route == Route::kAllPairs) {
     groups = group_by_plan(run, work);
   } else {
     work.announce(Strategy::kSmallSort);

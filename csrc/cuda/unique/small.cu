@@ -203,24 +203,29 @@ Groups group_small_by_plan(Launcher& run, const Work& work) {
       {.nan = true, .tied = true, .settled = {&work.job.common.plan.data()->plan.sorts_exactly}});
 }
 
-bool writes_directly(const SliceView& view, const Request& request) {
-  return (request.sorted || request.order == nullptr) &&
-         request.size <= 2 * i64{view.count} + 4 * kMostThreads;
-}
-
 i64 unique_small(Context& context, const Device& device, const SliceView& view,
                  const Request& request, u32 seed, bool tries_window) {
   const bool nan_differs = view.codec.kind == Kind::kFloat && !request.equal_nan;
   Launcher run(device);
-  SmallSort sort(run, context, {view, static_cast<u32>(view.length), nan_differs}, !request.sorted,
-                 seed);
+  const bool paired = view.slice_bytes() > SmallKeys::kMostBytes;
+  const Buffer<u64> places(context, paired ? view.count : 0);
+  const SmallKeys keys{view,
+                       static_cast<u32>(view.length),
+                       nan_differs,
+                       {Span<u64>(places.get(), view.count).only_if(paired)}};
+  if (paired) {
+    with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+      run(CountSmaller<Raw>{view, nan_differs, keys.plain.stored});
+    });
+  }
+  SmallSort sort(run, context, keys, !request.sorted, seed);
   const auto start = [&](Flag condition) { sort.start(condition); };
   if (const auto groups = tries_window
                               ? unique_in_window(context, device, view, request, seed, start)
                               : std::nullopt) {
     return *groups;
   }
-  context.announce(Strategy::kSmallSort);
+  context.announce(paired ? Strategy::kAllPairs : Strategy::kSmallSort);
   sort.sort();
   SortedGroups to{.sink = {{}, {request.inverse, view.count}, request.group_limit()},
                   .order = {request.order, view.count},

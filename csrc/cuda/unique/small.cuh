@@ -40,10 +40,8 @@ class SmallSort {
   SortedSlices sorted_{};
 };
 
-// For slices that are their own keys: writes all of a request's outputs, and returns as unique()
-// does. It takes no request for members in the order of appearance, nor one for much padding.
-// With `tries_window`, single elements that lie close together are not sorted.
-bool writes_directly(const SliceView& view, const Request& request);
+// Writes all of a request's outputs, which writes_directly() must allow, and returns as unique()
+// does. With `tries_window`, single elements that lie close together are not sorted.
 i64 unique_small(Context& context, const Device& device, const SliceView& view,
                  const Request& request, u32 seed, bool tries_window);
 
