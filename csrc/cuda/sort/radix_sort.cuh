@@ -2,8 +2,10 @@
 // digits in every tile of the items, scans those counts, and moves the items.
 #pragma once
 
+#include "cuda/policy.h"
 #include "cuda/primitives/cache.cuh"
 #include "cuda/primitives/scan.cuh"
+#include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
 
@@ -13,44 +15,48 @@ struct RadixItems {
 };
 
 struct RadixPass {
-  static constexpr int kMostBits = 8;
+  static constexpr int kMostBits = 9;
   static constexpr u32 kMostDigits = 1 << kMostBits;
-  static constexpr u32 kItems = 16;
-  static constexpr u32 kTile = kItems * kThreads;
 
   RadixItems from;
   u32 count;
+  u32 tile;  // Its items.
+  u32 tiles;
   int shift;
   int bits;
-  Span<u32> starts;  // For each digit and tile: its items, and after the scan their first position.
+  // For each digit and tile: its items, and after the scan those in earlier tiles.
+  Span<u32> starts;
+  Span<u32> totals;  // For each digit.
 
-  FGC_INLINE u32 tiles() const { return ceil_div(count, u32{kTile}); }
   FGC_INLINE u32 digits() const { return 1U << bits; }
   FGC_DEVICE u32 digit_of(u32 label) const { return label >> shift & (digits() - 1); }
 };
 
-// A warp owns a tile, so that a block writes whole sectors of counts.
+// A block owns eight tiles, so that it writes whole sectors of counts.
 struct CountDigits : RadixPass {
-  static constexpr Traits kTraits{};
+  static constexpr Traits kTraits{kMostThreads, 2};
+  static constexpr u32 kTiles = 8;
+  static constexpr u32 kTeam = kMostThreads / kTiles;
+  static constexpr u32 kInFlight = 16;
 
   struct Shared {
-    u32 count[Grid::kWarps][kMostDigits + 4];
+    u32 count[kTiles][kMostDigits + 4];
   };
 
-  u32 blocks(u32 /*full*/) const { return ceil_div(tiles(), u32{Grid::kWarps}); }
+  u32 blocks(u32 /*full*/) const { return ceil_div(tiles, u32{kTiles}); }
 
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
-    u32* const own = shared.count[warp()];
-    for (u32 digit = lane(); digit < digits(); digit += 32) {
+  FGC_DEVICE void run(GridOf<kMostThreads> grid, Shared& shared) const {
+    u32* const own = shared.count[threadIdx.x / kTeam];
+    for (u32 digit = threadIdx.x % kTeam; digit < digits(); digit += kTeam) {
       own[digit] = 0;
     }
-    __syncwarp();
-    const u32 begin = (grid.block * Grid::kWarps + warp()) * kTile;
-    const u32 end = min(begin + kTile, count);
+    __syncthreads();
+    const u32 begin = (grid.block * kTiles + threadIdx.x / kTeam) * tile;
+    const u32 end = min(begin + tile, count);
     FGC_NO_UNROLL
-    for (u32 first = begin + lane(); first < end; first += kTile / 4) {
-      u32 label[kTile / 4 / 32];
-      load_strided<32>(from.label, first, end - first, label, kNone);
+    for (u32 first = begin + threadIdx.x % kTeam; first < end; first += kInFlight * kTeam) {
+      u32 label[kInFlight];
+      load_strided<kTeam>(from.label, first, end - first, label, kNone);
       FGC_UNROLL
       for (const u32 found : label) {
         if (found != kNone) {
@@ -59,21 +65,61 @@ struct CountDigits : RadixPass {
       }
     }
     __syncthreads();
-    const u32 tile = grid.block * Grid::kWarps + threadIdx.x % Grid::kWarps;
-    for (u32 digit = threadIdx.x / Grid::kWarps; digit < digits() && tile < tiles(); digit += 32) {
-      starts[digit * tiles() + tile] = shared.count[threadIdx.x % Grid::kWarps][digit];
+    const u32 t = grid.block * kTiles + threadIdx.x % kTiles;
+    for (u32 digit = threadIdx.x / kTiles; digit < digits() && t < tiles; digit += kTeam) {
+      starts[digit * tiles + t] = shared.count[threadIdx.x % kTiles][digit];
+    }
+  }
+};
+
+// A block owns a digit.
+struct ScanDigits : RadixPass {
+  static constexpr Traits kTraits{kThreads, 8};
+  static constexpr u32 kEach = 8;
+
+  u32 blocks(u32 /*full*/) const { return digits(); }
+
+  FGC_DEVICE void run(Grid grid) const {
+    const Span<u32> row = starts.from(grid.block * tiles);
+    u32 total = 0;
+    for (u32 done = 0; done < tiles; done += kEach * kThreads) {
+      const u32 first = done + kEach * threadIdx.x;
+      u32 counts[kEach];
+      load_strided<1>(row, first, tiles - min(first, tiles), counts);
+      u32 sum = 0;
+      FGC_UNROLL
+      for (const u32 own : counts) {
+        sum += own;
+      }
+      const Scan scan = block_scan(sum);
+      sum = total + scan.before;
+      total += scan.total;
+      FGC_UNROLL
+      for (u32 k = 0; k < kEach && first + k < tiles; ++k) {
+        row[first + k] = sum;
+        sum += counts[k];
+      }
+    }
+    if (threadIdx.x == 0) {
+      totals[grid.block] = total;
     }
   }
 };
 
 // A block owns a tile, and each warp a stretch of that. Neighbouring tiles go at the same time, so
 // that the runs which they write meet in L2.
+template <class Policy>
 struct MoveByDigit : RadixPass {
-  static constexpr Traits kTraits{};
+  static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
+  static constexpr u32 kThreads = Policy::kThreads;
+  static constexpr u32 kWarps = kThreads / 32;
+  static constexpr u32 kItems = Policy::kItems;
+  static constexpr u32 kTile = Policy::kCapacity;
+  static constexpr u32 kThreadDigits = kMostDigits / kThreads;
 
   struct Shared {
     // First a warp's items with each digit, and then where those start in the tile's order.
-    u32 of_warp[Grid::kWarps][kMostDigits];
+    u16 of_warp[kWarps][kMostDigits];
     u32 shift[kMostDigits];  // From the tile's order to the positions.
     u32 label[kTile];
     u32 item[kTile];
@@ -82,9 +128,9 @@ struct MoveByDigit : RadixPass {
   RadixItems to;
   Span<i64> order;  // For the last pass, in the place of its items.
 
-  u32 blocks(u32 /*full*/) const { return tiles(); }
+  u32 blocks(u32 /*full*/) const { return tiles; }
 
-  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+  FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
     const u32 begin = grid.block * kTile;
     const u32 size = min(count - begin, u32{kTile});
     order_tile(shared, begin, size);
@@ -92,6 +138,12 @@ struct MoveByDigit : RadixPass {
   }
 
  private:
+  // A digit's items in earlier tiles, and in all.
+  struct Counts {
+    u32 earlier;
+    u32 all;
+  };
+
   // The lanes whose digit is the same.
   template <int kBits>
   static FGC_DEVICE u32 peers_of(u32 digit) {
@@ -106,7 +158,7 @@ struct MoveByDigit : RadixPass {
 
   // Ranks each of a warp's items among its earlier ones with the same digit, and counts them.
   template <int kBits>
-  FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u32* counts) const {
+  FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u16* counts) const {
     const u32 earlier = (1U << lane()) - 1;
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
@@ -116,7 +168,7 @@ struct MoveByDigit : RadixPass {
       rank[k] = counts[digit] + __popc(peers & earlier);
       __syncwarp();
       if (peers >> lane() == 1) {
-        counts[digit] = rank[k] + 1;
+        counts[digit] = static_cast<u16>(rank[k] + 1);
       }
     }
   }
@@ -124,7 +176,7 @@ struct MoveByDigit : RadixPass {
   // Ends with a barrier.
   FGC_DEVICE void order_tile(Shared& shared, u32 begin, u32 size) const {
     const u32 first = warp() * 32 * kItems + lane();
-    u32* const own = shared.of_warp[warp()];
+    u16* const own = shared.of_warp[warp()];
     u32 label[kItems];
     // Items past the end have the last digit, so they stay there.
     const u32 left = size - min(first, size);
@@ -132,7 +184,12 @@ struct MoveByDigit : RadixPass {
     if (from.item && 16 * threadIdx.x < size) {
       prefetch(from.item.data() + begin + 16 * threadIdx.x);
     }
-    const u32 position = threadIdx.x < digits() ? starts[threadIdx.x * tiles() + begin / kTile] : 0;
+    Counts counts[kThreadDigits];
+    FGC_UNROLL
+    for (u32 k = 0, digit = kThreadDigits * threadIdx.x; k < kThreadDigits; ++k, ++digit) {
+      counts[k] = digit < digits() ? Counts{starts[digit * tiles + begin / kTile], totals[digit]}
+                                   : Counts{0, 0};
+    }
     for (u32 digit = lane(); digit < digits(); digit += 32) {
       own[digit] = 0;
     }
@@ -143,7 +200,7 @@ struct MoveByDigit : RadixPass {
       rank_in_warp<kMostBits>(label, rank, own);
     }
     __syncthreads();
-    find_starts(shared, position);
+    find_starts(shared, counts);
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
       rank[k] += own[digit_of(label[k])];
@@ -163,22 +220,31 @@ struct MoveByDigit : RadixPass {
     __syncthreads();
   }
 
-  // A thread owns a digit, whose first item goes to `position`. Ends with a barrier.
-  FGC_DEVICE void find_starts(Shared& shared, u32 position) const {
-    static_assert(kMostDigits == kThreads);
-    u32 count[Grid::kWarps];
-    u32 sum = 0;
+  // A thread owns neighbouring digits. Ends with a barrier.
+  FGC_DEVICE void find_starts(Shared& shared, const Counts (&counts)[kThreadDigits]) const {
+    const u32 first = kThreadDigits * threadIdx.x;
+    u32 in_tile = 0;
+    u32 in_all = 0;
     FGC_UNROLL
-    for (u32 w = 0; w < Grid::kWarps; ++w) {
-      count[w] = threadIdx.x < digits() ? shared.of_warp[w][threadIdx.x] : 0;
-      sum += count[w];
+    for (u32 k = 0; k < kThreadDigits && first + k < digits(); ++k) {
+      in_all += counts[k].all;
+      FGC_UNROLL
+      for (u32 w = 0; w < kWarps; ++w) {
+        in_tile += shared.of_warp[w][first + k];
+      }
     }
-    u32 start = block_scan(sum).before;
-    shared.shift[threadIdx.x] = position - start;
+    u32 start = block_scan<kThreads>(in_tile).before;
+    u32 position = block_scan<kThreads>(in_all).before;
     FGC_UNROLL
-    for (u32 w = 0; w < Grid::kWarps; ++w) {
-      shared.of_warp[w][threadIdx.x] = start;
-      start += count[w];
+    for (u32 k = 0; k < kThreadDigits && first + k < digits(); ++k) {
+      shared.shift[first + k] = position + counts[k].earlier - start;
+      position += counts[k].all;
+      FGC_UNROLL
+      for (u32 w = 0; w < kWarps; ++w) {
+        const u32 own = shared.of_warp[w][first + k];
+        shared.of_warp[w][first + k] = static_cast<u16>(start);
+        start += own;
+      }
     }
     __syncthreads();
   }
@@ -262,20 +328,7 @@ struct RadixScratch {
       arena.place(own.item, "radix.item", count, lifetime);
     }
     arena.place(starts, "radix.starts",
-                ceil_div(count, u32{RadixPass::kTile}) * RadixPass::kMostDigits, lifetime);
-  }
-};
-
-// The scan over the counts.
-struct DigitStarts {
-  Span<u32> starts;
-  u32 count;
-
-  FGC_DEVICE u32 value(u32 i) const { return starts[i]; }
-  FGC_DEVICE void put(u32 i, u32 before, u32 /*value*/) const {
-    if (i < count) {
-      starts[i] = before;
-    }
+                ceil_div(count, CompactPolicy::kCapacity) * RadixPass::kMostDigits, lifetime);
   }
 };
 
@@ -283,15 +336,23 @@ struct DigitStarts {
 // may be those of the scratch's second items.
 inline Span<u32> sort_by_label(Launcher& run, Span<u32> labels, u32 count, u32 largest,
                                const RadixScratch& scratch, Span<u32> sums, Span<i64> order) {
+  const bool large =
+      count >= tuning.large_radix_items && policy_threads(run.shared_bytes(), false) != kThreads;
+  const u32 tile = large ? MediumPolicy::kCapacity : CompactPolicy::kCapacity;
+  // The most digits make the runs short, which only the launches that they save make up for.
+  constexpr u32 kFewItems = 1 << 20;
   const int label_bits = max(bit_length(largest), 1);
-  const int passes = ceil_div(label_bits, int{RadixPass::kMostBits});
-  const int bits = ceil_div(label_bits, passes);
-  RadixPass pass{{labels}, count, 0, bits, scratch.starts};
-  for (int done = 0; done < passes; ++done, pass.shift += bits) {
+  const int passes = ceil_div(label_bits, RadixPass::kMostBits - (count <= kFewItems ? 0 : 1));
+  RadixPass pass{
+      {labels},       count, tile, ceil_div(count, tile), 0, ceil_div(label_bits, passes),
+      scratch.starts, sums};
+  for (int done = 0; done < passes; ++done, pass.shift += pass.bits) {
     const RadixItems& to = scratch.items[done % 2];
+    const Span<i64> last = order.only_if(done + 1 == passes);
     run(CountDigits{pass});
-    scan(run, DigitStarts{pass.starts, pass.digits() * pass.tiles()}, sums);
-    run(MoveByDigit{pass, to, order.only_if(done + 1 == passes)});
+    run(ScanDigits{pass});
+    large ? run(MoveByDigit<MediumPolicy>{pass, to, last})
+          : run(MoveByDigit<CompactPolicy>{pass, to, last});
     pass.from = to;
   }
   return pass.from.label;
