@@ -55,7 +55,7 @@ at::Tensor hash_sequences_kernel(const at::Tensor& tokens, const at::Tensor& sta
                                  const at::Tensor& bounds, i64 total, bool equal_nan, i64 seed,
                                  i64 side) {
   SequenceJob job = job_on(SequenceJob::Task::kHash, tokens, starts, bounds, total);
-  at::Tensor hashes = TensorContext(tokens).empty({job.count}).zero_();
+  at::Tensor hashes = TensorContext(tokens).empty({job.count});
   job.equal_nan = equal_nan;
   job.seed = seed;
   job.side = side;
@@ -73,13 +73,16 @@ at::Tensor sequences_differ_kernel(const at::Tensor& tokens, const at::Tensor& s
   check_vector(other_bounds, tokens, at::kLong);
   check_vector(partners, tokens, at::kLong);
   TORCH_CHECK_VALUE(partners.numel() == job.count, "each sequence needs a partner");
-  at::Tensor differs = TensorContext(tokens).empty({}, at::kBool).zero_();
+  at::Tensor differs = TensorContext(tokens).empty({});
+  if (job.count == 0) {
+    return differs.zero_();
+  }
   job.equal_nan = equal_nan;
   job.other = sequences_of(other_tokens, other_starts, other_bounds.numel() - 1);
   job.other_bounds = other_bounds.const_data_ptr<i64>();
   job.other_count = static_cast<u32>(other_starts.numel());
   job.partners = partners.const_data_ptr<i64>();
-  job.differs = differs.mutable_data_ptr<bool>();
+  job.differs = differs.mutable_data_ptr<i64>();
   job.total = job.other.size == 0 ? 0 : total;  // Then the lengths tell.
   visit(tokens, job);
   return differs;

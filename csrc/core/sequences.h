@@ -22,8 +22,8 @@ struct Sequences {
 
 struct SequenceJob {
   enum class Task : u8 {
-    kHash,     // Adds a term for each token to its sequence's hash.
-    kCompare,  // Raises the flag if a sequence differs from its partner.
+    kHash,     // Writes each sequence's hash, a sum of terms for its tokens.
+    kCompare,  // Writes whether a sequence differs from its partner, or leaves the tokens.
     kTake,     // Writes the tokens one after the other, and if wanted the sequence of each.
   };
 
@@ -43,7 +43,7 @@ struct SequenceJob {
   const i64* other_bounds = nullptr;
   u32 other_count = 0;
   const i64* partners = nullptr;  // Among the others, or -1.
-  bool* differs = nullptr;
+  i64* differs = nullptr;
 
   void* taken = nullptr;
   i64* owners = nullptr;
@@ -59,10 +59,15 @@ struct SequenceJob {
     return given >= other_count || itself ? kNone : static_cast<u32>(given);
   }
 
-  FGC_INLINE bool lengths_differ(u32 sequence) const {
+  // Whether a sequence leaves the tokens, or is not as long as its partner.
+  FGC_INLINE bool misfits(u32 sequence) const {
+    const auto length = [](const i64* ends, u32 k) {
+      return static_cast<u64>(ends[k + 1]) - ends[k];
+    };
     const u32 k = partner(sequence);
-    return k != kNone &&
-           bounds[sequence + 1] - bounds[sequence] != other_bounds[k + 1] - other_bounds[k];
+    const u64 start = own.starts[sequence];
+    return start > static_cast<u64>(own.size) || length(bounds, sequence) > own.size - start ||
+           (k != kNone && length(bounds, sequence) != length(other_bounds, k));
   }
 
   template <class Raw>
@@ -70,12 +75,15 @@ struct SequenceJob {
     return !equal_nan && codec.kind == Kind::kFloat && codec.holds_nan(token);
   }
 
-  template <class Raw>
-  FGC_INLINE u64 term(u32 sequence, i64 k, Raw token) const {
+  // What some codes at place k add to a hash.
+  FGC_INLINE u64 term(i64 k, u64 codes) const {
     const u64 place = (seed + k) * 0x9e3779b97f4a7c15ULL;
-    const u64 code = alone(token) ? finish_hash(~seed + 2 * u64{sequence} + side)
-                                  : u64{codec.encode<Raw>(token)};
-    return finish_hash((code * (2 * seed + 1)) ^ place ^ (place >> 32));
+    return finish_hash((codes * (2 * seed + 1)) ^ place ^ (place >> 32));
+  }
+
+  // The code of a token that is alone().
+  FGC_INLINE u64 lone_code(u32 sequence) const {
+    return finish_hash(~seed + 2 * u64{sequence} + side);
   }
 
   template <class Raw>

@@ -14,7 +14,8 @@ FGC_INLINE void visit(const SequenceJob& job, u32 sequence, i64 first, i64 begin
   if (job.task == SequenceJob::Task::kHash) {
     u64 sum = 0;
     for (i64 k = begin; k < end; ++k) {
-      sum += job.term(sequence, k, own[k]);
+      sum +=
+          job.term(k, job.alone(own[k]) ? job.lone_code(sequence) : job.codec.encode<Raw>(own[k]));
     }
     std::atomic_ref(job.hashes[sequence]).fetch_add(sum, std::memory_order_relaxed);
   } else if (job.task == SequenceJob::Task::kTake) {
@@ -29,7 +30,7 @@ FGC_INLINE void visit(const SequenceJob& job, u32 sequence, i64 first, i64 begin
       differs |= job.unequal(own[k], other[k]) ? 1 : 0;
     }
     if (differs != 0) {
-      std::atomic_ref(*job.differs).store(true);
+      std::atomic_ref(*job.differs).store(1);
     }
   }
 }
@@ -38,10 +39,12 @@ FGC_INLINE void visit(const SequenceJob& job, u32 sequence, i64 first, i64 begin
 
 void visit_sequences(Context& context, const Device& device, const SequenceJob& job) {
   const Machine machine{context, device};
+  std::fill_n(job.hashes, job.hashes != nullptr ? job.count : 0, 0);
+  std::fill_n(job.differs, job.differs != nullptr ? 1 : 0, 0);
   Ranges(machine, job.task == SequenceJob::Task::kCompare ? job.count : 0, 4)
       .each_item([&](i64 sequence) {
-        if (job.lengths_differ(static_cast<u32>(sequence))) {
-          std::atomic_ref(*job.differs).store(true);
+        if (job.misfits(static_cast<u32>(sequence))) {
+          std::atomic_ref(*job.differs).store(1);
         }
       });
   with_width(job.codec.width, [&]<class Raw>(Raw /*zero*/) {

@@ -58,11 +58,11 @@ class Sequences(NamedTuple):
     elements: Tensor
     starts: Tensor
     bounds: Tensor  # Where each would start if they were joined, and the end.
-    total: int
+    total: int  # That end, or more.
 
 
 class Jagged:
-    """A checked nested tensor. That waits for the GPU."""
+    """A nested tensor. Until it is checked, only the operators may follow its offsets."""
 
     def __init__(self, name: str, input: Any, dim: int | None) -> None:
         self.tokens: Tensor = input.values() if _is_differentiated(input) else input._values
@@ -72,31 +72,39 @@ class Jagged:
             raise ValueError(f"{name} must be jagged along dim 1, but has shape {input.shape}")
         offsets, lengths = input.offsets().long().contiguous(), input.lengths()
         check_slice_count(offsets.size(0) - 1)
-        self.starts, self.bounds = offsets[:-1], offsets
-        self.lengths: Tensor = offsets.diff() if lengths is None else lengths.long()
-        if lengths is None and len(self.starts) > 0:
-            ends = torch.stack([self.lengths.min(), offsets[0], offsets[-1]])
-            shortest, first, self.total = ends.tolist()
-            if shortest >= 0 and first == 0 and self.total <= self.tokens.size(0):
-                return
-        self._check(name)
-        self.bounds = _bounds_of(self.lengths)
-        self.total = int(self.bounds[-1])
+        self.name, self.starts, self.bounds = name, offsets[:-1], offsets
+        self._lengths: Tensor | None = None if lengths is None else lengths.long()
+        self.total = self.tokens.size(0) if self.starts.size(0) > 0 else 0
+        # Comparing notices wrong offsets too, which spares a GPU a wait.
+        self._plain = self.tokens.dim() == 1 and not self.tokens.is_complex()
+        if not (self._plain and lengths is None and self.total > 0 and offsets.is_cuda):
+            self.check()
+        if lengths is not None:
+            self.bounds = _bounds_of(self.lengths())
+            self.total = int(self.bounds[-1])
 
-    def _check(self, name: str) -> None:
-        room = self.tokens.size(0) - self.starts
-        wrong = ((self.starts < 0) | (self.lengths < 0) | (self.lengths > room)).nonzero()
+    def lengths(self) -> Tensor:
+        if self._lengths is None:
+            self._lengths = self.bounds[1:] - self.starts
+        return self._lengths
+
+    def check(self) -> None:
+        """Waits for the GPU."""
+        lengths, room = self.lengths(), self.tokens.size(0) - self.starts
+        wrong = ((self.starts < 0) | (lengths < 0) | (lengths > room)).nonzero()
         if len(wrong) > 0:
             at = int(wrong[0])
-            start, length = int(self.starts[at]), int(self.lengths[at])
+            start, length = int(self.starts[at]), int(lengths[at])
             raise ValueError(
-                f"the offsets of {name} must not fall, and must stay within its "
+                f"the offsets of {self.name} must not fall, and must stay within its "
                 f"{self.tokens.size(0)} tokens, but sequence {at} goes from {start} to "
                 f"{start + length}"
             )
 
     def sequences(self, tokens: Tensor) -> Sequences:
         """With these tokens in the place of its own. Each number in a token is an element."""
+        if self._plain and not _is_differentiated(tokens) and not tokens.is_complex():
+            return Sequences(tokens.contiguous(), self.starts, self.bounds, self.total)
         tokens = tokens.detach().resolve_conj()
         tokens = torch.view_as_real(tokens) if tokens.is_complex() else tokens
         width = math.prod(tokens.shape[1:])
@@ -107,12 +115,11 @@ class Jagged:
             return Sequences(elements, self.starts, self.bounds, self.total)
         return Sequences(elements, self.starts * width, self.bounds * width, self.total * width)
 
-    def pick(self, indices: Tensor) -> Tensor:
-        starts = self.starts.index_select(0, indices)
-        offsets = _bounds_of(self.lengths.index_select(0, indices))
+    def joined(self, starts: Tensor, offsets: Tensor) -> Tensor:
+        """A nested tensor of the sequences that have these starts, at these offsets."""
         total, tokens = int(offsets[-1]), self.tokens
         differentiated = _is_differentiated(tokens)
-        if tokens.dim() == 1 and not (tokens.is_complex() or differentiated):
+        if self._plain and not differentiated:
             picked = _take(tokens.contiguous(), starts, offsets, total)
         else:
             every = torch.arange(tokens.size(0), device=tokens.device)
@@ -145,7 +152,7 @@ def _sorted_order(own: Sequences, chosen: Tensor) -> Tensor:
     tied = torch.arange(len(chosen), device=chosen.device)
     depth = 0
     while len(tied) > 1:
-        width = max(min(_WINDOW_ELEMENTS // len(tied), 8 * depth), 4)
+        width = max(min(_WINDOW_ELEMENTS // len(tied), max(8 * depth, 8)), 4)
         window = _window(own, starts, left, width)
         keys = matrices([before.int(), window, left.clamp_max(width + 1).int()])
         first, inverse, counts = _unique_parts(keys, True, True, True, True)
@@ -172,16 +179,19 @@ def unique_all(
     own = jagged.sequences(jagged.tokens)
     for seed in _seeds():
         hashes = _hash(*own, equal_nan, seed, 0)
+        lengths = jagged.lengths()  # While the GPU hashes.
         _, indices, inverse, counts = _unique(hashes, None, False, False, True, True, True)
-        collided = _differ(*own, equal_nan, *own[:3], indices.index_select(0, inverse))
-        if sorted:
+        failed = _differ(*own, equal_nan, *own[:3], indices.index_select(0, inverse))
+        if sorted and not failed:
             order = _sorted_order(own, indices)
             indices, counts = indices.index_select(0, order), counts.index_select(0, order)
             inverse = _index_of(inverse, order, 0, False)
-        values = jagged.pick(indices)
-        if not collided:  # Asked last, so that the host has not waited for the comparison.
+        offsets = _bounds_of(lengths.index_select(0, indices))
+        starts = jagged.starts.index_select(0, indices)
+        if not failed:  # Asked last, so that the host has not waited for the comparison.
             break
-    return values, indices, inverse, counts
+        jagged.check()
+    return jagged.joined(starts, offsets), indices, inverse, counts
 
 
 def index_of(
@@ -190,6 +200,8 @@ def index_of(
     if not (is_jagged(queries) and is_jagged(table)):
         raise ValueError(f"{names[0]} and {names[1]} must both be jagged, or neither")
     sought, known = Jagged(names[0], queries, dim), Jagged(names[1], table, dim)
+    sought.check()
+    known.check()
     for what, own, other in (
         ("device", sought.tokens.device, known.tokens.device),
         ("token shape", tuple(sought.tokens.shape[1:]), tuple(known.tokens.shape[1:])),
@@ -201,7 +213,7 @@ def index_of(
     (tokens,), usable = as_queries([sought.tokens], [known.tokens.dtype])
     if usable is not None:
         unfit = _bounds_of(~usable)
-        usable = unfit[sought.starts] == unfit[sought.starts + sought.lengths]
+        usable = unfit[sought.starts] == unfit[sought.starts + sought.lengths()]
     sides = sought.sequences(tokens), known.sequences(known.tokens)
     for seed in _seeds():
         hashes = (_hash(*side, equal_nan, seed, k) for k, side in enumerate(sides))

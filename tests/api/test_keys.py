@@ -180,7 +180,7 @@ def test_long_sequences_beside_short_ones(device):
 @native
 @pytest.mark.parametrize("longest", [1, 5, 12, 30, 70, 150, 1100])
 def test_sequences_of_every_typical_length(device, longest):
-    """On a GPU, the length decides how many lanes share one."""
+    """On a GPU, a warp's steps hold a part of one sequence, or many whole ones."""
     rng = np.random.default_rng(longest)
     rows = [
         rng.integers(2, size=rng.integers(longest + 1)).tolist() for _ in range(3000 // longest)
@@ -203,6 +203,36 @@ def test_sequences_whose_hashes_collide_are_told_apart(device, rows):
         plain.assert_unique(x, 0, False, False)
         plain.assert_lookups(x, x, 0, False, False)
     assert hashes.call_count == 12
+
+
+@native
+@pytest.mark.parametrize("sorted", [False, True])
+def test_offsets_may_leave_out_tokens_at_both_ends(device, sorted):
+    tokens = torch.arange(40_000, device=device) % 7
+    offsets = torch.arange(20_000, 20_600, 5, device=device)
+    x = torch.nested.nested_tensor_from_jagged(tokens, offsets)
+    values, first, inverse, _ = fg.unique_all(x, 0, sorted=sorted)
+    rows = tokens[20_000:20_595].view(-1, 5)
+    expected = fg.unique_all(rows, 0, sorted=sorted)
+    assert torch.equal(values.values().view(-1, 5), expected.values)
+    assert torch.equal(first, expected.indices)
+    assert torch.equal(inverse, expected.inverse_indices)
+
+
+@native
+@pytest.mark.parametrize("wrong", [-1, 0, 3001, 2**62, -(2**63)])
+@pytest.mark.parametrize("at", [1, 500, -1])
+def test_comparing_sequences_notices_wrong_offsets(device, at, wrong):
+    """A GPU follows them before they are checked."""
+    tokens, offsets = torch.arange(3000, device=device), torch.arange(3, 3001, 3, device=device)
+    own, partners = (tokens, offsets[:-1], offsets, 3000), torch.arange(999, device=device)
+    assert not _jagged._differ(*own, False, *own[:3], partners)
+    offsets[at] = wrong
+    assert _jagged._hash(*own, False, 1, 0).shape == (999,)
+    assert _jagged._differ(*own, False, *own[:3], partners)
+    for sorted in (False, True):
+        with pytest.raises(ValueError, match="offsets of input must not fall"):
+            fg.unique(torch.nested.nested_tensor_from_jagged(tokens, offsets), sorted, dim=0)
 
 
 def test_a_join_too_large_for_memory_is_refused_at_once(device):

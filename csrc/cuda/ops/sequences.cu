@@ -1,115 +1,213 @@
-// Hashes, compares and copies sequences. Each token and each sequence is a step of the work, and a
-// warp takes an equal share of the steps.
+// Hashes, compares and copies sequences. They are cut into steps of a few tokens, at least one step
+// each, and a warp takes an equal share of the steps.
 #include "cuda/backend.h"
-#include "cuda/primitives/warp.cuh"
+#include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
 
-// A warp splits into teams that suit the lengths in its share, and a team owns a piece at a time.
+// A warp marks the first steps of the sequences in its share, their *heads*. Each lane then finds
+// the sequence of a step by counting marks.
 template <class Raw, SequenceJob::Task kTask>
 struct VisitTokens : SequenceJob {
-  static constexpr Traits kTraits{kThreads, 6};
-  static constexpr u32 kInFlight = 4;
-  static constexpr u32 kShare = 1024;
-  // The tokens that a lane should get of a piece. Fewer put neighbouring writes in one sector.
-  static constexpr u32 kPerLane = kTask == Task::kTake ? 2 : kInFlight;
+  static constexpr Traits kTraits{kThreads, 4};
+  // Finding a step takes more instructions than a token does. But lanes must write neighbours.
+  static constexpr u32 kStepTokens = kTask == Task::kTake ? 1 : 4;
+  static constexpr u32 kInFlight = kTask == Task::kTake ? 4 : 2;
+  static constexpr u32 kWords = kTask == Task::kTake ? 32 : 16;
+  static constexpr u32 kShare = 32 * kWords;
 
-  // What a share holds of one sequence.
-  struct Piece {
-    u32 sequence;
-    u32 size;
-    i64 begin;     // In the sequence,
-    i64 position;  // and if all are joined.
+  struct Shared {
+    u32 heads[Grid::kWarps][kWords];
   };
 
-  u32 blocks(u32 /*full*/) const {
-    return blocks_for(total + count, kShare * Grid::kWarps, kMaxU32 / 2);
-  }
+  FGC_INLINE u64 steps() const { return total / kStepTokens + count; }
+  u32 blocks(u32 /*full*/) const { return blocks_for(steps(), kShare * Grid::kWarps, kMaxU32 / 2); }
 
-  FGC_DEVICE u32 sequence_at(i64 step) const {
-    return warp_search(count, [&](u32 sequence) { return bounds[sequence] <= step - sequence; });
-  }
-
-  FGC_DEVICE Piece piece_of(u32 sequence, i64 first_step) const {
-    const i64 start = clamp<i64>(bounds[sequence], 0, total);
-    const i64 end = clamp(bounds[sequence + 1], start, total);
-    const i64 position = clamp(first_step - sequence, start, end);
-    const i64 size = clamp(first_step - sequence + kShare, start, end) - position;
-    return {sequence, static_cast<u32>(size), position - start, position};
-  }
-
-  // The piece's tokens in some sequence. It cuts the piece down to those that there are.
-  static FGC_DEVICE const Raw* tokens_of(Piece& piece, const Sequences& all, u32 sequence) {
-    piece.size = static_cast<u32>(clamp<i64>(all.room(sequence) - piece.begin, 0, piece.size));
-    return all.from<Raw>(sequence) + piece.begin;
-  }
-
-  // Returns the lane's part of the hash.
-  FGC_DEVICE u64 visit(Piece piece, u32 member, u32 team) const {
-    const Raw* const first = tokens_of(piece, own, piece.sequence);
-    const Raw* second = first;
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
     if constexpr (kTask == Task::kCompare) {
-      const u32 with = partner(piece.sequence);
-      if (with == kNone) {
-        return 0;
-      }
-      if (lengths_differ(piece.sequence)) {
-        *differs = true;
-      }
-      second = tokens_of(piece, other, with);
-    }
-    u64 sum = 0;
-    FGC_NO_UNROLL
-    for (u32 done = member; done < piece.size; done += kInFlight * team) {
-      Raw tokens[kInFlight];
-      Raw others[kInFlight];
-      FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
-        const u32 i = min(done + k * team, piece.size - 1);
-        tokens[k] = first[i];
-        others[k] = second[i];
-      }
-      FGC_UNROLL
-      for (u32 k = 0, i = done; k < kInFlight && i < piece.size; ++k, i += team) {
-        if constexpr (kTask == Task::kHash) {
-          sum += term(piece.sequence, piece.begin + i, tokens[k]);
-        } else if constexpr (kTask == Task::kTake) {
-          static_cast<Raw*>(taken)[piece.position + i] = tokens[k];
-          if (owners != nullptr) {
-            owners[piece.position + i] = piece.sequence;
-          }
-        } else if (unequal(tokens[k], others[k])) {
-          *differs = true;
-        }
+      for (u64 k = u64{grid.block} * kThreads + threadIdx.x; k < count;
+           k += u64{grid.blocks} * kThreads) {
+        note_difference(misfits(static_cast<u32>(k)));
       }
     }
-    return sum;
-  }
-
-  FGC_DEVICE void run(Grid grid) const {
-    const i64 first_step = (i64{grid.block} * Grid::kWarps + warp()) * kShare;
-    if (first_step >= total + count) {
+    const u64 first_step = (u64{grid.block} * Grid::kWarps + warp()) * kShare;
+    if (first_step >= head_of(count) || first_step + kShare <= head_of(0)) {
       return;
     }
-    const u32 first = sequence_at(first_step);
-    const u32 pieces =
-        min(max(sequence_at(first_step + kShare - 1), first) - first + 1, u32{kShare});
-    const int team_bits = clamp(bit_length(kShare / kPerLane / pieces) - 1, 0, 5);
-    const u32 team = 1U << team_bits;
+    u32* const heads = shared.heads[warp()];
+    u32 open = mark_heads(heads, first_step);
+    Sum carried{0, 0};
     FGC_NO_UNROLL
-    for (u32 done = 0; done < pieces; done += 32 >> team_bits) {
-      const u32 k = done + (lane() >> team_bits);
-      u64 sum = k < pieces ? visit(piece_of(first + k, first_step), lane() % team, team) : 0;
-      if constexpr (kTask == Task::kHash) {
-        for (u32 step = team / 2; step != 0; step /= 2) {
-          sum += __shfl_xor_sync(kAllLanes, sum, static_cast<int>(step));
-        }
-        if (lane() % team == 0 && sum != 0) {
-          atomicAdd(hashes + first + k, sum);
+    for (u32 word = 0; word < kWords; word += kInFlight) {
+      Step found[kInFlight];
+      FGC_UNROLL
+      for (u32 w = 0; w < kInFlight; ++w) {
+        found[w] = step_of(open + __popc(heads[word + w] << (31 - lane())),
+                           first_step + (32 * (word + w) + lane()));
+        open += __popc(heads[word + w]);
+      }
+      FGC_UNROLL
+      for (u32 w = 0; w < kInFlight; ++w) {
+        if constexpr (kTask == Task::kHash) {
+          add(carried, terms_of(found[w]), heads[word + w], found[w].sequence);
+        } else if constexpr (kTask == Task::kCompare) {
+          compare(found[w]);
+        } else {
+          take(found[w]);
         }
       }
+    }
+    if constexpr (kTask == Task::kHash) {
+      const Sum rest{warp_sum(carried.low), warp_sum(carried.high)};
+      deliver(open, lane() == 0 ? rest : Sum{0, 0});
+    }
+  }
+
+ private:
+  struct Step {
+    u32 sequence;
+    u32 size;      // Its tokens; the rest are zero.
+    u64 k;         // The place of the first in the sequence,
+    u64 position;  // and if all are joined.
+    Raw tokens[kStepTokens];
+    Raw others[kStepTokens];  // The partner's.
+  };
+
+  // A hash as two halves that wrap around each on its own, so that warps can add them up.
+  struct Sum {
+    u32 low;
+    u32 high;
+  };
+
+  FGC_DEVICE u64 start_of(u32 sequence) const { return min<u64>(bounds[sequence], total); }
+  FGC_DEVICE u64 head_of(u32 sequence) const { return start_of(sequence) / kStepTokens + sequence; }
+
+  // Returns the sequence of the first step, whose own head gets no mark.
+  FGC_DEVICE u32 mark_heads(u32* heads, u64 first_step) const {
+    const u32 first = warp_search(count, [&](u32 k) { return head_of(k) <= first_step; });
+    if (lane() < kWords) {
+      heads[lane()] = 0;
+    }
+    __syncwarp();
+    bool inside = true;
+    FGC_NO_UNROLL
+    for (u32 done = 0; done < kShare && !warp_any(!inside); done += 32) {
+      const u32 sequence = first + 1 + done + lane();
+      const u64 step = sequence < count ? head_of(sequence) - first_step : kShare;
+      inside = step < kShare;
+      if (inside) {
+        atomicOr(&heads[step / 32], 1U << step % 32);
+      }
+    }
+    __syncwarp();
+    return first;
+  }
+
+  // Whatever the bounds and the starts, it reads only tokens that there are.
+  FGC_DEVICE Step step_of(u32 sequence, u64 number) const {
+    const u64 start = start_of(sequence);
+    const u64 k = (number - sequence - start / kStepTokens) * kStepTokens;
+    i64 length = min(static_cast<i64>(start_of(sequence + 1) - start), own.room(sequence));
+    const u32 with = kTask == Task::kCompare ? partner(sequence) : 0;
+    if constexpr (kTask == Task::kCompare) {
+      length = with == kNone ? 0 : min(length, other.room(with));
+    }
+    const bool inside = length > 0 && k < static_cast<u64>(length);
+    Step step{sequence, inside ? static_cast<u32>(min<u64>(length - k, kStepTokens)) : 0, k,
+              start + k};
+    read(own.from<Raw>(sequence) + (inside ? k : 0), step.size, step.tokens);
+    if (kTask == Task::kCompare && inside) {
+      read(other.from<Raw>(with) + k, step.size, step.others);
+    }
+    return step;
+  }
+
+  static FGC_DEVICE void read(const Raw* from, u32 size, Raw (&tokens)[kStepTokens]) {
+    FGC_UNROLL
+    for (u32 i = 0; i < kStepTokens; ++i) {
+      tokens[i] = i < size ? from[i] : 0;
+    }
+  }
+
+  FGC_DEVICE bool has_codes() const {
+    return codec.kind == Kind::kFloat || codec.kind == Kind::kBool;
+  }
+
+  // Two short tokens share a term. The size moves its place, so that no zero equals a lacking
+  // token.
+  FGC_DEVICE Sum terms_of(const Step& step) const {
+    constexpr u32 kShared = sizeof(Raw) < 8 ? 2 : 1;
+    Word<Raw> codes[kStepTokens];
+    bool lone = false;
+    FGC_UNROLL
+    for (u32 i = 0; i < kStepTokens; ++i) {
+      codes[i] = step.tokens[i];
+    }
+    if (has_codes()) {
+      FGC_UNROLL
+      for (u32 i = 0; i < kStepTokens; ++i) {
+        lone |= alone(step.tokens[i]);
+        codes[i] = codec.encode<Raw>(step.tokens[i]);
+      }
+    }
+    u64 sum = lone ? lone_code(step.sequence) : 0;
+    FGC_UNROLL
+    for (u32 i = 0; i < kStepTokens; i += kShared) {
+      sum += term(kStepTokens * (step.k + i) + step.size,
+                  kShared == 1 ? codes[i] : u64{codes[i]} << 32 | codes[i + kShared - 1]);
+    }
+    return step.size != 0 ? Sum{static_cast<u32>(sum), static_cast<u32>(sum >> 32)} : Sum{0, 0};
+  }
+
+  // Lanes carry their terms until a head ends the sequence. The head's lane then delivers the sum.
+  FGC_DEVICE void add(Sum& carried, Sum terms, u32 heads, u32 sequence) const {
+    if (heads == 0) {
+      carried = {carried.low + terms.low, carried.high + terms.high};
+      return;
+    }
+    const u32 earlier = heads & ((1U << lane()) - 1);
+    const auto since_head = [&](u32 so_far, u32 own_term) {
+      const u32 before = warp_sum(so_far) + warp_exclusive_sum(own_term);
+      const u32 at_head = __shfl_sync(kAllLanes, before, max(bit_length(earlier) - 1, 0));
+      return before - (earlier != 0 ? at_head : 0);
+    };
+    const Sum ended{since_head(carried.low, terms.low), since_head(carried.high, terms.high)};
+    deliver(sequence - 1, (heads >> lane() & 1) != 0 ? ended : Sum{0, 0});
+    carried = heads >> lane() <= 1 ? terms : Sum{0, 0};
+  }
+
+  FGC_DEVICE void deliver(u32 sequence, Sum sum) const {
+    if ((sum.low | sum.high) != 0) {
+      u32* const halves = reinterpret_cast<u32*>(hashes + sequence);
+      atomicAdd(halves, sum.low);
+      atomicAdd(halves + 1, sum.high);
+    }
+  }
+
+  FGC_DEVICE void take(const Step& step) const {
+    if (step.size != 0) {
+      static_cast<Raw*>(taken)[step.position] = step.tokens[0];
+      if (owners != nullptr) {
+        owners[step.position] = step.sequence;
+      }
+    }
+  }
+
+  FGC_DEVICE void compare(const Step& step) const {
+    bool found = false;
+    FGC_UNROLL
+    for (u32 i = 0; i < kStepTokens; ++i) {
+      found |=
+          has_codes() ? unequal(step.tokens[i], step.others[i]) : step.tokens[i] != step.others[i];
+    }
+    note_difference(found);
+  }
+
+  FGC_DEVICE void note_difference(bool found) const {
+    if (found) {
+      *differs = 1;
     }
   }
 };
@@ -118,7 +216,10 @@ struct VisitTokens : SequenceJob {
 
 void visit_sequences(Context& /*context*/, const Device& device, const SequenceJob& job) {
   using enum SequenceJob::Task;
-  Launcher run(device);
+  Launcher run(device, {reinterpret_cast<u32*>(job.differs), job.task == kCompare ? 2U : 0U});
+  if (job.task == kHash) {
+    run(Fill{Span<u64>(job.hashes, job.count).as<u32>(), 2 * job.count, 0});
+  }
   with_width(job.codec.width, [&]<class Raw>(Raw /*zero*/) {
     if (job.task == kHash) {
       run(VisitTokens<Raw, kHash>{job});
