@@ -106,18 +106,26 @@ struct alignas(16) ColumnCode {
 
   // Given the code for a sample of integers, one that is likely to hold the whole column. A range
   // that starts near zero is taken to start there. Any other gets one more bit, which covers the
-  // tails of a normal distribution.
-  FGC_INLINE ColumnCode widened(const ColumnRange& sample, const Codec& codec) const {
-    if (upper.bits == 0 || lower.bits != 0) {
+  // tails of a normal distribution. So does the field below a gap in a slice's only column, which
+  // is likely to be a key that was packed by hand.
+  FGC_INLINE ColumnCode widened(const ColumnRange& sample, const Codec& codec,
+                                bool only_column) const {
+    if (upper.bits == 0 || (lower.bits != 0 && !only_column)) {
       return *this;
     }
+    if (lower.bits != 0) {
+      return {base & ~(u64{1} << (lower.from + lower.bits)),
+              upper,
+              {lower.from, static_cast<u8>(lower.bits + 1), 0}};
+    }
+    const u64 span = sample.high - sample.low;
     const u64 zero = codec.flip();
     const u64 constant = sample.low & low_mask(upper.from);
-    if (sample.low >= zero && bit_length(sample.high - zero) == upper.from + upper.bits) {
+    if (sample.low >= zero && sample.low - zero - constant <= span / 8 + 1 &&
+        bit_length(sample.high - zero) == upper.from + upper.bits) {
       return {zero + constant, upper, {}};
     }
     const u64 top = low_mask(8 * codec.width);
-    const u64 span = sample.high - sample.low;
     const int end = min(bit_length(span) + 1, 8 * codec.width);
     const u64 margin = min((low_mask(end) - span) / 2, sample.low);
     const u64 start = min(sample.low - margin, top - low_mask(end)) & ~low_mask(upper.from);

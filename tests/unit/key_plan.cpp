@@ -34,11 +34,28 @@ void test_bits_of_a_column() {
 void test_a_guess_covers_more_than_its_sample() {
   const Codec codec{4, Kind::kUnsigned, 0};
   const ColumnRange sample = range_of({5000, 5001, 5002, 5016, 5040, 5100});
-  const ColumnCode guess = ColumnCode::of(sample).widened(sample, codec);
+  const ColumnCode guess = ColumnCode::of(sample).widened(sample, codec, false);
   FGC_ASSERT(guess.bits() == ColumnCode::of(sample).bits() + 1);
   for (const u64 code : {4950, 5000, 5100, 5150}) {
     FGC_ASSERT(guess.unpack(guess.pack(code)) == code);
   }
+}
+
+void test_a_guess_for_a_packed_key_widens_its_lower_field() {
+  const ColumnRange sample = range_of({0, 7, 3 << 15, (1 << 15) + 2});
+  const ColumnCode guess =
+      ColumnCode::of(sample).widened(sample, {4, Kind::kUnsigned, 0}, true).placed(6);
+  FGC_ASSERT(guess.lower.bits == 4);
+  FGC_ASSERT(guess.unpack(guess.pack(u64{(2 << 15) + 15})) == (2 << 15) + 15);
+}
+
+void test_a_guess_starts_at_zero_only_if_the_sample_comes_near_it() {
+  const auto guess_for = [](const ColumnRange& sample) {
+    return ColumnCode::of(sample).widened(sample, {4, Kind::kUnsigned, 0}, false);
+  };
+  FGC_ASSERT(guess_for(range_of({3, 100, 154, 255, 450})).bits() == 9);
+  const ColumnCode bell = guess_for(range_of({90, 101, 154, 255, 450}));
+  FGC_ASSERT(bell.unpack(bell.pack(u64{540})) == 540);
 }
 
 void test_keys_order_as_slices_do() {
@@ -90,5 +107,7 @@ void test_keys_order_as_slices_do() {
 int main() {
   flaggems_cpp::test_bits_of_a_column();
   flaggems_cpp::test_a_guess_covers_more_than_its_sample();
+  flaggems_cpp::test_a_guess_for_a_packed_key_widens_its_lower_field();
+  flaggems_cpp::test_a_guess_starts_at_zero_only_if_the_sample_comes_near_it();
   flaggems_cpp::test_keys_order_as_slices_do();
 }

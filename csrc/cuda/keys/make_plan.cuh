@@ -113,7 +113,8 @@ struct MakePlan {
   // The first warp calls this. Returns whether it widened the codes.
   FGC_DEVICE bool try_guess(ColumnCode& code, const ColumnRange& range, u32 columns) const {
     FGC_ASSERT(columns <= 32);
-    const ColumnCode widened = lane() < columns ? code.widened(range, view.codec) : code;
+    const ColumnCode widened =
+        lane() < columns ? code.widened(range, view.codec, columns == 1) : code;
     const int tight = static_cast<int>(warp_sum(code.bits()));
     const int wide = static_cast<int>(warp_sum(widened.bits()));
     const bool worth = rules.guesses(tight, wide, view.count);

@@ -140,7 +140,7 @@ void Planner::sketch() {
 void Planner::plan_by(const Glance& glance) {
   const SliceView& view = work_.job.view;
   ColumnCode code = ColumnCode::of(glance.range);
-  const ColumnCode widened = code.widened(glance.range, view.codec);
+  const ColumnCode widened = code.widened(glance.range, view.codec, true);
   const bool guessed = !glance.exact && rules_.guesses(code.bits(), widened.bits(), view.count);
   code = guessed ? widened : code;
   const PlanShape shape{1, 1, code.bits(), true, guessed};
