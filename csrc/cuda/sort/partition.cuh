@@ -6,7 +6,7 @@
 
 #include "cuda/keys/key_source.cuh"
 #include "cuda/sort/bucket_search.cuh"
-#include "cuda/sort/pass.cuh"
+#include "cuda/sort/tails.cuh"
 
 namespace flaggems_cpp::cuda {
 
@@ -19,7 +19,8 @@ struct PartitionTask {
 };
 
 // A block owns tiles. Its thread t owns the keys t + k * kThreads of each, and likewise the bins.
-template <class Policy>
+// With kTails it is a sort's only pass, and moves the slices' tails too.
+template <class Policy, bool kTails = false>
 struct Partition : PartitionTask {
   static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
   static constexpr u32 kThreads = Policy::kThreads;
@@ -78,12 +79,10 @@ struct Partition : PartitionTask {
       if (fresh && !enter_segment(shared)) {
         return;
       }
-      // The high words of keys in wide bins. Their index is not constant, so they take no
-      // registers.
-      u32 high[kItems];
-      count_keys(shared, high);
+      Kept kept;
+      count_keys(shared, kept);
       const u32 segment = shared.tile.segment;
-      if (!move_tile(shared, high)) {
+      if (!move_tile(shared, kept)) {
         return;
       }
       fresh = shared.tile.segment != segment;
@@ -91,6 +90,12 @@ struct Partition : PartitionTask {
   }
 
  private:
+  // More words of a thread's keys. Their index is not constant, so they take no registers.
+  struct Kept {
+    u32 high[kItems];  // For keys in wide bins.
+    u32 tail[2][kTails ? kItems : 1];
+  };
+
   static FGC_DEVICE u32 key_of(u32 k) { return threadIdx.x + k * kThreads; }
   static FGC_DEVICE u64* splitters(Shared& shared) { return reinterpret_cast<u64*>(&shared + 1); }
   FGC_DEVICE u32* counters(Shared& shared) const {
@@ -148,7 +153,7 @@ struct Partition : PartitionTask {
   // Leaves the keys' low words and destinations in shared memory. Those have, in the place of the
   // key's number, its position among the bin's keys or copies. Some warps search while others wait
   // for their keys.
-  FGC_DEVICE void count_keys(Shared& shared, u32* high) const {
+  FGC_DEVICE void count_keys(Shared& shared, Kept& kept) const {
     FGC_NO_UNROLL
     for (u32 first = threadIdx.x; first < shared.tile.count; first += kBatch * kThreads) {
       u64 key[kBatch] = {};
@@ -156,9 +161,26 @@ struct Partition : PartitionTask {
       u32 bin[kBatch];
       shared.search.find(splitters(shared), key, bin, shared.counts_copies);
       if (shared.counts_copies) {
-        count_batch<true>(shared, first, key, bin, high + first / kThreads);
+        count_batch<true>(shared, first, key, bin, kept.high + first / kThreads);
       } else {
-        count_batch<false>(shared, first, key, bin, high + first / kThreads);
+        count_batch<false>(shared, first, key, bin, kept.high + first / kThreads);
+      }
+      if constexpr (kTails) {
+        keep_tails(shared.tile, first, kept);
+      }
+    }
+  }
+
+  // The slices are still in cache.
+  FGC_DEVICE void keep_tails(Tile tile, u32 first, Kept& kept) const {
+    u64 tail[kBatch] = {};
+    TailReader{source.view, source.nan, buckets.undecodable}.template read<kThreads>(
+        tile.begin + first, tile.begin + tile.count, tail);
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      kept.tail[0][first / kThreads + k] = static_cast<u32>(tail[k] >> 32);
+      if (buckets.slots.tail.low) {
+        kept.tail[1][first / kThreads + k] = static_cast<u32>(tail[k]);
       }
     }
   }
@@ -204,7 +226,7 @@ struct Partition : PartitionTask {
 
   // Returns false if the sort has failed. Otherwise it takes the next tile, and ends with a
   // barrier.
-  FGC_DEVICE bool move_tile(Shared& shared, const u32* high) const {
+  FGC_DEVICE bool move_tile(Shared& shared, const Kept& kept) const {
     const Tile tile = shared.tile;
     const u32 t = shared.tile_number;
     const bool many_wide = shared.wide_bins > pass.bins / 8;
@@ -222,7 +244,7 @@ struct Partition : PartitionTask {
       take_tile(shared, tile_after(t));
     }
     if (shared.wide_bins != 0 && !many_wide) {
-      write_few_high_words(shared, at, high);
+      write_few_high_words(shared, at, kept.high);
     }
     FGC_UNROLL
     for (u32 k = 0; k < kThreadBins; ++k) {
@@ -235,8 +257,11 @@ struct Partition : PartitionTask {
     }
     write_low_words(shared, tile, tags && !earlier.low);
     if (many_wide) {
-      stage(shared, tile, [&](u32 k) { return high[k]; });
+      stage(shared, tile, [&](u32 k) { return kept.high[k]; });
       write_words(shared, tile, pass.slots.high, Destination::kWide);
+    }
+    if constexpr (kTails) {
+      write_tails(shared, tile, kept);
     }
     if (tags && earlier.low) {
       stage(shared, tile, [&](u32 k) { return earlier.tag[u64{tile.begin} + key_of(k)]; });
@@ -439,6 +464,17 @@ struct Partition : PartitionTask {
         const Destination own{at[k]};
         pass.slots.high[own.key() + shifts(shared)[own.bin()]] = word[k];
       }
+    }
+  }
+
+  FGC_DEVICE void write_tails(Shared& shared, const Tile& tile, const Kept& kept) const {
+    const TailSlots& to = buckets.slots.tail;
+    // Copies have no slots, so the cascade will have to compare the tails.
+    buckets.undecodable.raise_if(shared.counts_copies && threadIdx.x == 0);
+    FGC_NO_UNROLL
+    for (u32 word = 0; word < (to.low ? 2 : 1) && !shared.counts_copies; ++word) {
+      stage(shared, tile, [&](u32 k) { return kept.tail[word][k]; });
+      write_words(shared, tile, word == 0 ? to.high : to.low, 0);
     }
   }
 

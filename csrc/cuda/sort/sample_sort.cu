@@ -81,9 +81,6 @@ class Sorter {
     source.undecodable = input_.tails.high ? buckets_of(shape, 0).undecodable : Flag{};
     Sort sort = partition(source, shape, 0, input_.record, input_.tags || tags_may_follow());
     sort.rank_threads = rules_.rank_threads(source.count);
-    if (input_.tails.high) {
-      move_tails(sort, source.view, input_.tails);
-    }
     if (tags_may_follow()) {
       run_.only_if(sort.buckets.undecodable, [&] { move_tails(sort, {}, {scratch_.slots.tag}); });
     }
@@ -168,13 +165,26 @@ class Sorter {
                     shifts};
       sort.second = second;
     }
+    run_passes(sort, source, threads, level == 0 && input_.tails.high);
+    return sort;
+  }
+
+  void run_passes(const Sort& sort, const KeySource& source, u32 threads, bool with_tails) {
+    const PartitionTask first{source, {}, sort.buckets, sort.first, tags_may_follow()};
+    // Only slices that outgrow L2 are worth a kernel that reads them once.
+    if (with_tails && !sort.second && threads == LargePolicy::kThreads) {
+      run_(Partition<LargePolicy, true>{first});
+      return;
+    }
     with_policy(threads, [&]<class Own>(Own /*policy*/) {
-      run_(Partition<Own>{{source, {}, buckets, sort.first, tags_may_follow()}});
+      run_(Partition<Own>{first});
       if (sort.second) {
-        run_(Partition<Own>{{{}, sort.first.slots, buckets, *sort.second, tags_may_follow()}});
+        run_(Partition<Own>{{{}, sort.first.slots, sort.buckets, *sort.second, tags_may_follow()}});
       }
     });
-    return sort;
+    if (with_tails) {
+      move_tails(sort, source.view, input_.tails);
+    }
   }
 
   // Between two passes the tails lie where the keys' high words and their tags did.

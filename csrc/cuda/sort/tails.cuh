@@ -6,6 +6,44 @@
 
 namespace flaggems_cpp::cuda {
 
+// A tail is the codes of the columns that follow the key, the first one highest.
+struct TailReader {
+  SliceView view;  // Slices of one chunk, whose first half is the key.
+  Flag nan;
+  Flag undecodable;
+
+  // Gets the tails of slice `first` and of every kStep-th after it. Those from `end` on repeat the
+  // last.
+  template <u32 kStep, u32 kBatch>
+  FGC_DEVICE void read(u32 first, u32 end, u64 (&tail)[kBatch]) const {
+    with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
+      constexpr int kBits = 8 * sizeof(Raw);
+      bool nan_seen = false;
+      bool negative_zero = false;
+      FGC_NO_UNROLL
+      for (int bit = 0; 64 + bit < view.length * kBits; bit += kBits) {
+        const char* const column = view.data + (64 + bit) / kBits * view.element_stride;
+        Word<Raw> raw[kBatch];
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          raw[k] = load<Raw>(column + min(first + k * kStep, end - 1) * view.slice_stride);
+        }
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          const u64 code = view.codec.encode<Raw>(raw[k]);
+          nan_seen |= code == static_cast<Raw>(kMaxKey);
+          negative_zero |= raw[k] == Word<Raw>{1} << (kBits - 1);
+          tail[k] |= code << (64 - kBits - bit);
+        }
+      }
+      if ((nan_seen || negative_zero) && view.codec.kind == Kind::kFloat) {
+        nan.raise_if(nan_seen);
+        undecodable.raise_if(true);
+      }
+    });
+  }
+};
+
 // Follows the record of one pass. A block owns a tile.
 struct MoveTails {
   static constexpr Traits kTraits{kMostThreads, 1};
@@ -41,8 +79,7 @@ struct MoveTails {
         threadIdx.x, kMostThreads, pass.bins, [&](u32 bin) { return pass.shift(grid.block, bin); },
         [&](u32 bin, u32 shift) { shifts[bin] = shift; });
     if (view.data != nullptr) {
-      with_width(view.codec.width,
-                 [&]<class Raw>(Raw /*zero*/) { read_tails<Raw>(tile, high, low); });
+      read_tails(tile, high, low);
     } else {
       read_words(tile, earlier.high, high);
       if (to.low) {
@@ -73,6 +110,23 @@ struct MoveTails {
     return tile.count - min(threadIdx.x, tile.count);
   }
 
+  FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
+    constexpr u32 kBatch = 8;
+    const TailReader reader{view, nan, buckets.undecodable};
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
+      u64 tail[kBatch] = {};
+      reader.read<kMostThreads>(tile.begin + first, tile.begin + tile.count, tail);
+      FGC_UNROLL
+      for (u32 k = 0, i = first; k < kBatch && i < tile.count; ++k, i += kMostThreads) {
+        high[i] = static_cast<u32>(tail[k] >> 32);
+        if (to.low) {
+          low[i] = static_cast<u32>(tail[k]);
+        }
+      }
+    }
+  }
+
   static FGC_DEVICE void read_words(const Tile& tile, Span<u32> from, u32* words) {
     u32 own[kItems];
     load_strided<kMostThreads>(from, tile.begin + threadIdx.x, from ? left_in(tile) : 0, own);
@@ -82,38 +136,6 @@ struct MoveTails {
         words[i] = from ? own[k] : tile.begin + i;
       }
     }
-  }
-
-  // A tail is the codes of the columns that follow the key, the first one highest.
-  template <class Raw>
-  FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
-    constexpr int kBits = 8 * sizeof(Raw);
-    bool nan_seen = false;
-    bool negative_zero = false;
-    FGC_NO_UNROLL
-    for (int bit = 0; 64 + bit < view.length * kBits; bit += kBits) {
-      const char* const column = view.data + (64 + bit) / kBits * view.element_stride;
-      Word<Raw> raw[kItems];
-      FGC_UNROLL
-      for (u32 k = 0, i = threadIdx.x; k < kItems; ++k, i += kMostThreads) {
-        raw[k] = load<Raw>(column + (tile.begin + min(i, tile.count - 1)) * view.slice_stride);
-      }
-      u32* const words = bit < 32 ? high : low;
-      FGC_UNROLL
-      for (u32 k = 0, i = threadIdx.x; k < kItems && i < tile.count; ++k, i += kMostThreads) {
-        const u64 code = view.codec.encode<Raw>(raw[k]);
-        nan_seen |= code == static_cast<Raw>(kMaxKey);
-        negative_zero |= raw[k] == Word<Raw>{1} << (kBits - 1);
-        words[i] = (bit % 32 == 0 ? 0 : words[i]) |
-                   static_cast<u32>(code << (64 - kBits - bit % 32) >> 32);
-        if constexpr (kBits == 64) {
-          low[i] = static_cast<u32>(code);
-        }
-      }
-    }
-    const bool floats = view.codec.kind == Kind::kFloat;
-    nan.raise_if(floats && nan_seen);
-    buckets.undecodable.raise_if(floats && (nan_seen || negative_zero));
   }
 };
 

@@ -6,25 +6,31 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-// Packs the slices and marks their keys. A block owns a range of slices, and skips the keys that it
-// marked lately, so that frequent ones do not queue on one word.
+// Packs the slices and marks their keys. A block owns stretches of slices. It collects the marks of
+// the words that it meets first, which include the frequent ones, in shared memory.
 struct MarkKeys {
   static constexpr u32 kBlockThreads = kMostThreads;
   static constexpr Traits kTraits{kBlockThreads, 1024 / kBlockThreads};
   static constexpr u32 kBatch = KeySource::kBatch;
-  static constexpr u32 kRecent = 12 * kBlockThreads;
-  // Frequent ids tend to be the smallest, and queue on a few words. Those are read first, through
-  // L1.
+  static constexpr u32 kHeld = 7 * kBlockThreads;
+  static constexpr u32 kLongestStretch = 32 * kBlockThreads;
+  // A bitmap's first words mostly stay in L1, and are read before they are marked.
   static constexpr u32 kCachedKeys = 1 << 20;
+
+  struct alignas(8) Held {
+    u32 word;
+    u32 marks;
+  };
 
   struct Shared {
     PackPlan plan;
-    u32 recent[kRecent];
+    Held held[kHeld];
   };
 
   KeySource source;
   Bitmap bitmap;
   Span<u32> keys;  // Gets them, if wanted.
+  bool peek = tuning.peek_at_marks != 0;
 
   bool needs_cache() const { return source.count >= kManyReads; }
   u32 blocks(u32 full) const { return blocks_for(source.count, kBlockThreads, full); }
@@ -32,34 +38,67 @@ struct MarkKeys {
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
     const Share share = Share::of(grid, source.count);
     source.prepare(shared.plan);
-    block_for<kBlockThreads>(kRecent, [&](u32 slot) { shared.recent[slot] = kNone; });
-    __syncthreads();
     FGC_NO_UNROLL
-    for (u32 base = share.begin + threadIdx.x; base < share.end; base += kBatch * kBlockThreads) {
-      u64 wide[kBatch] = {};
-      source.load_keys<kBlockThreads>(shared.plan, base, share.end, wide);
-      bool known[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0, i = base; k < kBatch; ++k, i += kBlockThreads) {
-        const u32 key = static_cast<u32>(wide[k]);
-        if (keys && i < share.end) {
-          keys[i] = key;
-        }
-        known[k] = i >= share.end ||
-                   atomicExch(&shared.recent[scale_to(key * 0x9e3779b1U, kRecent)], key) == key;
+    for (u32 begin = share.begin; begin < share.end; begin += kLongestStretch) {
+      const u32 end = min(begin + kLongestStretch, share.end);
+      block_for<kBlockThreads>(kHeld, [&](u32 slot) { shared.held[slot] = {kNone, 0}; });
+      __syncthreads();
+      FGC_NO_UNROLL
+      for (u32 first = begin + threadIdx.x; first < end; first += kBatch * kBlockThreads) {
+        mark_batch(shared, first, end);
       }
-      u32 marks[kBatch];
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        marks[k] = !known[k] && wide[k] < kCachedKeys ? bitmap.words[wide[k] / 32].x : 0;
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kBatch; ++k) {
-        if (!known[k] && (marks[k] >> wide[k] % 32 & 1) == 0) {
-          bitmap.mark(static_cast<u32>(wide[k]));
+      __syncthreads();
+      block_for<kBlockThreads>(kHeld, [&](u32 slot) {
+        if (const Held held = shared.held[slot]; held.marks != 0) {
+          atomicOr(&bitmap.words[held.word].x, held.marks);
         }
+      });
+    }
+  }
+
+ private:
+  FGC_DEVICE void mark_batch(Shared& shared, u32 first, u32 end) const {
+    u64 wide[kBatch] = {};
+    source.load_keys<kBlockThreads>(shared.plan, first, end, wide);
+    Held seen[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0, i = first; k < kBatch; ++k, i += kBlockThreads) {
+      const u32 key = static_cast<u32>(wide[k]);
+      if (keys && i < end) {
+        keys[i] = key;
+      }
+      seen[k] = i >= end ? Held{key / 32, kNone} : peek ? slot_for(shared, key) : Held{kNone, 0};
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (const u32 key = static_cast<u32>(wide[k]); seen[k].word == kNone) {
+        seen[k].word = atomicCAS(&slot_for(shared, key).word, kNone, key / 32);
       }
     }
+    bool held[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      const u32 key = static_cast<u32>(wide[k]);
+      held[k] = seen[k].word == key / 32 || seen[k].word == kNone;
+      if (held[k] && (seen[k].marks >> key % 32 & 1) == 0) {
+        atomicOr(&slot_for(shared, key).marks, 1U << key % 32);
+      }
+    }
+    u32 marks[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      marks[k] = !held[k] && wide[k] < kCachedKeys ? bitmap.words[wide[k] / 32].x : 0;
+    }
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      if (!held[k] && (marks[k] >> wide[k] % 32 & 1) == 0) {
+        bitmap.mark(static_cast<u32>(wide[k]));
+      }
+    }
+  }
+
+  static FGC_DEVICE Held& slot_for(Shared& shared, u32 key) {
+    return shared.held[scale_to(key / 32 * 0x9e3779b1U, kHeld)];
   }
 };
 
