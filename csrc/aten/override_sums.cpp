@@ -223,7 +223,7 @@ at::Tensor Coalesce::run(const at::Tensor& self) {
   const at::Tensor values = self._values();
   UniqueTensors found = group_by_position(indices, self.sizes().slice(0, self.sparse_dim()));
   if (!found.values.defined()) {
-    found = find_unique(indices, 1, {.inverse = true, .members = true});
+    found = find_unique(indices, 1, {.inverse = indices.is_cpu(), .members = true});
     found.inverse.reset();
   }
   const at::Tensor sums = sums_of(values, found.order, found.offsets);

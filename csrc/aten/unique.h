@@ -13,7 +13,7 @@ struct UniqueOptions {
   bool inverse = false;
   bool counts = false;
   bool may_decline = false;  // See Declined.
-  bool members = false;      // The order and the offsets; needs the inverse.
+  bool members = false;      // The order and the offsets; on the CPU it needs the inverse.
   std::optional<i64> size;   // Pads to this many groups; needs the inverse.
   at::Scalar fill = 0;
 };

@@ -7,7 +7,7 @@ from functools import partial
 import inputs
 import pytest
 import torch
-from support import EMULATED, FLOATS, SCALES, forced, past_the_small_sort, run_script
+from support import EMULATED, FLOATS, PATHS, SCALES, forced, past_the_small_sort, run_script
 
 import flaggems_cpp
 
@@ -148,6 +148,21 @@ def test_coalesce(device, sparse, dense):
         assert (result.is_coalesced(), tensor.is_coalesced()) == (True, False)
         assert torch.equal(result.indices(), expected.indices())
         assert torch.equal(result.values(), expected.values())
+
+
+@native
+@pytest.mark.parametrize("scale", [0, 5])
+@pytest.mark.parametrize("path", PATHS)
+def test_coalesce_by_every_strategy(device, path, scale):
+    """Its positions are too many for the radix sort."""
+    indices = torch.stack([skewed(device, size, 2000) for size in (9, 40)])
+    values = whole_numbers(device, torch.float32, 2000)
+    tensor = torch.sparse_coo_tensor(indices, values, (9, 2**40), check_invariants=True)
+    expected = tensor.coalesce()
+    with expecting("coalesce"), forced(device, path, scale):
+        result = tensor.coalesce()
+    assert torch.equal(result.indices(), expected.indices())
+    assert torch.equal(result.values(), expected.values())
 
 
 @pytest.mark.parametrize("sparse", [(300,), (70_000, 9000), (2**20, 2**20)], ids=str)
