@@ -17,8 +17,10 @@ namespace flaggems_cpp::aten {
 namespace {
 
 // For each slice that there is room for. An emptier table ends a search sooner, and a fuller one
-// stays in cache longer.
-constexpr i64 kSlotsPerSlice = 3;
+// stays in cache longer. A GPU looks at four slots at a time.
+i64 slots_per_slice(const at::Tensor& like) {
+  return like.is_cuda() ? 2 : 3;
+}
 
 // The table is made anew when it has a tombstone for each so many slices that there is room for.
 constexpr i64 kSlicesPerTombstone = 4;
@@ -75,7 +77,7 @@ class Index::Growth final : public Room {
   void move(i64 rows) {
     const auto memory = std::make_shared<const Memory>(
         context_.empty({rows, index_.row_elements_}, index_.like_.scalar_type()),
-        context_.empty({SlotFormat::rounded(kSlotsPerSlice * rows)}, at::kUInt32),
+        context_.empty({SlotFormat::rounded(slots_per_slice(index_.like_) * rows)}, at::kUInt32),
         index_.current_stream());
     if (state_.end != 0) {
       memory->slices.narrow(0, 0, state_.end).copy_(state_.memory->slices.narrow(0, 0, state_.end));

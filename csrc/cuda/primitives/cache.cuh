@@ -32,6 +32,17 @@ FGC_DEVICE Chunk chunk_once(const SliceView& view, const char* slice, i64 index)
                                      : view.chunk<Unit>(slice, index);
 }
 
+// Likewise for a slice of one chunk, which gets the hint also if it is one word.
+template <class Unit>
+FGC_DEVICE Chunk short_slice_once(const SliceView& view, const char* slice) {
+#ifdef __CUDA_ARCH__
+  if (std::is_same_v<Unit, u64> && view.slice_bytes() == sizeof(u64)) {
+    return {__ldcs(reinterpret_cast<const u64*>(slice)), 0};
+  }
+#endif
+  return chunk_once<Unit>(view, slice, 0);
+}
+
 // Likewise for scratch.
 FGC_DEVICE u32 load_last(const u32& word) {
 #ifdef __CUDA_ARCH__

@@ -1,6 +1,7 @@
 // An open-addressing table of slice numbers, in which equality is always confirmed on the data.
 #pragma once
 
+#include "cuda/primitives/cache.cuh"
 #include "cuda/slices/team.cuh"
 
 namespace flaggems_cpp::cuda {
@@ -97,7 +98,9 @@ struct HashTable {
         return found;
       }
       const char* const other = table.data + format.slice(entry) * table.slice_stride;
-      if (equal(folder, chunk, table.chunk<Unit>(other, 0))) {
+      // A search is quicker if the slots stay in L2 than if the slices do.
+      if (equal(folder, chunk,
+                kInsert ? table.chunk<Unit>(other, 0) : short_slice_once<Unit>(table, other))) {
         return accept<kInsert>(state, entry);
       }
     }

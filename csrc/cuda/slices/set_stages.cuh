@@ -38,7 +38,7 @@ struct Find : SearchOutputs {
   u32 blocks(u32 /*full*/) const { return owned.blocks(); }
 
   FGC_DEVICE void run(Grid grid) const {
-    Own own(grid, owned);
+    Own own(grid, owned, true);
     const bool sought = !wanted || own.from_leader(own.leads() ? u32{wanted[own.slice()]} : 0) != 0;
     const u32 found = own.template probe<false>(set, sought);
     const bool absent = (own.holds_nan() && set.nan_differs) || found == kNone;

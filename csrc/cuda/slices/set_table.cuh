@@ -24,14 +24,17 @@ class Owner {
   // Probes are bound by latency, and a short one needs few registers.
   static constexpr u32 kPerMultiprocessor = kShort ? 8 : 4;
 
-  FGC_DEVICE Owner(Grid grid, const OwnedSlices& owned) : view_(owned.view), team_(view_) {
+  // With `once`, no later stage reads the slices.
+  FGC_DEVICE Owner(Grid grid, const OwnedSlices& owned, bool once = false)
+      : view_(owned.view), team_(view_) {
     const u64 own =
         kShort ? grid.thread()
                : (u64{grid.block} * Grid::kWarps + warp()) * team_.per_warp() + team_.index();
     valid_ = own < view_.count;
     slice_ = static_cast<u32>(own);
     if (kShort && valid_) {
-      chunk_ = known(view_).template chunk<Unit>(view_.slice(slice_), 0);
+      chunk_ = once ? short_slice_once<Unit>(known(view_), view_.slice(slice_))
+                    : known(view_).template chunk<Unit>(view_.slice(slice_), 0);
     }
   }
 
