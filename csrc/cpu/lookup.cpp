@@ -17,14 +17,14 @@ struct ScratchSet {
   SliceSet set;
 };
 
-// Enters the set's slices, and calls entered(slice, slot) for each.
+// Enters the set's slices from `first` on, and calls entered(how many later it is, slot) for each.
 template <class Entered>
-void enter(const Machine& machine, const SliceSet& set, Entered entered) {
+void enter(const Machine& machine, const SliceSet& set, u32 first, Entered entered) {
   const HashTable table(set);
-  Ranges(machine, set.slices.count, 4 * slice_cost(set.slices))
+  Ranges(machine, set.slices.count - first, 4 * slice_cost(set.slices))
       .each([&](i64 /*task*/, i64 begin, i64 end) {
-        table.probe<true>(table.slices(), begin, end, [&](i64 slice, u32 slot) {
-          entered(slice, slot);
+        table.probe<true>(table.slices(), first + begin, first + end, [&](i64 slice, u32 slot) {
+          entered(slice - first, slot);
           return true;
         });
       });
@@ -49,7 +49,7 @@ void find(const Machine& machine, const SliceSet& set, const SliceView& queries,
 Buffer<u32> first_occurrences(const Machine& machine, const SliceView& batch, bool equal_nan) {
   const ScratchSet own(machine, batch, equal_nan);
   Buffer<u32> first = machine.buffer<u32>(batch.count);
-  enter(machine, own.set, [&](i64 slice, u32 slot) { first[slice] = slot; });
+  enter(machine, own.set, 0, [&](i64 slice, u32 slot) { first[slice] = slot; });
   const SliceOps ops(batch);
   Ranges(machine, batch.count, 4).each_item([&](i64 slice) {
     const bool alone = own.set.nan_differs() && ops.holds_nan(batch.slice(slice));
@@ -60,7 +60,7 @@ Buffer<u32> first_occurrences(const Machine& machine, const SliceView& batch, bo
 
 // The slices of the view for which keep(their place in its data) holds. `list` gets those places.
 template <class Keep>
-SliceView filter(const Machine& machine, const SliceView& view, Buffer<u32>& list, Keep keep) {
+SliceView filter(const Machine& machine, const SliceView& view, u32* list, Keep keep) {
   const Ranges parts(machine, view.count, 2);
   const std::vector<u32> before = parts.scan([&](i64 begin, i64 end) {
     u32 kept = 0;
@@ -69,14 +69,13 @@ SliceView filter(const Machine& machine, const SliceView& view, Buffer<u32>& lis
     }
     return kept;
   });
-  list = machine.buffer<u32>(before.back());
   parts.each([&](i64 task, i64 i, i64 /*end*/) {
     for (u32 next = before[task], last = before[task + 1]; next < last; ++i) {
       list[next] = view.source(i);
       next += keep(view.source(i)) ? 1 : 0;
     }
   });
-  return view.select(list.get(), before.back());
+  return view.select(list, before.back());
 }
 
 // Enters some of a set's own slices, but for its holes and those that nothing can equal.
@@ -106,6 +105,44 @@ void store(const Machine& machine, const SliceView& from, const SliceView& to) {
   from.dense() ? copy_in(1, from.slice_bytes()) : copy_in(from.length, from.codec.width);
 }
 
+// Enters the whole batch in the set's spare room, where readers do not look. One search then finds
+// each slice in the set or earlier in the batch, and the new ones move up. No buffer is allocated
+// once the table has changed.
+void add_within_room(const Machine& machine, const SliceSet& set, const SliceView& batch,
+                     Room& room, const Added& added) {
+  const u32 held = set.slices.count;
+  i64* const positions = added.positions;
+  const Buffer<u32> slots = machine.buffer<u32>(batch.count);
+  const Buffer<u32> list = machine.buffer<u32>(batch.count);
+  const Buffer<u32> places = machine.buffer<u32>(batch.count);
+  SliceView spare = set.slices;
+  spare.data = set.slices.slice(held);
+  store(machine, batch, spare);
+  SliceSet all = set;
+  all.slices.count += batch.count;
+  enter(machine, all, held, [&](i64 i, u32 slot) { slots[i] = slot; });
+  const Ranges whole(machine, batch.count, 4);
+  whole.each_item([&](i64 i) { positions[i] = set.format.slice(set.slots[slots[i]]); });
+  const SliceView fresh =
+      filter(machine, batch, list.get(), [&](u32 i) { return positions[i] == held + i; });
+  // The first of each new kind leaves its place in the stead of its slot.
+  Ranges(machine, fresh.count, 4).each_item([&](i64 k) {
+    const u32 i = fresh.source(k);
+    const std::atomic_ref entry(set.slots[slots[i]]);
+    slots[i] = places[k] = set.holes.for_newcomer(k, held);
+    entry.store(entry.load(std::memory_order_relaxed) - (held + i) + places[k],
+                std::memory_order_relaxed);
+  });
+  whole.each_item([&](i64 i) {
+    if (added.fresh != nullptr) {
+      added.fresh[i] = positions[i] >= held;
+    }
+    positions[i] = positions[i] >= held ? slots[positions[i] - held] : positions[i];
+  });
+  store(machine, fresh, set.slices.select(places.get(), fresh.count));
+  room.make(fresh.count);
+}
+
 }  // namespace
 
 void index_of(Context& context, const Device& device, const SliceView& queries,
@@ -113,7 +150,7 @@ void index_of(Context& context, const Device& device, const SliceView& queries,
   context.announce(Strategy::kHash);
   const Machine machine{context, device};
   const ScratchSet known(machine, table, equal_nan);
-  enter(machine, known.set, [](i64 /*slice*/, u32 /*slot*/) {});
+  enter(machine, known.set, 0, [](i64 /*slice*/, u32 /*slot*/) {});
   find(machine, known.set, queries, positions);
 }
 
@@ -127,13 +164,19 @@ void add_to(Context& context, const Device& device, const SliceSet& set, const S
   i64* const positions = added.positions;
   const Machine machine{context, device};
   const u32 held = set.slices.count;
+  if (batch.count <= set.capacity - held && !set.nan_differs()) {
+    add_within_room(machine, set, batch, room, added);
+    return;
+  }
   const Buffer<u32> first = first_occurrences(machine, batch, set.equal_nan);
-  Buffer<u32> distinct_list;
+  const Buffer<u32> distinct_list = machine.buffer<u32>(batch.count);
   Buffer<u32> fresh_list;
-  SliceView fresh = filter(machine, batch, distinct_list, [&](u32 i) { return first[i] == i; });
+  SliceView fresh =
+      filter(machine, batch, distinct_list.get(), [&](u32 i) { return first[i] == i; });
   if (held > 0) {
     find(machine, set, fresh, positions);
-    fresh = filter(machine, fresh, fresh_list, [&](u32 i) { return positions[i] < 0; });
+    fresh_list = machine.buffer<u32>(fresh.count);
+    fresh = filter(machine, fresh, fresh_list.get(), [&](u32 i) { return positions[i] < 0; });
   }
   if (added.fresh != nullptr) {
     Ranges(machine, batch.count, 2).each_item([&](i64 i) {
