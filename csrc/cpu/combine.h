@@ -10,19 +10,26 @@ namespace flaggems_cpp::cpu {
 // Rows of two to four elements take one vector.
 inline constexpr i64 kShortRow = 4;
 
+template <class Lanes>
+inline constexpr bool kSingle = std::is_same_v<Lanes, Constant<1>>;
+
 // Calls f(column). A loop of few steps is vectorised only if it has not been unrolled first.
 template <class Lanes, class F>
 FGC_INLINE void for_lanes(Lanes lanes, F f) {
-  const i64 count = lanes;
+  if constexpr (kSingle<Lanes>) {
+    f(0);
+  } else {
+    const i64 count = lanes;
 #pragma GCC unroll 1
-  for (i64 c = 0; c < count; ++c) {
-    f(c);
+    for (i64 c = 0; c < count; ++c) {
+      f(c);
+    }
   }
 }
 
 // The running totals of one row. Where they have two fields, those vectorise well only in arrays
 // of their own.
-template <class Combiner, bool kTies = false>
+template <class Combiner, class Lanes, bool kTies = false>
 class Running {
  public:
   using Total = typename Combiner::Total;
@@ -37,7 +44,6 @@ class Running {
 
   const u32* ties() const { return ties_; }
 
-  template <class Lanes>
   FGC_INLINE explicit Running(Lanes lanes) {
     for_lanes(lanes, [&](i64 c) {
       set(c, Combiner::none());
@@ -76,8 +82,11 @@ class Running {
 
   using Field = decltype(first_field({}));
 
-  alignas(kLineBytes) Field fields_[std::is_class_v<Total> ? 2 : 1][kTileColumns];
-  u32 ties_[kTileColumns];
+  // A single one stays in registers.
+  static constexpr i64 kRoom = kSingle<Lanes> ? 1 : kTileColumns;
+
+  alignas(kLineBytes) Field fields_[std::is_class_v<Total> ? 2 : 1][kRoom];
+  u32 ties_[kRoom];
 };
 
 // Computes a tile of the entries of `level`, or with level 0 of the result. The lanes are the
@@ -106,6 +115,8 @@ struct Combine : Reducing {
             members.groups_between(Entries::anchor(level, begin), Entries::anchor(level, end - 1));
       } else if constexpr (std::is_same_v<Combiner, AveragingFloats<Element>>) {
         left &= ~average_plainly(begin, end);
+      } else if constexpr (kSingle<Lanes>) {
+        left &= ~combine_short(begin, end);
       }
       for (; left != 0; left &= left - 1) {
         const u32 row = begin + trailing_zeros(left);
@@ -174,10 +185,10 @@ struct Combine : Reducing {
   // those sums are finite, as is usual.
   FGC_INLINE u64 average_plainly(u32 begin, u32 end) const {
     u64 done = 0;
-    Running<Adding<Element>> zeros(lanes);  // Until a sum is not finite.
+    Running<Adding<Element>, Lanes> zeros(lanes);  // Until a sum is not finite.
     for (u32 group = begin; group < end; ++group) {
       if (const Entries run = members.of(group); run.size() != 0 && run.above(0).size() == 0) {
-        Running<Adding<Element>> sums(lanes);
+        Running<Adding<Element>, Lanes> sums(lanes);
         add_members(Adding<Element>{}, group, run, sums);
         write(static_cast<Result*>(result) + result_of(group), [&](i64 c) {
           zeros.join(c, sums.total(c) * 0, 0);
@@ -191,10 +202,29 @@ struct Combine : Reducing {
     return done;
   }
 
+  // Finishes the groups of one run, and returns a bit for each. With a single column, the steps
+  // that only longer groups need would take more time than the arithmetic.
+  FGC_INLINE u64 combine_short(u32 begin, u32 end) const {
+    u64 done = 0;
+    for (u32 group = begin; group < end; ++group) {
+      const Entries run = read_in(group);
+      if (run.size() != 0 && run.above(0).size() == 0 && !keeps_totals) {
+        Running<Combiner, Lanes, kTies> own(lanes);
+        add_members(combiner, group, run, own);
+        if constexpr (kTies) {
+          ties[result_of(group)] = own.ties()[0];
+        }
+        static_cast<Result*>(result)[result_of(group)] = combiner.finish(own.total(0), run.size());
+        done |= u64{1} << (group - begin);
+      }
+    }
+    return done;
+  }
+
   FGC_INLINE void combine(u32 group, u32 row, Entries left) const {
     const u32 size = left.size();
     const i64 at = level == 0 ? result_of(row) : partial_of(level, row);
-    Running<Combiner, kTies> own(lanes);
+    Running<Combiner, Lanes, kTies> own(lanes);
     if (level <= 1) {
       add_members(combiner, group, left.first_run(0), own);
       left = left.above(0);
@@ -230,9 +260,10 @@ void combine(const Machine& machine, const Reducing& job, const Combiner& combin
   const auto totals = machine.buffer<typename Combiner::Total>(all.cells());
   const auto ties = machine.buffer<u32>(job.ties != nullptr ? all.cells() : 0);
   all.totals = totals.get();
+  const i64 read = max(job.most_read(), job.members.groups);
   all.each_slab(job.values, [&](const auto& partials) {
     const auto combine_level = [&](u32 level, u32 rows) {
-      for_tiles(machine, job.members, partials.slab, rows, [&](const Tile& tile) {
+      for_tiles(machine, read, partials.slab, rows, [&](const Tile& tile) {
         with_lanes(tile, [&]<class Lanes, class Bytes>(Lanes lanes, Bytes /*bytes*/) {
           const auto run = [&]<bool kTies>(std::bool_constant<kTies>) {
             const Combine<Combiner, kTies, Lanes> step{job,   combiner, partials, ties.get(),

@@ -151,7 +151,7 @@ void normalise_groups(Context& context, const Device& device, const Normalising&
     const auto backward = [=](Element value, Float sum, i64 cell) {
       return denormalised(log, value, gradient[cell], sum);
     };
-    for_tiles({context, device}, job.members, job.values.whole(), job.members.count,
+    for_tiles({context, device}, job.members.count, job.values.whole(), job.members.count,
               [&](const Tile& tile) {
                 vectorized<32>([&] {
                   is_backward(job.formula)
@@ -169,11 +169,12 @@ void spread_gradient(Context& context, const Device& device, const Spreading& jo
     return;
   }
   with_float(job.values.codec, [&]<class Element>(Element /*zero*/) {
-    for_tiles(machine, job.members, job.values.whole(), job.members.count, [&](const Tile& tile) {
-      vectorized<32>([&] {
-        with_tile_width(tile, [&](auto width) { spread_tile<Element>(job, tile, width); });
-      });
-    });
+    for_tiles(
+        machine, job.members.count, job.values.whole(), job.members.count, [&](const Tile& tile) {
+          vectorized<32>([&] {
+            with_tile_width(tile, [&](auto width) { spread_tile<Element>(job, tile, width); });
+          });
+        });
   });
 }
 

@@ -21,7 +21,7 @@ void reduce_statistic(const Machine& machine, const Reducing& job) {
 
 void accumulate_groups(Context& context, const Device& device, const Accumulating& job) {
   each_cumsum_step(context, job, [&](const auto& step) {
-    for_tiles({context, device}, job.members, step.partials.slab, step.rows(),
+    for_tiles({context, device}, job.members.count, step.partials.slab, step.rows(),
               [&](const Tile& tile) {
                 for (u32 row = tile.begin; row < tile.end; ++row) {
                   const Entries entries = step.entries_of(row);

@@ -17,13 +17,13 @@ struct Tile {
   u32 end;
 };
 
-// Calls f(tile) for tiles that cover `rows` rows of a slab. Rows differ in their cost, so each
-// thread takes several tasks.
+// Calls f(tile) for tiles that cover `rows` rows of a slab, for which so many members are read.
+// Rows differ in their cost, so each thread takes several tasks.
 template <class F>
-void for_tiles(const Machine& machine, const Members& members, const Slab& shape, u32 rows, F f) {
+void for_tiles(const Machine& machine, i64 members, const Slab& shape, u32 rows, F f) {
   const i64 across = ceil_div(shape.columns, kTileColumns);
   const i64 items = shape.batches * across * rows;
-  const i64 work = shape.batches * members.count * (4 + shape.columns / 4);
+  const i64 work = shape.batches * members * (4 + shape.columns / 4);
   const i64 tasks =
       clamp<i64>(work / tuning.task_work, 1, min<i64>(items, 16 * machine.device.threads));
   const i64 each = ceil_div(items, tasks);
