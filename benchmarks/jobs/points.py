@@ -139,7 +139,7 @@ def sparse_conv_map(make: Inputs) -> Job:
 
     def rewrite() -> Outputs:
         key = pack(voxels)
-        neighbour = fg.Index(key).find(key + pack(offsets)[:, None])
+        neighbour = fg.index_of(key + pack(offsets)[:, None], key, dim=None)
         return pairs(neighbour, neighbour >= 0)
 
     return Job([searched], rewrite)
