@@ -13,7 +13,8 @@ class Bitmap {
   // Holds key_at(i) for i < count, all below `key_space`. Each task marks a bitmap of its own.
   template <class KeyAt>
   Bitmap(const Machine& machine, u64 key_space, i64 count, KeyAt key_at)
-      : words_(ceil_div<i64>(static_cast<i64>(key_space), 64)), parts_(machine, words_, 2) {
+      : words_(ceil_div<i64>(static_cast<i64>(key_space), 64)),
+        parts_(machine, words_, 2 + min<i64>(count / words_, 16)) {
     const Ranges markers(machine, count, 2, 3 * count / (2 * words_));
     marks_ = machine.buffer<u64>(markers.tasks() * words_);
     ranks_ = machine.buffer<u32>(words_);
