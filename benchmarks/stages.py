@@ -1,6 +1,6 @@
 """Shows where the time of a CUDA call goes, kernel by kernel.
 
-python benchmarks/stages.py graph_edges masks --set bitmap_bits=0
+python benchmarks/stages.py graph_edges masks --set bitmap_bits=0 --set strategy=hash
 """
 
 from __future__ import annotations
@@ -63,8 +63,9 @@ def variants(arguments: argparse.Namespace) -> Iterator[tuple[str, measure.Call]
         if arguments.mode:
             call = partial(peers.VARIANTS[arguments.mode], x, case.dim)
         for pairs in arguments.set:
-            settings = {name: int(value) for name, value in (p.split("=") for p in pairs)}
-            with tuned("cuda", None, **settings):
+            given = dict(pair.split("=") for pair in pairs)
+            strategy = given.pop("strategy", None)
+            with tuned("cuda", strategy, **{name: int(value) for name, value in given.items()}):
                 yield " ".join([case.name, *pairs]), call
 
 
