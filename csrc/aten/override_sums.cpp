@@ -90,6 +90,16 @@ bool has_short_rows(const at::Tensor& self, i64 row_elements) {
   return self.is_cpu() && row_elements < max(8, cpu_device().threads / 2);
 }
 
+// For an embedding on the CPU we save some 40 ns an index. Stock clears the table and adds long
+// rows as fast as we do, so those must not take most of the time.
+bool gains_by_index(const at::Tensor& gradient, i64 indices, i64 rows) {
+  constexpr i64 kFewestIndices = 64;
+  constexpr i64 kMostBytesPerIndex = 3072;
+  return indices >= kFewestIndices &&
+         bytes_of({indices + rows, gradient.size(-1)}, gradient.scalar_type()) <=
+             static_cast<double>(kMostBytesPerIndex * indices);
+}
+
 // Groups a sparse tensor's entries by where they would lie in a dense one. Returns nothing if that
 // has too many positions, or an index is outside it.
 UniqueTensors group_by_position(const at::Tensor& indices, at::IntArrayRef sizes) {
@@ -183,14 +193,13 @@ bool EmbeddingBackward::serves(const at::Tensor& gradient, const at::Tensor& ind
                                bool averages) {
   // Up to this many indices, stock has a single kernel.
   constexpr i64 kFewIndices = 3072;
-  // On the CPU we save by the row.
-  constexpr i64 kFewRows = 64;
   const i64 rows = weights.maybe_as_int().value_or(0);
   const i64 count = indices.numel();
   return holds_plain_floats(gradient) && is_index_for(indices, gradient) && gradient.dim() > 0 &&
          gradient.numel() != 0 && gradient.numel() / gradient.size(-1) == count &&
          count < kSliceLimit && rows > 0 && rows < kSliceLimit && !converts_slowly(gradient) &&
-         (gradient.is_cpu() ? count >= kFewRows : averages || count > kFewIndices);
+         (gradient.is_cpu() ? gains_by_index(gradient, count, rows)
+                            : averages || count > kFewIndices);
 }
 
 at::Tensor EmbeddingBackward::run(const at::Tensor& gradient, const at::Tensor& indices,

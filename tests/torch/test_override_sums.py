@@ -122,6 +122,17 @@ def test_the_backward_of_an_embedding(device, padding, averages):
         torch.testing.assert_close(result, expected.to(dtype), rtol=0, atol=error)
 
 
+@pytest.mark.parametrize(
+    ("rows", "width", "verdict"),
+    [(100, 256, "served"), (100, 1024, "passed_on"), (10_000, 64, "passed_on")],
+)
+def test_the_cpu_leaves_an_embedding_to_stock_where_bytes_take_the_time(rows, width, verdict):
+    ids, gradient = skewed("cpu", rows, 100), whole_numbers("cpu", torch.float32, 100, width)
+    with expecting("embedding_backward", verdict):
+        result = embedding_backward(gradient, ids, rows, -1, False)
+    assert torch.equal(result, torch.zeros(rows, width).index_add_(0, ids, gradient))
+
+
 @native
 @pytest.mark.parametrize(
     ("sparse", "dense"),
