@@ -127,7 +127,10 @@ def hardware(device: str) -> str:
     if device == "cuda":
         return torch.cuda.get_device_name()
     found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{found[1] if found else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    model = found[1] if found else platform.machine()
+    return (
+        f"{model}, {len(os.sched_getaffinity(0))} cores, {torch.backends.cpu.get_cpu_capability()}"
+    )
 
 
 def save(device: str, section: str, rows: list[Row]) -> None:

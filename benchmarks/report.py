@@ -38,11 +38,14 @@ MODES = {
 }
 
 
+def all_with(device: str, section: str) -> list[Results]:
+    stored = (json.loads(path.read_text()) for path in sorted(measure.RESULTS.glob("*.json")))
+    return [results for results in stored if results["device"] == device and section in results]
+
+
 def results_with(device: str, section: str) -> Results:
-    for path in sorted(measure.RESULTS.glob("*.json")):
-        results: Results = json.loads(path.read_text())
-        if results["device"] == device and section in results:
-            return results
+    if found := all_with(device, section):
+        return found[0]
     raise SystemExit(f"{measure.RESULTS} has no {section} results for {device}")
 
 
@@ -64,7 +67,7 @@ def setting(results: Results) -> str:
     return f"{results['hardware']}, torch {results['torch']}"
 
 
-def headline(gpu: Results, cpu: Results) -> str:
+def headline(*devices: Results) -> str:
     def line(results: Results) -> list[str]:
         means = family_means(results["operator"])
         sections = ["operator", *SWEEPS, "awkward", "thresholds"]
@@ -74,7 +77,7 @@ def headline(gpu: Results, cpu: Results) -> str:
         return [setting(results), *(f"{cell(ratio)}x" for ratio in ratios)]
 
     families = ["all 32" if family == "all" else family for family in FAMILIES]
-    return table(["Speed over stock", *families, "worst case"], map(line, (gpu, cpu)))
+    return table(["Speed over stock", *families, "worst case"], map(line, devices))
 
 
 def flat_headline(*devices: Results) -> str:
@@ -242,8 +245,8 @@ def main() -> None:
     against = {"stock": "Stock", "ours": "Ours", "ratio": "Over stock"}
     points = {"point": "Input", **PEERS, "ratio": "Over stock"}
     blocks = {
-        "headline": headline(gpu, cpu),
-        "flat headline": flat_headline(gpu, cpu),
+        "headline": headline(gpu, *all_with("cpu", "operator")),
+        "flat headline": flat_headline(gpu, *all_with("cpu", "flat_values")),
         "cuda cases": cases(gpu),
         "cuda modes": modes(gpu),
         "cuda merge": pivoted(
