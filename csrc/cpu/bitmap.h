@@ -98,7 +98,7 @@ class Bitmap {
   }
 
   i64 words_;
-  Ranges parts_;
+  Ranges parts_;             // Of the words, which cost more the more keys they hold.
   Buffer<u64> marks_;        // The tasks' bitmaps, of which the first becomes their union.
   Buffer<u32> ranks_;        // Keys before each word,
   std::vector<u32> before_;  // and before each of the parts.

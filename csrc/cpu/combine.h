@@ -116,7 +116,7 @@ struct Combine : Reducing {
       } else if constexpr (std::is_same_v<Combiner, AveragingFloats<Element>>) {
         left &= ~average_plainly(begin, end);
       } else if constexpr (kSingle<Lanes>) {
-        left &= ~combine_short(begin, end);
+        left &= keeps_totals ? kMaxKey : ~combine_short(begin, end);
       }
       for (; left != 0; left &= left - 1) {
         const u32 row = begin + trailing_zeros(left);
@@ -181,13 +181,17 @@ struct Combine : Reducing {
     }
   }
 
+  static FGC_INLINE bool is_one_run(Entries all) {
+    return all.size() != 0 && all.above(0).size() == 0;
+  }
+
   // Averages the groups of one run from their plain sums. Returns a bit for each, provided that all
   // those sums are finite, as is usual.
   FGC_INLINE u64 average_plainly(u32 begin, u32 end) const {
     u64 done = 0;
     Running<Adding<Element>, Lanes> zeros(lanes);  // Until a sum is not finite.
     for (u32 group = begin; group < end; ++group) {
-      if (const Entries run = members.of(group); run.size() != 0 && run.above(0).size() == 0) {
+      if (const Entries run = members.of(group); is_one_run(run)) {
         Running<Adding<Element>, Lanes> sums(lanes);
         add_members(Adding<Element>{}, group, run, sums);
         write(static_cast<Result*>(result) + result_of(group), [&](i64 c) {
@@ -207,14 +211,14 @@ struct Combine : Reducing {
   FGC_INLINE u64 combine_short(u32 begin, u32 end) const {
     u64 done = 0;
     for (u32 group = begin; group < end; ++group) {
-      const Entries run = read_in(group);
-      if (run.size() != 0 && run.above(0).size() == 0 && !keeps_totals) {
+      if (const Entries run = read_in(group); is_one_run(run)) {
         Running<Combiner, Lanes, kTies> own(lanes);
         add_members(combiner, group, run, own);
         if constexpr (kTies) {
-          ties[result_of(group)] = own.ties()[0];
+          write(ties + result_of(group), [&](i64 c) { return own.ties()[c]; });
         }
-        static_cast<Result*>(result)[result_of(group)] = combiner.finish(own.total(0), run.size());
+        write(static_cast<Result*>(result) + result_of(group),
+              [&](i64 c) { return combiner.finish(own.total(c), run.size()); });
         done |= u64{1} << (group - begin);
       }
     }
