@@ -74,6 +74,10 @@ struct KeySource {
       shared.column[threadIdx.x].set(plan->column[threadIdx.x], view.codec);
     }
     if (threadIdx.x == 0) {
+      const ColumnCode& first = plan->column[0];
+      const bool words = view.length == 1 && view.codec.width >= 4 && view.contiguous() &&
+                         plan->plan.fitted == 0 && columns == 1 && first.lower.bits == 0;
+      shared.word_mask = words ? low_mask(first.upper.bits) : 0;
       shared.columns = columns;
       shared.fitted_bits = plan->plan.fitted != 0 ? plan->plan.bits : -1;
     }
@@ -93,6 +97,11 @@ struct KeySource {
         own = sampler.position(own);
       }
     }
+    if (plan != nullptr && shared.word_mask != 0) {
+      report(view.codec.width == 4 ? pack_words<u32>(view, shared, row, key)
+                                   : pack_words<u64>(view, shared, row, key));
+      return;
+    }
     if (plan == nullptr || shared.fitted_bits >= 0) {
       const int leading_bits = plan == nullptr ? 64 : shared.fitted_bits;
       FGC_UNROLL
@@ -110,9 +119,9 @@ struct KeySource {
     with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
       if (view.grain != kChunkBytes) {
         pack<Raw, kBatch, 0>(shared, row, key);
-      } else if (shared.columns * sizeof(Raw) <= kChunkBytes) {
+      } else if (sizeof(Raw) < 4 || shared.columns * sizeof(Raw) <= kChunkBytes) {
         pack<Raw, kBatch, 1>(shared, row, key);
-      } else {
+      } else if constexpr (sizeof(Raw) >= 4) {
         // The halves change places, so that this is compiled only once.
         FGC_NO_UNROLL
         for (u32 half = 0; half < 2; ++half) {
@@ -159,11 +168,15 @@ struct KeySource {
     for (u32 k = 0; k < kRows; ++k) {
       key[k] = packer.key[k];
     }
-    if ((packer.nan || packer.negative_zero) && view.codec.kind == Kind::kFloat) {
-      nan.raise_if(packer.nan);
+    report({packer.nan, packer.negative_zero, packer.left_out != 0});
+  }
+
+  FGC_DEVICE void report(const PackFindings& found) const {
+    if ((found.nan || found.negative_zero) && view.codec.kind == Kind::kFloat) {
+      nan.raise_if(found.nan);
       undecodable.raise_if(true);
     }
-    misfit.raise_if(packer.left_out != 0);
+    misfit.raise_if(found.misfit);
   }
 };
 
@@ -175,7 +188,12 @@ struct StoreKeys {
   KeySource source;
   Span<u64> keys;
 
-  u32 blocks(u32 full) const { return blocks_for(source.count, kThreads, full); }
+  // A batch takes as long however few keys it has, so those of many keys are kept full.
+  u32 blocks(u32 full) const {
+    return blocks_for(source.count,
+                      source.count > full * kThreads ? KeySource::kBatch * kThreads : kThreads,
+                      full);
+  }
 
   FGC_DEVICE void run(Grid grid, Shared& shared) const {
     const Share share = Share::of(grid, source.count);

@@ -45,8 +45,48 @@ struct PackColumn {
 struct PackPlan {
   PackColumn column[kPlanColumns];
   int columns;
+  // If the slices are adjacent single words, and the key is one field of each: its mask. Otherwise
+  // 0.
+  u64 word_mask;
   int fitted_bits;  // If the keys are fitted instead, how many of their bits count; otherwise -1.
 };
+
+// What packing has met on its way.
+struct PackFindings {
+  bool nan = false;
+  bool negative_zero = false;
+  bool misfit = false;  // Some slice does not fit the plan.
+};
+
+// For a plan with a word_mask, which takes a third of a Packer's instructions.
+template <class Raw, u32 kRows>
+FGC_DEVICE PackFindings pack_words(const SliceView& view, const PackPlan& plan,
+                                   const u32 (&row)[kRows], u64 (&key)[kRows]) {
+  Raw code[kRows];
+  FGC_UNROLL
+  for (u32 k = 0; k < kRows; ++k) {
+    code[k] = load<Raw>(view.data + row[k] * sizeof(Raw));
+  }
+  PackFindings found;
+  if (view.codec.kind == Kind::kFloat) {
+    FGC_UNROLL
+    for (Raw& value : code) {
+      found.negative_zero |= value == Raw{1} << (8 * sizeof(Raw) - 1);
+      value = view.codec.encode<Raw>(value);
+      found.nan |= value == static_cast<Raw>(kMaxKey);
+    }
+  }
+  const PackColumn& own = plan.column[0];
+  Raw any = 0;
+  FGC_UNROLL
+  for (u32 k = 0; k < kRows; ++k) {
+    const Raw offset = code[k] - static_cast<Raw>(own.base);
+    any |= offset;
+    key[k] = offset >> own.digit[0].from & static_cast<Raw>(plan.word_mask);
+  }
+  found.misfit = (any & static_cast<Raw>(own.left_out)) != 0;
+  return found;
+}
 
 // Builds the keys of kRows slices at once, so that each column's plan is read once for all. Keys
 // stay below 2^bits whatever the slices hold.

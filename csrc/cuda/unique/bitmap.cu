@@ -6,14 +6,15 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-// Packs the slices and marks their keys. A block owns stretches of slices. It collects the marks of
-// the words that it meets first, which include the frequent ones, in shared memory.
+// Packs the slices and marks their keys. A block owns stretches of slices. It collects the marks in
+// shared memory: all if they fit, or else those of the words that it meets first, which include the
+// frequent ones.
 struct MarkKeys {
   static constexpr u32 kBlockThreads = kMostThreads;
   static constexpr Traits kTraits{kBlockThreads, 1024 / kBlockThreads};
   static constexpr u32 kBatch = KeySource::kBatch;
   static constexpr u32 kHeld = 7 * kBlockThreads;
-  static constexpr u32 kLongestStretch = 32 * kBlockThreads;
+  static constexpr u32 kLongestStretch = 128 * kBlockThreads;
   // A bitmap's first words mostly stay in L1, and are read before they are marked.
   static constexpr u32 kCachedKeys = 1 << 20;
 
@@ -24,7 +25,10 @@ struct MarkKeys {
 
   struct Shared {
     PackPlan plan;
-    Held held[kHeld];
+    union {
+      Held held[kHeld];
+      u32 marks[2 * kHeld];  // Of all keys, if they fit.
+    };
   };
 
   KeySource source;
@@ -38,67 +42,86 @@ struct MarkKeys {
   FGC_DEVICE void run(GridOf<kBlockThreads> grid, Shared& shared) const {
     const Share share = Share::of(grid, source.count);
     source.prepare(shared.plan);
+    const u32 words = bitmap.count.get();
+    const bool all_fit = words <= 2 * kHeld;
     FGC_NO_UNROLL
     for (u32 begin = share.begin; begin < share.end; begin += kLongestStretch) {
       const u32 end = min(begin + kLongestStretch, share.end);
-      block_for<kBlockThreads>(kHeld, [&](u32 slot) { shared.held[slot] = {kNone, 0}; });
+      block_for<kBlockThreads>(kHeld,
+                               [&](u32 slot) { shared.held[slot] = {all_fit ? 0 : kNone, 0}; });
       __syncthreads();
       FGC_NO_UNROLL
       for (u32 first = begin + threadIdx.x; first < end; first += kBatch * kBlockThreads) {
-        mark_batch(shared, first, end);
+        u32 key[kBatch];
+        pack(shared.plan, first, end, key);
+        all_fit ? mark_in_block(shared, key) : mark_held(shared, key);
       }
       __syncthreads();
-      block_for<kBlockThreads>(kHeld, [&](u32 slot) {
-        if (const Held held = shared.held[slot]; held.marks != 0) {
+      block_for<kBlockThreads>(all_fit ? words : kHeld, [&](u32 slot) {
+        const Held held = all_fit ? Held{slot, shared.marks[slot]} : shared.held[slot];
+        if (held.marks != 0) {
           atomicOr(&bitmap.words[held.word].x, held.marks);
         }
       });
+      __syncthreads();
     }
   }
 
  private:
-  FGC_DEVICE void mark_batch(Shared& shared, u32 first, u32 end) const {
+  // Those from `end` on repeat the first, since a fitted last one may be overwritten already.
+  FGC_DEVICE void pack(const PackPlan& plan, u32 first, u32 end, u32 (&key)[kBatch]) const {
     u64 wide[kBatch] = {};
-    source.load_keys<kBlockThreads>(shared.plan, first, end, wide);
-    Held seen[kBatch];
+    source.load_keys<kBlockThreads>(plan, first, end, wide);
     FGC_UNROLL
     for (u32 k = 0, i = first; k < kBatch; ++k, i += kBlockThreads) {
-      const u32 key = static_cast<u32>(wide[k]);
+      key[k] = static_cast<u32>(i < end ? wide[k] : wide[0]);
       if (keys && i < end) {
-        keys[i] = key;
+        keys[i] = key[k];
       }
-      seen[k] = i >= end ? Held{key / 32, kNone} : peek ? slot_for(shared, key) : Held{kNone, 0};
+    }
+  }
+
+  FGC_DEVICE void mark_in_block(Shared& shared, const u32 (&key)[kBatch]) const {
+    FGC_UNROLL
+    for (const u32 own : key) {
+      if (!peek || (shared.marks[own / 32] >> own % 32 & 1) == 0) {
+        atomicOr(&shared.marks[own / 32], 1U << own % 32);
+      }
+    }
+  }
+
+  FGC_DEVICE void mark_held(Shared& shared, const u32 (&key)[kBatch]) const {
+    Held* slot[kBatch];
+    Held seen[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      slot[k] = &shared.held[scale_to(key[k] / 32 * 0x9e3779b1U, kHeld)];
+      seen[k] = peek ? *slot[k] : Held{kNone, 0};
     }
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      if (const u32 key = static_cast<u32>(wide[k]); seen[k].word == kNone) {
-        seen[k].word = atomicCAS(&slot_for(shared, key).word, kNone, key / 32);
+      if (seen[k].word == kNone) {
+        seen[k].word = atomicCAS(&slot[k]->word, kNone, key[k] / 32);
       }
     }
     bool held[kBatch];
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      const u32 key = static_cast<u32>(wide[k]);
-      held[k] = seen[k].word == key / 32 || seen[k].word == kNone;
-      if (held[k] && (seen[k].marks >> key % 32 & 1) == 0) {
-        atomicOr(&slot_for(shared, key).marks, 1U << key % 32);
+      held[k] = seen[k].word == key[k] / 32 || seen[k].word == kNone;
+      if (!held[k]) {
+        seen[k].marks = key[k] < kCachedKeys ? bitmap.words[key[k] / 32].x : 0;
       }
-    }
-    u32 marks[kBatch];
-    FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
-      marks[k] = !held[k] && wide[k] < kCachedKeys ? bitmap.words[wide[k] / 32].x : 0;
     }
     FGC_UNROLL
     for (u32 k = 0; k < kBatch; ++k) {
-      if (!held[k] && (marks[k] >> wide[k] % 32 & 1) == 0) {
-        bitmap.mark(static_cast<u32>(wide[k]));
+      const u32 bit = 1U << key[k] % 32 & ~seen[k].marks;
+      if (bit != 0 && held[k]) {
+        atomicOr(&slot[k]->marks, bit);
+      }
+      if (bit != 0 && !held[k]) {
+        atomicOr(&bitmap.words[key[k] / 32].x, bit);
       }
     }
-  }
-
-  static FGC_DEVICE Held& slot_for(Shared& shared, u32 key) {
-    return shared.held[scale_to(key / 32 * 0x9e3779b1U, kHeld)];
   }
 };
 

@@ -117,6 +117,79 @@ struct MarkWindow {
   }
 };
 
+// The same for a whole window, where a block has room for a byte for each code. It sets those
+// without a look, which takes no atomics and no branches.
+template <class Raw>
+struct MarkBytes {
+  static constexpr Traits kTraits{kWindowThreads, 1};
+  static constexpr u32 kCodes = kWholeWindow<Raw>.codes;
+
+  struct Shared {
+    uint4 bytes[kCodes / sizeof(uint4)];
+  };
+
+  SliceView view;
+  Marked* marked;
+  WindowOutputs<Raw> out;
+
+  u32 blocks(u32 full) const { return window_blocks(view, full); }
+
+  FGC_DEVICE void run(WindowGrid grid, Shared& shared) const {
+    out.clear_counts(grid);
+    block_for<kWindowThreads>(kCodes / 16, [&](u32 i) { shared.bytes[i] = uint4{0, 0, 0, 0}; });
+    __syncthreads();
+    u8* const seen = reinterpret_cast<u8*>(shared.bytes);
+    if (view.codec.kind == Kind::kFloat) {
+      mark_floats(grid, seen);
+    } else {
+      const u32 flip = static_cast<u32>(view.codec.flip());
+      for_each_element<Raw>(grid, view, [&](u32 /*i*/, u32 raw) { seen[raw ^ flip] = 1; });
+    }
+    __syncthreads();
+    block_for<kWindowThreads>(kCodes / 32, [&](u32 word) {
+      if (const u32 marks =
+              bits_of(shared.bytes[2 * word + 1]) << 16 | bits_of(shared.bytes[2 * word]);
+          marks != 0) {
+        atomicOr(&marked->words[word], marks);
+      }
+    });
+  }
+
+ private:
+  FGC_DEVICE void mark_floats(WindowGrid grid, u8* seen) const {
+    const Codec codec{sizeof(Raw), Kind::kFloat, view.codec.largest};
+    SpecialFloats own{};
+    for_each_chunk<Raw>(grid, view, [&]<u32 kCount>(u32 first, const u32(&raw)[kCount]) {
+      FGC_UNROLL
+      for (const u32 bits : raw) {
+        seen[codec.encode<Raw>(bits)] = 1;
+      }
+      own.note_all<Raw>(view, first, raw);
+    });
+    marked->findings.specials.merge(own);
+  }
+
+  // A bit for each of the bytes, which are 0 or 1.
+  static FGC_DEVICE u32 bits_of(uint4 bytes) {
+    const auto four = [](u32 word) { return word * 0x10204080U >> 28; };
+    return four(bytes.x) | four(bytes.y) << 4 | four(bytes.z) << 8 | four(bytes.w) << 12;
+  }
+};
+
+template <class Raw>
+void mark_window(Launcher& run, const SliceView& view, Marked* marked,
+                 const WindowOutputs<Raw>& out) {
+  if constexpr (kWholeWindow<Raw>.codes != 0) {
+    if (run.shared_bytes() >= kWholeWindow<Raw>.codes) {
+      run(MarkBytes<Raw>{view, marked, out});
+      return;
+    }
+  }
+  if constexpr (sizeof(Raw) > 1) {
+    run(MarkWindow<Raw>{view, marked, out});
+  }
+}
+
 // Every block numbers all the marks for itself. With too many groups, nothing is written.
 template <class Raw>
 struct WriteWindow {
@@ -182,7 +255,7 @@ WindowGroups find_in_window(Context& context, const Device& device, const SliceV
     start_otherwise(no_window);
   }
   WindowOutputs<Raw> outputs = allocate(run, capacity);
-  run(MarkWindow<Raw>{view, marked.get(), outputs});
+  mark_window(run, view, marked.get(), outputs);
   const auto [window, seen] =
       kSampled ? run.answer<SampleWindow::Answer>() : SampleWindow::Answer{kWholeWindow<Raw>};
   if (window.codes == 0) {

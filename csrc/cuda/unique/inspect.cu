@@ -44,11 +44,16 @@ struct Inspect {
     Word<Raw> high = reference;
     Word<Raw> varying = 0;
     SpecialFloats own{};
-    for_each_code<Raw>(grid, view, [&](u32 i, Word<Raw> code) {
-      low = min(low, code);
-      high = max(high, code);
-      varying |= code ^ reference;
-      own.note<Raw>(view, i, code);
+    const Codec codec{sizeof(Raw), Kind::kFloat, view.codec.largest};
+    for_each_chunk<Raw>(grid, view, [&]<u32 kCount>(u32 first, const Word<Raw>(&raw)[kCount]) {
+      FGC_UNROLL
+      for (const Word<Raw> bits : raw) {
+        const Word<Raw> code = codec.encode<Raw>(bits);
+        low = min(low, code);
+        high = max(high, code);
+        varying |= code ^ reference;
+      }
+      own.note_all<Raw>(view, first, raw);
     });
     specials->merge(own);
     const ColumnRange range = over_warp({low, high, varying});

@@ -13,9 +13,8 @@ struct SpecialFloats {
   u32 nan_count;
   u32 inverted_first_zero;
 
-  // Returns whether the element is a zero or a NaN.
   template <class Raw>
-  FGC_DEVICE bool note(const SliceView& view, u32 i, Word<Raw> code) {
+  FGC_DEVICE void note(const SliceView& view, u32 i, Word<Raw> code) {
     constexpr Raw kZeroCode = Raw{1} << (8 * sizeof(Raw) - 1);
     inverted_first_zero = code == kZeroCode ? max(inverted_first_zero, ~i) : inverted_first_zero;
     if (code == static_cast<Raw>(kMaxKey)) {
@@ -24,7 +23,27 @@ struct SpecialFloats {
       nan_zeros |= static_cast<Raw>(~raw);
       ++nan_count;
     }
-    return code == kZeroCode || code == static_cast<Raw>(kMaxKey);
+  }
+
+  // The same for the bits of neighbouring elements, which a thread must get in order. It looks at
+  // them a second time if they have a NaN or its first zero.
+  template <class Raw, u32 kCount>
+  FGC_DEVICE void note_all(const SliceView& view, u32 first, const Word<Raw> (&raw)[kCount]) {
+    constexpr Word<Raw> kMagnitude = static_cast<Raw>(kMaxKey) >> 1;
+    Word<Raw> least = kMagnitude;
+    Word<Raw> most = 0;
+    FGC_UNROLL
+    for (const Word<Raw> bits : raw) {
+      least = min(least, bits & kMagnitude);
+      most = max(most, bits & kMagnitude);
+    }
+    if ((least == 0 && inverted_first_zero == 0) ||
+        most > static_cast<Word<Raw>>(view.codec.largest)) {
+      FGC_NO_UNROLL
+      for (u32 i = first; i < first + kCount; ++i) {
+        note<Raw>(view, i, view.code<Raw>(view.slice(i), 0));
+      }
+    }
   }
 
   // Whole warps call this with what each lane has noted.

@@ -85,24 +85,14 @@ FGC_DEVICE Window window_of(WindowMemory& shared, Each each) {
 template <class Raw>
 FGC_DEVICE void mark_codes(WindowGrid grid, WindowMemory& shared, const SliceView& view,
                            Window window, bool peek, Findings& findings) {
-  // Narrow elements are first looked up by their bits, which spares most of them all the rest.
-  const bool by_bits = sizeof(Raw) <= 2 && peek;
-  u32* const seen = shared.before;
-  block_for<kWindowThreads>(by_bits ? static_cast<Raw>(kMaxKey) / 32 + 1 : 0,
-                            [&](u32 word) { seen[word] = 0; });
   block_for<kWindowThreads>(window.pairs(), [&](u32 pair) { shared.marks[pair] = 0; });
   __syncthreads();
   const bool floats = sizeof(Raw) <= 2 && view.codec.kind == Kind::kFloat;
   bool outside = false;
   SpecialFloats own{};
-  for_each_element<Raw>(grid, view, [&](u32 i, Word<Raw> raw) {
-    if (by_bits && (seen[raw / 32] >> raw % 32 & 1) != 0) {
-      return;
-    }
-    const Word<Raw> code = view.codec.encode<Raw>(raw);
-    const bool special = floats && own.note<Raw>(view, i, code);
-    if (by_bits && !special) {
-      atomicOr(&seen[raw / 32], 1U << raw % 32);
+  for_each_code<Raw>(grid, view, [&](u32 i, Word<Raw> code) {
+    if (floats) {
+      own.note<Raw>(view, i, code);
     }
     const Word<Raw> offset = code - static_cast<Word<Raw>>(window.base);
     if (offset >= window.codes) {
@@ -110,7 +100,7 @@ FGC_DEVICE void mark_codes(WindowGrid grid, WindowMemory& shared, const SliceVie
       return;
     }
     u32* const word = &shared.words()[offset / 32];
-    if (!peek || by_bits || (*word >> offset % 32 & 1) == 0) {
+    if (!peek || (*word >> offset % 32 & 1) == 0) {
       atomicOr(word, 1U << offset % 32);
     }
   });
