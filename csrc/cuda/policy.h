@@ -19,6 +19,10 @@ using CompactPolicy = Policy<256>;  // For 64 KiB: Turing.
 using MediumPolicy = Policy<512>;   // For 99 KiB or more: sm_80 to sm_89, and sm_120.
 using LargePolicy = Policy<1024>;   // For 227 KiB: sm_90 and sm_100.
 
+// For whole slices, which take twice the shared memory of keys, or more.
+using MediumWholePolicy = Policy<512, 8>;
+using LargeWholePolicy = Policy<1024, 8>;
+
 // The threads of the largest policy that fits, short of the large one unless that is `wanted`.
 inline u32 policy_threads(u32 shared_bytes, bool large_wanted) {
   if (large_wanted && shared_bytes >= 200 << 10) {

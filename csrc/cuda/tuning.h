@@ -56,6 +56,8 @@ struct Tuning : SharedTuning {
   i64 few_tests = 128;
   // From this many on, that table outgrows L2, and a look at whether a bitmap would do is worth it.
   i64 surveyed_tests = 1 << 21;
+  // From this many on, it pays to take the table a part at a time.
+  i64 binned_tests = 8 << 20;
 
   // From this many short integer slices on, the plan is guessed from a sample of guess_slices and
   // checked while packing. That spares the survey, and a wrong guess costs a second packing.
@@ -83,6 +85,8 @@ struct Tuning : SharedTuning {
   i64 slab_samples = 96 << 10;
   // Tests set this to make a sort's first sample useless.
   i64 blind_sample = 0;
+  // Up to this many of the cascade's nodes, comparing all pairs is quicker than a merge sort.
+  i64 few_nodes = 4096;
   // If this share of a matrix's columns repeat earlier ones, reading all its rows beats comparing
   // them pair by pair. With 0 that is forced.
   i64 equal_columns_percent = 25;
@@ -101,22 +105,38 @@ struct Tuning : SharedTuning {
   i64 launch_packs = i64{1} << 31;
 
   i64* find(std::string_view name) {
-    i64* const own =
-        find_setting(name, {FGC_SETTING(shared_bytes),          FGC_SETTING(small_slices),
-                            FGC_SETTING(one_block_slices),      FGC_SETTING(few_slices),
-                            FGC_SETTING(spare_output_bytes),    FGC_SETTING(window_min_slices),
-                            FGC_SETTING(window_block_slices),   FGC_SETTING(window_slots),
-                            FGC_SETTING(peek_at_marks),         FGC_SETTING(few_tests),
-                            FGC_SETTING(guess_min_slices),      FGC_SETTING(guess_slices),
-                            FGC_SETTING(scattered_min_slices),  FGC_SETTING(scattered_percent),
-                            FGC_SETTING(scattered_mark_bits),   FGC_SETTING(scattered_tally_bits),
-                            FGC_SETTING(large_tile_keys),       FGC_SETTING(large_bucket_keys),
-                            FGC_SETTING(bucket_capacity),       FGC_SETTING(one_pass_keys),
-                            FGC_SETTING(slab_samples),          FGC_SETTING(blind_sample),
-                            FGC_SETTING(equal_columns_percent), FGC_SETTING(long_slice_bytes),
-                            FGC_SETTING(large_table_slices),    FGC_SETTING(staging_bytes),
-                            FGC_SETTING(launch_packs),          FGC_SETTING(all_pairs_elements),
-                            FGC_SETTING(surveyed_tests),        FGC_SETTING(large_radix_items)});
+    i64* const own = find_setting(name, {FGC_SETTING(shared_bytes),
+                                         FGC_SETTING(small_slices),
+                                         FGC_SETTING(one_block_slices),
+                                         FGC_SETTING(few_slices),
+                                         FGC_SETTING(spare_output_bytes),
+                                         FGC_SETTING(window_min_slices),
+                                         FGC_SETTING(window_block_slices),
+                                         FGC_SETTING(window_slots),
+                                         FGC_SETTING(peek_at_marks),
+                                         FGC_SETTING(few_tests),
+                                         FGC_SETTING(guess_min_slices),
+                                         FGC_SETTING(guess_slices),
+                                         FGC_SETTING(scattered_min_slices),
+                                         FGC_SETTING(scattered_percent),
+                                         FGC_SETTING(scattered_mark_bits),
+                                         FGC_SETTING(scattered_tally_bits),
+                                         FGC_SETTING(large_tile_keys),
+                                         FGC_SETTING(large_bucket_keys),
+                                         FGC_SETTING(bucket_capacity),
+                                         FGC_SETTING(one_pass_keys),
+                                         FGC_SETTING(slab_samples),
+                                         FGC_SETTING(blind_sample),
+                                         FGC_SETTING(equal_columns_percent),
+                                         FGC_SETTING(long_slice_bytes),
+                                         FGC_SETTING(large_table_slices),
+                                         FGC_SETTING(staging_bytes),
+                                         FGC_SETTING(launch_packs),
+                                         FGC_SETTING(all_pairs_elements),
+                                         FGC_SETTING(surveyed_tests),
+                                         FGC_SETTING(large_radix_items),
+                                         FGC_SETTING(few_nodes),
+                                         FGC_SETTING(binned_tests)});
     return own != nullptr ? own : find_shared(name);
   }
 };

@@ -66,6 +66,23 @@ def test_one_value_that_whole_slices_do_not_decode_to(device, special, column, s
     assert_grouped(x.to(device), scale, CHECKS[:1], equal_nan=True)
 
 
+def clustered_rows():
+    """Interpolation puts most in a few cells: their first columns are close, but for some."""
+    x = random_rows(torch.int64, 2)
+    x[:, 0] = x[:, 0] % 1000 + (x[:, 0] % 5 << 59) + (x[:, 0] % 7 << 30)
+    return x
+
+
+@pytest.mark.parametrize("shared_bytes", [99 << 10, 1 << 20])
+@pytest.mark.parametrize("make", [clustered_rows, lambda: random_rows(torch.float32, 3)])
+def test_whole_slices_are_ranked_however_they_are_spread(device, make, shared_bytes):
+    if not on_gpu(device):
+        pytest.skip("only the GPU moves them")
+    x = make().to(device)
+    with tuned(device, shared_bytes=shared_bytes, fit_length=0):
+        assert_grouped(x, ONE_PASS, CHECKS[2:3])
+
+
 KEYS = {
     "zipf": lambda: (COUNT ** torch.rand(COUNT, 1)).long() * 1009,
     "mostly zero": lambda: torch.randint(2**62, (COUNT, 1)) * (torch.rand(COUNT, 1) < 0.1),
@@ -99,6 +116,23 @@ def test_members_are_listed_in_input_order(device, groups):
         found = flaggems_cpp.group_by(x)
     assert torch.equal(found.order, x.argsort(stable=True))
     assert torch.equal(found.offsets.diff(), x.bincount())
+
+
+@pytest.mark.parametrize("groups", [512, 5000, 2**20 - 1, 2**20])
+@pytest.mark.parametrize("kind", ["even", "skewed", "ascending", "last"])
+def test_ids_of_two_digits(device, groups, kind):
+    """Skewed ids crowd a bin of the GPU's sort, which is cut into a few parts, or into many."""
+    count = 150_000 if (kind, groups) == ("last", 5000) or not EMULATED else 20_000
+    ids = {
+        "even": torch.randint(-1, groups, (count,)),
+        "skewed": (groups ** torch.rand(count, dtype=torch.float64)).long() - 1,
+        "ascending": torch.arange(count) * groups // count,
+        "last": groups - 1 - torch.randint(3, (count,)),
+    }[kind]
+    found = flaggems_cpp.GroupBy.from_ids(ids.to(device), groups)
+    labels = ids.where(ids >= 0, groups)
+    assert torch.equal(found.order.cpu(), labels.argsort(stable=True))
+    assert torch.equal(found.counts.cpu(), labels.bincount(minlength=groups)[:groups])
 
 
 @pytest.mark.parametrize("clustered", [False, True])

@@ -49,6 +49,7 @@ _LARGE = {"small_slices": 0, "few_slices": 0, "guess_min_slices": 1, "long_slice
 _LARGE |= {"window_min_slices": 0, "window_block_slices": 0, "window_slots": 8, "few_tests": 2}
 _LARGE |= {"large_table_slices": 0, "scattered_min_slices": 0, "scattered_percent": 2}
 _LARGE |= {"scattered_mark_bits": 9, "scattered_tally_bits": 7, "surveyed_tests": 0}
+_MANY = {"few_nodes": 0, "binned_tests": 0}
 _FEW_PACKS = {"launch_packs": 1000}
 _SMALL_BUCKETS = {"bucket_capacity": 256, "slab_samples": 256}
 _PART_STAGED = {"equal_columns_percent": 0, "staging_bytes": 160}
@@ -65,11 +66,11 @@ _SCALES = {
         _SMALL,
         _SMALL | _SMALL_BUCKETS | {"small_slices": 1200, "blind_sample": 1, "staging_bytes": 1024},
         _LARGE | {"small_slices": 40, "guess_slices": 8, "equal_columns_percent": 0},
-        _LARGE | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1},
+        _LARGE | _SMALL_BUCKETS | {"shared_bytes": 64 << 10, "blind_sample": 1} | _MANY,
         _LARGE
         | {"large_tile_keys": 0, "large_bucket_keys": 0, "large_radix_items": 0}
         | _FEW_PACKS,
-        _LARGE | _SMALL_BUCKETS | {"one_pass_keys": 0} | _PART_STAGED,
+        _LARGE | _SMALL_BUCKETS | {"one_pass_keys": 0} | _PART_STAGED | _MANY,
     ],
 }
 PATHS = list(_SHARED)

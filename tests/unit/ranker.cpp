@@ -25,7 +25,7 @@ void check_bucket(const std::vector<u64>& keys, int bits) {
   std::vector<u32> table(std::size_t{2} * BucketTable::kWords);
   u32 unraised = 0;
   const Buckets buckets{
-      {{span_of(low), span_of(high), span_of(tag)}, {}, span_of(rank), span_of(size)},
+      {{span_of(low), span_of(high), span_of(tag)}, {}, {}, span_of(rank), span_of(size)},
       {span_of(table), 2},
       1,
       kSlots,

@@ -1,7 +1,8 @@
-// Groups the members of a table by a radix sort of their rows.
+// Groups the members of a table by a sort of their rows.
 #include "cuda/backend.h"
+#include "cuda/primitives/scan.cuh"
 #include "cuda/runtime/arena.h"
-#include "cuda/sort/radix_sort.cuh"
+#include "cuda/sort/label_sort.cuh"
 #include "cuda/tuning.h"
 
 namespace flaggems_cpp::cuda {
@@ -62,7 +63,7 @@ u32 group_by_row(Context& context, const Device& device, const Subscripts& job, 
   if (job.count <= tuning.small_slices) {
     return 0;
   }
-  RadixScratch radix;
+  LabelScratch radix;
   Span<u32> sums;
   Ledger ledger;
   const Buffer<char> memory = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
@@ -72,8 +73,8 @@ u32 group_by_row(Context& context, const Device& device, const Subscripts& job, 
   Launcher run(device);
   const Span<u32> labels = radix.items[1].label;
   run(LabelMembers{job, labels});
-  RowGroups found{job,
-                  sort_by_label(run, labels, job.count, job.rows, radix, sums, {order, job.count})};
+  RowGroups found{
+      job, sort_by_label(run, {labels, job.count, job.rows, {order, job.count}}, radix, sums)};
   run(AddUp<RowGroups>{found, sums});
   found.groups = run.ask(CountRowGroups{found, sums, scan_blocks(job.count)});
   if (found.groups != 0) {

@@ -1,8 +1,10 @@
 // Makes a grouping from ids, and finds each member's place in one.
 #include "cuda/backend.h"
 #include "cuda/groups/near_groups.cuh"
+#include "cuda/primitives/cache.cuh"
+#include "cuda/primitives/scan.cuh"
 #include "cuda/runtime/arena.h"
-#include "cuda/sort/radix_sort.cuh"
+#include "cuda/sort/label_sort.cuh"
 
 namespace flaggems_cpp::cuda {
 namespace {
@@ -14,7 +16,7 @@ struct LabelIds : GroupingIds {
   Span<u32> labels;
   Span<u32> too_large;  // A word, if that is checked.
 
-  u32 blocks(u32 full) const { return blocks_for(count, 2 * kThreads, full); }
+  u32 blocks(u32 full) const { return blocks_for(max(count, groups), 2 * kThreads, full); }
 
   FGC_DEVICE void run(Grid grid) const {
     grid_map(
@@ -27,39 +29,7 @@ struct LabelIds : GroupingIds {
             atomicOr(&too_large[0], 1U);
           }
         });
-  }
-};
-
-// A thread owns a few groups, and searches the sorted labels for their starts side by side.
-struct SearchOffsets : GroupingIds {
-  static constexpr Traits kTraits{kThreads, 8};
-  static constexpr u32 kInFlight = 4;
-
-  Span<u32> sorted;
-
-  u32 blocks(u32 full) const { return blocks_for(groups + 1, kInFlight * kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid) const {
-    const u32 step = grid.threads();
-    for (u64 first = grid.thread(); first <= groups; first += u64{kInFlight} * step) {
-      u32 below[kInFlight] = {};
-      for (u32 left = count + 1; left > 1; left -= left / 2) {
-        FGC_UNROLL
-        for (u32 k = 0; k < kInFlight; ++k) {
-          below[k] += sorted[below[k] + left / 2 - 1] < first + k * step ? left / 2 : 0;
-        }
-      }
-      FGC_UNROLL
-      for (u32 k = 0; k < kInFlight; ++k) {
-        const u64 group = first + k * step;
-        if (group <= groups) {
-          offsets[group] = below[k];
-        }
-        if (group < groups) {
-          numbers[group] = static_cast<i64>(group);
-        }
-      }
-    }
+    grid_for(grid, groups, [&](u32 group) { store_output(numbers + group, group); });
   }
 };
 
@@ -81,7 +51,7 @@ struct PlaceMembers : Placing {
 }  // namespace
 
 bool group_ids(Context& context, const Device& device, const GroupingIds& job) {
-  RadixScratch radix;
+  LabelScratch radix;
   Span<u32> sums;
   Span<u32> too_large;
   Ledger ledger;
@@ -98,9 +68,8 @@ bool group_ids(Context& context, const Device& device, const GroupingIds& job) {
   if (job.checked) {
     run.start_asking(ReadWord{too_large.data()});
   }
-  const Span<u32> sorted =
-      sort_by_label(run, labels, job.count, job.groups, radix, sums, {job.order, job.count});
-  run(SearchOffsets{job, sorted});
+  const OffsetSink offsets{{job.offsets, job.groups + 1}, job.groups + 1};
+  sort_by_label(run, {labels, job.count, job.groups, {job.order, job.count}, offsets}, radix, sums);
   return !job.checked || run.answer<u32>() == 0;
 }
 

@@ -2,8 +2,9 @@
 // each group's sum to its row. There is room for as many groups as there can be, so nothing waits.
 #include "cuda/backend.h"
 #include "cuda/groups/combine.cuh"
+#include "cuda/primitives/scan.cuh"
 #include "cuda/runtime/arena.h"
-#include "cuda/sort/radix_sort.cuh"
+#include "cuda/sort/label_sort.cuh"
 
 // An invalid index must stop the GPU as it does in PyTorch, in every build.
 #pragma push_macro("NDEBUG")
@@ -85,7 +86,7 @@ struct AddingToTable : Reducing {
 void scatter_rows(Context& context, const Device& device, const Scattering& job) {
   const u32 largest = job.indexing == Scattering::Indexing::kWithPadding ? job.rows : job.rows - 1;
   const u32 most_runs = min(job.count, largest + 1);
-  RadixScratch radix;
+  LabelScratch radix;
   Span<u32> sums;
   Span<i64> order;
   LabelRuns runs{.count = job.count};
@@ -101,7 +102,7 @@ void scatter_rows(Context& context, const Device& device, const Scattering& job)
   Launcher run(device);
   runs.labels = radix.items[1].label;
   run(LabelRows{job, runs, most_runs});
-  runs.labels = sort_by_label(run, runs.labels, job.count, largest, radix, sums, order);
+  runs.labels = sort_by_label(run, {runs.labels, job.count, largest, order}, radix, sums);
   scan(run, runs, sums);
   const Members members{nullptr, order.data(), runs.offsets.data(), job.count, most_runs};
   const AddingToTable adding{{Reduction::kSum, members, job.values, job.table},

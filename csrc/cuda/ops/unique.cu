@@ -56,7 +56,7 @@ bool may_decline(const Device& device, const SlicesCall& call) {
   return call.request.may_decline && call.request.inverse == nullptr &&
          call.view.codec.width == 4 &&
          !(call.request.counts && call.view.codec.kind == Kind::kFloat) &&
-         SortSizes::of(device, call.limits, call.view.count).bin_slots != 0;
+         SortSizes::of(device, call.limits, call.view.count, false).bin_slots != 0;
 }
 
 // Takes the shortcut that a glance suggests, if there is one and the elements bear it out.

@@ -42,36 +42,19 @@ class BucketGroups {
 
   // These get the entries of the groups from k on, as load_strided() does.
   template <u32 kBatch>
-  FGC_DEVICE void load_keys(u32 k, u32 groups, u64 (&key)[kBatch]) const {
+  FGC_DEVICE void load(u32 k, u32 groups, u64 (&key)[kBatch]) const {
     slots_.load<kThreads>(first_slot_ + k, groups, range_, key);
   }
 
   template <u32 kBatch>
-  FGC_DEVICE void load_tails(u32 k, u32 groups, u64 (&tail)[kBatch]) const {
-    u32 high[kBatch];
-    u32 low[kBatch];
-    load_strided<kThreads>(slots_.tail.high, first_slot_ + k, groups, high);
-    load_strided<kThreads>(slots_.tail.low, first_slot_ + k, slots_.tail.low ? groups : 0, low);
-    FGC_UNROLL
-    for (u32 j = 0; j < kBatch; ++j) {
-      tail[j] = u64{high[j]} << 32 | low[j];
-    }
+  FGC_DEVICE void load(u32 k, u32 groups, Chunk (&slice)[kBatch]) const {
+    slots_.load_whole<kThreads>(first_slot_ + k, groups, range_, slice);
   }
 
   // Has L2 fetch what `groups` groups from k on have in the slots. A block calls this.
   FGC_DEVICE void prefetch_groups(u32 k, u32 groups, bool sizes) const {
-    for (u32 at = 16 * threadIdx.x; at < groups; at += 16 * kThreads) {
-      const auto fetch = [&](auto array) {
-        if (array) {
-          prefetch(&array[first_slot_ + k + at]);
-        }
-      };
-      fetch(slots_.low);
-      fetch(slots_.high.only_if(range_.wide()));
-      fetch(slots_.tail.high);
-      fetch(slots_.tail.low);
-      fetch(slots_.size.only_if(sizes));
-    }
+    slots_.prefetch_keys<kThreads>(first_slot_ + k, groups, range_);
+    prefetch_range<kThreads>(slots_.size, first_slot_ + k, sizes && slots_.size ? groups : 0);
   }
 
   FGC_DEVICE u32 first(u32 k) const { return slots_.tag[first_slot_ + k]; }

@@ -46,6 +46,11 @@ FGC_DEVICE u32 block_or(u32 value) {
   return warp_or(gather_warps<kBlockThreads>(warp_or(value)));
 }
 
+template <u32 kBlockThreads = kThreads>
+FGC_DEVICE u32 block_max(u32 value) {
+  return ~warp_min(~gather_warps<kBlockThreads>(~warp_min(~value)));
+}
+
 // Calls put(i, the sum of the earlier values) for i < count and returns the total. It suits arrays
 // in shared memory: a thread owns a run, whose odd length avoids bank conflicts, and reads it
 // twice. Ends with a barrier.

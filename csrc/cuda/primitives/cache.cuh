@@ -12,6 +12,16 @@ FGC_DEVICE void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
+// For `count` entries from `first` on. A block calls this.
+template <u32 kBlockThreads, class T>
+FGC_DEVICE void prefetch_range(Span<T> array, u64 first, u32 count) {
+  constexpr u32 kFetched = 64 / sizeof(T);
+  FGC_NO_UNROLL
+  for (u32 i = kFetched * threadIdx.x; i < count; i += kFetched * kBlockThreads) {
+    prefetch(array.data() + first + i);
+  }
+}
+
 // load() for input that is not needed again, so that it leaves the caches before keys and tables
 // do. Narrower loads get no hint, since the next one needs the same sector.
 template <class T>
@@ -44,7 +54,8 @@ FGC_DEVICE Chunk short_slice_once(const SliceView& view, const char* slice) {
 }
 
 // Likewise for scratch.
-FGC_DEVICE u32 load_last(const u32& word) {
+template <class T>
+FGC_DEVICE T load_last(const T& word) {
 #ifdef __CUDA_ARCH__
   return __ldcs(&word);
 #else

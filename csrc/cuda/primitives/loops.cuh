@@ -30,6 +30,18 @@ FGC_DEVICE void grid_for_warps(Grid grid, u32 count, F f) {
   }
 }
 
+// The same where an item is work for a whole warp. Warps take turns with runs of `run` items, which
+// evens that out, and each takes as many runs at once as it has lanes for.
+template <class F>
+FGC_DEVICE void grid_for_runs(Grid grid, u32 count, u32 run, F f) {
+  const u32 turn = grid.warps() * run;
+  const u32 runs = 32 / run;
+  const u32 ahead = lane() / run * turn + lane() % run;
+  for (u32 base = grid.spread_warp() * run; base < count; base += runs * turn) {
+    f(base + ahead, lane() < runs * run && ahead < count - base);
+  }
+}
+
 // Calls use(i, fetch(i)) for i from `first` in steps, with several fetches in flight. A fetch must
 // not write.
 template <u32 kBatch = 4, class Fetch, class Use>

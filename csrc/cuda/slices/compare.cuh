@@ -169,10 +169,9 @@ struct CompareLong {
     __syncthreads();
     const u32 total = parts * task.count;
     const u32 batch = clamp(total / (4 * grid.warps()), 32U >> team_shift(task.view), 32U);
-    for (u32 base = grid.spread_warp() * batch; base < total; base += grid.warps() * batch) {
-      const u32 part = parts > 1 ? (base + lane()) / task.count : 0;
-      const u32 item = base + lane() - part * task.count;
-      const bool valid = lane() < batch && base + lane() < total;
+    grid_for_runs(grid, total, batch, [&](u32 own, bool valid) FGC_INLINED_LAMBDA {
+      const u32 part = parts > 1 ? own / task.count : 0;
+      const u32 item = own - part * task.count;
       const SlicePair pair = valid ? pairs.pair(item) : SlicePair{0, kNone, 0};
       if (valid && parts == 1) {
         pairs.reset(item);
@@ -194,7 +193,7 @@ struct CompareLong {
         begin += parts * shared.segment_chunks;
         open = open && chunk == kMaxKey && begin < chunks && !pairs.settled(item, begin);
       }
-    }
+    });
   }
 
   // A lane looks at a few chunks first, which spares most pairs that differ a whole team's reading.

@@ -13,8 +13,7 @@ struct Tails {
   Flag nan;
 };
 
-// Sorts the bucket's keys into the trie's cells. Registers hold 32 bits of each key at a time, so a
-// wide bucket is read twice.
+// Sorts the bucket's keys into the trie's cells.
 template <class Policy>
 class BucketRanker : public Trie<Policy> {
  public:
@@ -36,9 +35,12 @@ class BucketRanker : public Trie<Policy> {
                           const Facts& own)
       : Base(memory, own.fill), facts(own), first_slot(buckets.first_slot(b)) {
     FGC_ASSERT(own.fill < buckets.capacity);
-    const Slots& slots = buckets.slots;
+  }
+
+  // The first split. Registers hold 32 bits of each key at a time, so a wide bucket is read twice.
+  FGC_DEVICE void split_keys(const Slots& slots) {
     this->split_numbers(
-        words, own.range.splitter, bit_length(own.range.reach),
+        words, facts.range.splitter, bit_length(facts.range.reach),
         [&](u32 k) { return slots.low[slot(k)]; }, [&](u32 k) { return slots.high[slot(k)]; });
   }
 
@@ -51,17 +53,8 @@ class BucketRanker : public Trie<Policy> {
     this->owned().fill(words, [&](u32 k) { return array[slot(k)]; });
   }
 
-  // Tells apart the slices that share a key by the tails that have moved with them.
-  FGC_DEVICE void split_by(const TailSlots& tail) {
-    FGC_NO_UNROLL
-    for (int word = 0; word < (tail.low ? 2 : 1) && !this->all_alone(); ++word) {
-      load(word == 0 ? tail.high : tail.low);
-      this->split(words, 32, 0);
-    }
-  }
-
-  // Likewise by the rest of the slices in the input, four bytes at a time. Only tied
-  // slices are read; they are listed first, so that whole warps do that.
+  // Tells apart the slices that share a key by their tails in the input, four bytes at a time. Only
+  // tied slices are read; they are listed first, so that whole warps do that.
   FGC_DEVICE void split_by_tails(const Tails& tails, int first_byte, Span<u32> tags) {
     if (this->all_alone()) {
       return;
@@ -101,7 +94,7 @@ class BucketRanker : public Trie<Policy> {
 
   Facts facts;
   u32 first_slot;
-  typename Base::Words words;  // At first the offsets from the splitter, unless the bucket is wide.
+  typename Base::Words words;  // After split_keys() the offsets, unless the bucket is wide.
 
  private:
   // Replaces each slot in the list by four bytes of its slice's codes, from `byte` on.
@@ -136,7 +129,8 @@ class BucketRanker : public Trie<Policy> {
 };
 
 // Calls f(b, its ranker) for the block's buckets, unless the sort has failed. No stage that ranks
-// raises that flag, so all threads agree on it.
+// raises that flag, so all threads agree on it. Some buckets take longer, so after its first two a
+// block takes them by ticket. There is a barrier between two calls.
 template <class Policy, class F>
 FGC_DEVICE void for_each_bucket(GridOf<Policy::kThreads> grid, TrieMemory<Policy>& memory,
                                 const Buckets& buckets, F f) {
@@ -144,26 +138,24 @@ FGC_DEVICE void for_each_bucket(GridOf<Policy::kThreads> grid, TrieMemory<Policy
   if (grid.block >= buckets.count || buckets.failed.raised()) {
     return;
   }
-  auto next = Ranker::Facts::of(buckets, grid.block);
+  // The last bucket goes first. Like the first it is open at one end, which may make it slow.
+  const auto bucket_of = [&](u32 turn) { return (turn == 0 ? buckets.count : turn) - 1; };
+  auto next = Ranker::Facts::of(buckets, bucket_of(grid.block));
   FGC_NO_UNROLL
-  for (u32 b = grid.block; b < buckets.count; b += grid.blocks) {
+  for (u32 turn = grid.block, ahead = turn + grid.blocks; turn < buckets.count;) {
     const auto facts = next;
-    if (const u32 ahead = b + grid.blocks; ahead < buckets.count) {
-      next = Ranker::Facts::of(buckets, ahead);
+    u32 ticket = 0;
+    if (ahead < buckets.count) {
+      ticket = threadIdx.x == 0 ? atomicAdd(buckets.tickets, 1U) : 0;
+      next = Ranker::Facts::of(buckets, bucket_of(ahead));
       // Buckets are rarely much fuller or emptier than their neighbours.
-      if (const u32 slot = 16 * threadIdx.x; slot < facts.fill) {
-        prefetch(buckets.slots.low.data() + buckets.first_slot(ahead) + slot);
-        if (facts.range.wide()) {
-          prefetch(buckets.slots.high.data() + buckets.first_slot(ahead) + slot);
-        }
-      }
+      buckets.slots.prefetch_keys<Policy::kThreads>(buckets.first_slot(bucket_of(ahead)),
+                                                    facts.fill, facts.range);
     }
-    if (const TailSlots& tail = buckets.slots.tail; tail.high && 16 * threadIdx.x < facts.fill) {
-      prefetch(tail.high.data() + buckets.first_slot(b) + 16 * threadIdx.x);
-      prefetch((tail.low ? tail.low : tail.high).data() + buckets.first_slot(b) + 16 * threadIdx.x);
-    }
-    Ranker ranker(memory, buckets, b, facts);
-    f(b, ranker);
+    Ranker ranker(memory, buckets, bucket_of(turn), facts);
+    f(bucket_of(turn), ranker);
+    turn = ahead;
+    ahead = turn < buckets.count ? 2 * grid.blocks + block_or<Policy::kThreads>(ticket) : kNone;
   }
 }
 

@@ -20,9 +20,7 @@ struct RankOutputs {
   bool links;    // Per slot, in place of its tag, and then nothing else.
   bool members;  // All keys' numbers in sorted order; a group's start then replaces its size.
 
-  FGC_INLINE bool needs_tags(bool moved_tails) const {
-    return firsts || (tails && !moved_tails) || links || members;
-  }
+  FGC_INLINE bool counted() const { return sizes || members; }
 
   FGC_INLINE RankOutputs under(const Plan& plan) const {
     RankOutputs own = *this;
@@ -38,57 +36,69 @@ struct RankOutputs {
     own.links = links && !(counts_copies && tails);
     own.tails = tails && !counts_copies;
     own.members = members && !counts_copies;
-    own.firsts = firsts || undecodable || (members && counts_copies);
+    own.firsts = firsts || undecodable;
     return own;
   }
 };
 
-template <class Policy>
-struct RankGroups {
-  static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
-  using Shared = TrieMemory<Policy>;
-  using Ranker = BucketRanker<Policy>;
-
+struct RankTask {
   Buckets buckets;
   RankOutputs outputs;
   const Plan* plan;  // If there is one, it says whether there are keys to write, and tails to read.
   Tails tails;
   Span<i64> order;  // For the members, which also need the table's keys_before.
+};
+
+template <class Policy>
+struct RankGroups : RankTask {
+  static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
+  using Shared = TrieMemory<Policy>;
+  using Ranker = BucketRanker<Policy>;
 
   u32 blocks(u32 full) const { return min(buckets.count, full); }
 
   FGC_DEVICE void run(GridOf<Policy::kThreads> grid, Shared& shared) const {
-    const RankOutputs wanted =
-        (plan != nullptr ? outputs.under(*plan) : outputs)
-            .granted(buckets.counts_copies.raised(), buckets.undecodable.raised());
+    const RankOutputs wanted = this->wanted();
     for_each_bucket(grid, shared, buckets, [&](u32 b, Ranker& ranker) {
-      if (wanted.tails && buckets.slots.tail.high) {
-        ranker.split_by(buckets.slots.tail);
-      } else if (wanted.tails) {
+      ranker.split_keys(buckets.slots);
+      if (wanted.tails) {
         ranker.split_by_tails(tails, plan->exact * tails.view.codec.width, buckets.slots.tag);
       }
-      if (threadIdx.x == 0) {
-        buckets.table.groups(b) = ranker.cells() + ranker.has_copies();
-      }
-      if (wanted.links) {
-        write_links(ranker);
-        return;
-      }
-      if (wanted.keys) {
+      if (wanted.keys && !wanted.links) {
         write_keys(ranker);
       }
-      write_ranks_and_sizes(ranker, wanted);
-      if (wanted.firsts || wanted.members) {
-        ranker.load(buckets.slots.tag);
+      if (wanted.links || wanted.counted()) {
+        ranker.count_members();
       }
-      if (wanted.firsts) {
-        ranker.pick_smallest(ranker.words);
-        write_entries(ranker, buckets.slots.tag, buckets.table.first_copy(b));
-      }
-      if (wanted.members) {
-        write_members(b, ranker);
-      }
+      write_groups(b, ranker, wanted);
     });
+  }
+
+  FGC_DEVICE RankOutputs wanted() const {
+    return (plan != nullptr ? outputs.under(*plan) : outputs)
+        .granted(buckets.counts_copies.raised(), buckets.undecodable.raised());
+  }
+
+  // All but their keys. The members must be counted, if that is wanted.
+  FGC_DEVICE void write_groups(u32 b, Ranker& ranker, const RankOutputs& wanted) const {
+    if (threadIdx.x == 0) {
+      buckets.table.groups(b) = ranker.cells() + ranker.has_copies();
+    }
+    if (wanted.links) {
+      write_links(ranker);
+      return;
+    }
+    write_ranks_and_sizes(ranker, wanted);
+    if (wanted.firsts || wanted.members) {
+      ranker.load(buckets.slots.tag);
+    }
+    if (wanted.firsts) {
+      ranker.pick_smallest(ranker.words);
+      write_entries(ranker, buckets.slots.tag, buckets.table.first_copy(b));
+    }
+    if (wanted.members) {
+      write_members(b, ranker);
+    }
   }
 
   // Writes the value that was picked for each cell, plus `base`.
@@ -97,53 +107,45 @@ struct RankGroups {
     if (threadIdx.x < ranker.has_copies()) {
       array[ranker.first_slot] = for_copies;
     }
-    write_cells(ranker, array, [&](u32 cell) { return base + ranker.picked(cell); });
+    for_cells(ranker, [&](u64 slot, u32 cell) { array[slot] = base + ranker.picked(cell); });
   }
 
-  template <class T, class EntryOf>
-  static FGC_DEVICE void write_cells(const Ranker& ranker, Span<T> array, EntryOf entry_of) {
+  // Calls f(the slot of a cell's entries, the cell).
+  template <class F>
+  static FGC_DEVICE void for_cells(const Ranker& ranker, F f) {
     const u64 first = ranker.first_slot + ranker.has_copies();
     FGC_UNROLL_BY_4
     for (u32 cell = threadIdx.x; cell < ranker.cells(); cell += Policy::kThreads) {
-      array[first + cell] = static_cast<T>(entry_of(cell));
+      f(first + cell, cell);
     }
   }
 
   FGC_DEVICE void write_keys(Ranker& ranker) const {
-    const Slots& slots = buckets.slots;
     const u64 splitter = ranker.facts.range.splitter;
-    const bool has_offsets = !ranker.wide() && !slots.tail.high;
     FGC_NO_UNROLL
-    for (int word = 0; word < (has_offsets ? 1 : 4); ++word) {
-      const Span<u32> array = word == 0   ? slots.low
-                              : word == 1 ? slots.high.only_if(ranker.wide())
-                              : word == 2 ? slots.tail.high
-                                          : slots.tail.low;
-      if (!array) {
-        continue;
-      }
-      if (!has_offsets) {
+    for (int word = 0; word < (ranker.wide() ? 2 : 1); ++word) {
+      const Span<u32> array = word == 0 ? buckets.slots.low : buckets.slots.high;
+      if (ranker.wide()) {
         ranker.load(array);
       }
       ranker.pick_common(ranker.words);
-      write_entries(ranker, array, static_cast<u32>(word == 0 ? splitter : splitter >> 32),
-                    has_offsets ? static_cast<u32>(splitter) : 0);
+      write_entries(ranker, array, static_cast<u32>(splitter >> 32 * word),
+                    ranker.wide() ? 0 : static_cast<u32>(splitter));
     }
   }
 
   FGC_DEVICE void write_ranks_and_sizes(const Ranker& ranker, const RankOutputs& wanted) const {
     const Slots& slots = buckets.slots;
-    const bool counted = wanted.sizes || wanted.members;
-    if (counted) {
-      ranker.count_members();
+    if (wanted.counted()) {
       if (wanted.members) {
         ranker.find_starts();
       }
       if (threadIdx.x < ranker.has_copies()) {
         slots.size[ranker.first_slot] = 0;
       }
-      write_cells(ranker, slots.size, [&](u32 cell) {
-        return wanted.members ? ranker.start_of(cell) : ranker.size_of(cell);
+      for_cells(ranker, [&](u64 slot, u32 cell) {
+        slots.size[slot] =
+            static_cast<u16>(wanted.members ? ranker.start_of(cell) : ranker.size_of(cell));
       });
     }
     if (wanted.ranks) {
@@ -154,7 +156,7 @@ struct RankGroups {
               static_cast<u16>((ranker.cell(k) + ranker.has_copies()) | flag_of(k));
         });
       };
-      if (counted && !wanted.keys && !wanted.tails) {
+      if (wanted.counted() && !wanted.keys && !wanted.tails) {
         write([&](u32 k) { return ranker.size_of(ranker.cell(k)) == 1 ? kAloneInBucket : 0; });
       } else {
         write([](u32 /*k*/) { return 0U; });
@@ -165,7 +167,6 @@ struct RankGroups {
   FGC_DEVICE void write_links(Ranker& ranker) const {
     const Span<u32> tags = buckets.slots.tag;
     ranker.load(tags);
-    ranker.count_members();
     ranker.pick_smallest(ranker.words);
     ranker.owned().each([&](u32 k) {
       const u32 first = ranker.picked(ranker.cell(k));

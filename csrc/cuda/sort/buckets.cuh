@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/primitives/block.cuh"
+#include "cuda/primitives/cache.cuh"
 #include "cuda/primitives/loops.cuh"
 #include "cuda/primitives/outcome.h"
 #include "cuda/sort/bucket_shape.h"
@@ -57,14 +58,79 @@ struct KeySlots {
 struct TailSlots {
   Span<u32> high;
   Span<u32> low;  // If they are more than four bytes.
+
+  // Like KeySlots::load(). The others are zero.
+  template <u32 kStep, u32 kKeys>
+  FGC_DEVICE void load(u32 first, u32 count, u64 (&tail)[kKeys]) const {
+    u32 upper[kKeys];
+    u32 lower[kKeys];
+    load_strided<kStep>(high, first, count, upper);
+    load_strided<kStep>(low, first, low ? count : 0, lower);
+    FGC_UNROLL
+    for (u32 k = 0; k < kKeys; ++k) {
+      tail[k] = u64{upper[k]} << 32 | lower[k];
+    }
+  }
 };
 
 // Ranking replaces the keys, tags and tails by entries for the bucket's groups, from its first slot
 // on and with the copies first. A group's tag is the smallest of its members'.
 struct Slots : KeySlots {
   TailSlots tail;
-  Span<u16> rank;  // Within the bucket.
-  Span<u16> size;  // Of a group; 0 for the copies.
+  Span<Chunk> whole;  // In the place of the words of both: each key above its tail.
+  Span<u16> rank;     // Within the bucket.
+  Span<u16> size;     // Of a group; 0 for the copies.
+
+  FGC_INLINE bool has_tails() const { return whole || tail.high; }
+
+  // Like load(), for slots that have tails.
+  template <u32 kStep, u32 kKeys>
+  FGC_DEVICE void load_whole(u32 first, u32 count, const KeyRange& range,
+                             Chunk (&slice)[kKeys]) const {
+    if (whole) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kKeys; ++k) {
+        slice[k] = k * kStep < count ? whole[u64{first} + k * kStep] : Chunk{0, 0};
+      }
+      return;
+    }
+    u64 keys[kKeys];
+    u64 tails[kKeys];
+    tail.load<kStep>(first, count, tails);
+    load<kStep>(first, count, range, keys);
+    FGC_UNROLL
+    for (u32 k = 0; k < kKeys; ++k) {
+      slice[k] = {tails[k], keys[k]};
+    }
+  }
+
+  FGC_DEVICE void store_whole(u64 slot, const KeyRange& range, Chunk slice) const {
+    if (whole) {
+      whole[slot] = slice;
+      return;
+    }
+    low[slot] = static_cast<u32>(slice.high);
+    if (range.wide()) {
+      high[slot] = static_cast<u32>(slice.high >> 32);
+    }
+    tail.high[slot] = static_cast<u32>(slice.low >> 32);
+    if (tail.low) {
+      tail.low[slot] = static_cast<u32>(slice.low);
+    }
+  }
+
+  // Has L2 fetch the keys and any tails of some slots. A block calls this.
+  template <u32 kBlockThreads>
+  FGC_DEVICE void prefetch_keys(u32 first, u32 count, const KeyRange& range) const {
+    if (whole) {
+      prefetch_range<kBlockThreads>(whole, first, count);
+      return;
+    }
+    prefetch_range<kBlockThreads>(low, first, count);
+    prefetch_range<kBlockThreads>(high, first, range.wide() ? count : 0);
+    prefetch_range<kBlockThreads>(tail.high, first, tail.high ? count : 0);
+    prefetch_range<kBlockThreads>(tail.low, first, tail.low ? count : 0);
+  }
 };
 
 // Arrays with an entry per bucket, in one buffer.
@@ -98,6 +164,7 @@ struct Buckets {
   Flag failed;
   // The groups' keys and tails do not tell their values.
   Flag undecodable{};
+  u32* tickets = nullptr;  // By which blocks take buckets to rank.
 
   FGC_DEVICE u32 first_slot(u32 b) const { return b * capacity; }
 
@@ -127,6 +194,7 @@ struct Buckets {
     });
     if (grid.thread() == 0) {
       table.splitter(0) = 0;
+      *tickets = 0;
     }
   }
 };

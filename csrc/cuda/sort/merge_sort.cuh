@@ -52,12 +52,12 @@ class MergeTile {
   FGC_DEVICE u64& code(u32 i) { return code_[padded(i)]; }
   FGC_DEVICE u32& slice(u32 i) { return slice_[padded(i)]; }
 
-  FGC_DEVICE Held take() {
+  FGC_DEVICE Held take(u32 thread = threadIdx.x) {
     Held held;
     FGC_UNROLL
     for (u32 k = 0; k < kEach; ++k) {
-      held.code[k] = code(kEach * threadIdx.x + k);
-      held.slice[k] = slice(kEach * threadIdx.x + k);
+      held.code[k] = code_[padded(kEach * thread) + k];
+      held.slice[k] = slice_[padded(kEach * thread) + k];
     }
     return held;
   }

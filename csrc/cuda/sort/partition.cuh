@@ -15,12 +15,13 @@ struct PartitionTask {
   KeySlots earlier;  // For a second pass, in place of the source.
   Buckets buckets;
   Pass pass;
-  bool tags_only_with_copies = false;
+  Tags tagging;
 };
 
 // A block owns tiles. Its thread t owns the keys t + k * kThreads of each, and likewise the bins.
-// With kTails it is a sort's only pass, and moves the slices' tails too.
-template <class Policy, bool kTails = false>
+// With kWhole it is a sort's only pass, and moves whole slices. Their runs fill sectors even where
+// those of single words would not.
+template <class Policy, bool kWhole = false>
 struct Partition : PartitionTask {
   static constexpr Traits kTraits{Policy::kThreads, Policy::kPerMultiprocessor};
   static constexpr u32 kThreads = Policy::kThreads;
@@ -30,14 +31,15 @@ struct Partition : PartitionTask {
   static constexpr u32 kThreadBins = 5;
   static_assert(kTile <= Destination::kWide);
   using Search = BucketSearch<kThreads>;
+  using Moved = std::conditional_t<kWhole, Chunk, u32>;
 
-  // The bins' splitters follow, then their Counters, and then their shifts. What a block keeps from
-  // tile to tile is here too: packing takes all the registers, and spilling them is slow with so
-  // little L1 left.
+  // The bins' splitters follow, then their Counters, their shifts, and any high words. What a block
+  // keeps from tile to tile is here too: packing takes all the registers, and spilling them is slow
+  // with so little L1 left.
   struct alignas(16) Shared {
     PackPlan plan;
     Search search;
-    u32 word[kTile];         // One of each key's, by its number.
+    Moved word[kTile];       // One of each key's, or its slice, by its number.
     u32 destination[kTile];  // Likewise at first, and then in the tile's order.
     KeyRange segment_range;
     Tile tile;
@@ -60,10 +62,23 @@ struct Partition : PartitionTask {
   static constexpr u32 kBytesPerBin = sizeof(u64) + 2 * sizeof(u32);
 
   static u32 most_bins(u32 shared_bytes) {
-    return min<u32>((shared_bytes - sizeof(Shared)) / kBytesPerBin, kThreadBins * kThreads);
+    return min<u32>((shared_bytes - sizeof(Shared)) / kBytesPerBin,
+                    min(kThreadBins * kThreads, kTile / 3));
   }
 
-  u32 shared_bytes() const { return sizeof(Shared) + kBytesPerBin * pass.bins; }
+  bool roomy = false;  // Shared memory has the keys' high words too.
+
+  // For keys that are likely to have wide bins. Few bins leave room for that.
+  Partition keeping_high_words(u32 most_bytes) const {
+    Partition own = *this;
+    own.roomy =
+        Policy::kPerMultiprocessor == 1 && shared_bytes() + kTile * sizeof(u32) <= most_bytes;
+    return own;
+  }
+
+  u32 shared_bytes() const {
+    return sizeof(Shared) + kBytesPerBin * pass.bins + (roomy ? kTile * sizeof(u32) : 0);
+  }
   u32 blocks(u32 full) const { return blocks_for(pass.tiles.count(), stretch(), full); }
 
   FGC_DEVICE void run(GridOf<kThreads> grid, Shared& shared) const {
@@ -93,7 +108,6 @@ struct Partition : PartitionTask {
   // More words of a thread's keys. Their index is not constant, so they take no registers.
   struct Kept {
     u32 high[kItems];  // For keys in wide bins.
-    u32 tail[2][kTails ? kItems : 1];
   };
 
   static FGC_DEVICE u32 key_of(u32 k) { return threadIdx.x + k * kThreads; }
@@ -102,6 +116,7 @@ struct Partition : PartitionTask {
     return reinterpret_cast<u32*>(splitters(shared) + pass.bins);
   }
   FGC_DEVICE u32* shifts(Shared& shared) const { return counters(shared) + pass.bins; }
+  FGC_DEVICE u32* high_words(Shared& shared) const { return shifts(shared) + pass.bins; }
 
   // In a first pass neighbouring tiles go at the same time, so that the runs which they write meet
   // in L2. In a second a block takes a few in a row, which spares it most changes of splitters.
@@ -138,8 +153,8 @@ struct Partition : PartitionTask {
       if (const u32 bin = key_of(k); bin < pass.bins) {
         const KeyRange range = buckets.range(pass.bucket(segment, bin), pass.step, ends[k]);
         splitters(shared)[bin] = range.splitter;
-        counters(shared)[bin] = range.wide() ? Counter::kWide : 0;
-        found += range.wide() ? 1 : 0;
+        counters(shared)[bin] = !kWhole && range.wide() ? Counter::kWide : 0;
+        found += !kWhole && range.wide() ? 1 : 0;
       }
     }
     found = block_sum<kThreads>(found);
@@ -165,28 +180,22 @@ struct Partition : PartitionTask {
       } else {
         count_batch<false>(shared, first, key, bin, kept.high + first / kThreads);
       }
-      if constexpr (kTails) {
-        keep_tails(shared.tile, first, kept);
-      }
     }
   }
 
-  // The slices are still in cache.
-  FGC_DEVICE void keep_tails(Tile tile, u32 first, Kept& kept) const {
-    u64 tail[kBatch] = {};
-    TailReader{source.view, source.nan, buckets.undecodable}.template read<kThreads>(
-        tile.begin + first, tile.begin + tile.count, tail);
-    FGC_UNROLL
-    for (u32 k = 0; k < kBatch; ++k) {
-      kept.tail[0][first / kThreads + k] = static_cast<u32>(tail[k] >> 32);
-      if (buckets.slots.tail.low) {
-        kept.tail[1][first / kThreads + k] = static_cast<u32>(tail[k]);
-      }
-    }
-  }
-
-  FGC_DEVICE void load_keys(const Shared& shared, u32 first, u64 (&key)[kBatch]) const {
+  FGC_DEVICE void load_keys(Shared& shared, u32 first, u64 (&key)[kBatch]) const {
     const Tile tile = shared.tile;
+    if constexpr (kWhole) {
+      Chunk slice[kBatch];
+      WholeReader{source.view, source.nan, buckets.undecodable}.template read<kThreads, 0>(
+          tile.begin + first, tile.begin + tile.count, slice);
+      FGC_UNROLL
+      for (u32 k = 0; k < kBatch; ++k) {
+        shared.word[first + k * kThreads] = slice[k];
+        key[k] = slice[k].high;
+      }
+      return;
+    }
     if (!earlier.low) {
       source.template load_keys<kThreads>(shared.plan, tile.begin + first, tile.begin + tile.count,
                                           key);
@@ -213,12 +222,18 @@ struct Partition : PartitionTask {
     }
     FGC_UNROLL
     for (u32 k = 0, i = first; k < kBatch; ++k, i += kThreads) {
-      shared.word[i] = static_cast<u32>(key[k]);
+      if constexpr (!kWhole) {
+        shared.word[i] = static_cast<u32>(key[k]);
+      }
       u32 at = bin[k] << 16 | (is_copy[k] ? Destination::kCopy | Counter::upper(word[k])
                                           : Counter::lower(word[k]));
-      if ((word[k] & Counter::kWide) != 0) {
+      if (!kWhole && (word[k] & Counter::kWide) != 0) {
         at |= Destination::kWide;
-        high[k] = static_cast<u32>(key[k] >> 32);
+        if (roomy) {
+          high_words(shared)[i] = static_cast<u32>(key[k] >> 32);
+        } else {
+          high[k] = static_cast<u32>(key[k] >> 32);
+        }
       }
       shared.destination[i] = at;
     }
@@ -230,7 +245,9 @@ struct Partition : PartitionTask {
     const Tile tile = shared.tile;
     const u32 t = shared.tile_number;
     const bool many_wide = shared.wide_bins > pass.bins / 8;
-    const bool tags = pass.slots.tag && (shared.counts_copies || !tags_only_with_copies);
+    const bool tags =
+        tagging == Tags::kAlways ||
+        tagging == (shared.counts_copies ? Tags::kIfUndecodable : Tags::kWithoutCopies);
     u32 at[kItems];
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
@@ -243,7 +260,7 @@ struct Partition : PartitionTask {
     if (threadIdx.x == 0) {
       take_tile(shared, tile_after(t));
     }
-    if (shared.wide_bins != 0 && !many_wide) {
+    if (!kWhole && !roomy && shared.wide_bins != 0 && !many_wide) {
       write_few_high_words(shared, at, kept.high);
     }
     FGC_UNROLL
@@ -256,16 +273,18 @@ struct Partition : PartitionTask {
       }
     }
     write_low_words(shared, tile, tags && !earlier.low);
-    if (many_wide) {
-      stage(shared, tile, [&](u32 k) { return kept.high[k]; });
-      write_words(shared, tile, pass.slots.high, Destination::kWide);
-    }
-    if constexpr (kTails) {
-      write_tails(shared, tile, kept);
-    }
-    if (tags && earlier.low) {
-      stage(shared, tile, [&](u32 k) { return earlier.tag[u64{tile.begin} + key_of(k)]; });
-      write_words(shared, tile, pass.slots.tag, 0);
+    if constexpr (kWhole) {
+      // Copies have no slots, so the cascade will have to compare the tails.
+      buckets.undecodable.raise_if(shared.counts_copies && threadIdx.x == 0);
+    } else {
+      if (many_wide && !roomy) {
+        stage(shared, tile, [&](u32 k) { return kept.high[k]; });
+        write_words(shared, tile, pass.slots.high, Destination::kWide);
+      }
+      if (tags && earlier.low) {
+        stage(shared, tile, [&](u32 k) { return earlier.tag[u64{tile.begin} + key_of(k)]; });
+        write_words(shared, tile, pass.slots.tag, 0);
+      }
     }
     if (tags && shared.counts_copies) {
       note_first_copies(shared, tile);
@@ -368,7 +387,7 @@ struct Partition : PartitionTask {
   struct Move {
     Destination to;
     u32 slot;
-    u32 word;
+    Moved word;
   };
 
   // Calls f(first, moves) for batches of positions in the tile's order, from `first` in steps of
@@ -387,12 +406,23 @@ struct Partition : PartitionTask {
     }
   }
 
-  // Also the record, and the keys' numbers as `tags`.
+  // Or the whole slices. Also the record, and the keys' numbers as `tags`.
   FGC_DEVICE void write_low_words(Shared& shared, const Tile& tile, bool tags) const {
     for_each_batch(shared, tile, [&](u32 first, const Move(&moves)[kBatch]) {
       FGC_UNROLL
       for (const Move& move : moves) {
-        store_if(!move.to.is_copy(), pass.slots.low, move.slot, move.word);
+        if constexpr (kWhole) {
+          store_if(!move.to.is_copy(), buckets.slots.whole, move.slot, move.word);
+        } else {
+          store_if(!move.to.is_copy(), pass.slots.low, move.slot, move.word);
+        }
+      }
+      if (!kWhole && roomy) {
+        FGC_UNROLL
+        for (const Move& move : moves) {
+          store_if((move.to.word & (Destination::kCopy | Destination::kWide)) == Destination::kWide,
+                   pass.slots.high, move.slot, high_words(shared)[move.to.key()]);
+        }
       }
       if (tags) {
         FGC_UNROLL
@@ -410,7 +440,8 @@ struct Partition : PartitionTask {
     });
   }
 
-  static FGC_DEVICE void store_if(bool wanted, Span<u32> array, u64 index, u32 word) {
+  template <class T>
+  static FGC_DEVICE void store_if(bool wanted, Span<T> array, u64 index, T word) {
     if (wanted) {
       array[index] = word;
     }
@@ -467,17 +498,6 @@ struct Partition : PartitionTask {
     }
   }
 
-  FGC_DEVICE void write_tails(Shared& shared, const Tile& tile, const Kept& kept) const {
-    const TailSlots& to = buckets.slots.tail;
-    // Copies have no slots, so the cascade will have to compare the tails.
-    buckets.undecodable.raise_if(shared.counts_copies && threadIdx.x == 0);
-    FGC_NO_UNROLL
-    for (u32 word = 0; word < (to.low ? 2 : 1) && !shared.counts_copies; ++word) {
-      stage(shared, tile, [&](u32 k) { return kept.tail[word][k]; });
-      write_words(shared, tile, word == 0 ? to.high : to.low, 0);
-    }
-  }
-
   // In a second pass, the keys' words must be their tags.
   FGC_DEVICE void note_first_copies(Shared& shared, const Tile& tile) const {
     u32* const first_copy = shifts(shared);
@@ -486,8 +506,11 @@ struct Partition : PartitionTask {
     __syncthreads();
     block_for<kThreads>(tile.count, [&](u32 position) {
       if (const Destination to{shared.destination[position]}; to.is_copy()) {
-        atomicMin(&first_copy[to.bin()],
-                  earlier.low ? shared.word[to.key()] : tile.begin + to.key());
+        u32 tag = tile.begin + to.key();
+        if constexpr (!kWhole) {
+          tag = earlier.low ? shared.word[to.key()] : tag;
+        }
+        atomicMin(&first_copy[to.bin()], tag);
       }
     });
     __syncthreads();

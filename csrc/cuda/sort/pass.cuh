@@ -56,6 +56,14 @@ struct Destination {
   }
 };
 
+// When the slots get tags.
+enum class Tags : u8 {
+  kNever,
+  kAlways,
+  kWithoutCopies,  // Unless the sort counts those.
+  kIfUndecodable,  // For whole slices. A pass knows that beforehand only if it counts copies.
+};
+
 struct Pass {
   Tiles tiles;
   u32 bins;      // For each segment.
@@ -75,9 +83,7 @@ struct Pass {
 
   // A block of kMostThreads calls this.
   FGC_DEVICE void prefetch_record(const Tile& tile) const {
-    if (const u32 word = 16 * threadIdx.x; word < tile.count) {
-      prefetch(destinations.data() + tile.begin + word);
-    }
+    prefetch_range<kMostThreads>(destinations, tile.begin, tile.count);
   }
 };
 

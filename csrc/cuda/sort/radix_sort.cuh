@@ -5,14 +5,10 @@
 #include "cuda/policy.h"
 #include "cuda/primitives/cache.cuh"
 #include "cuda/primitives/scan.cuh"
-#include "cuda/tuning.h"
+#include "cuda/sort/digit_rank.cuh"
+#include "cuda/sort/label_sort.cuh"
 
 namespace flaggems_cpp::cuda {
-
-struct RadixItems {
-  Span<u32> label;
-  Span<u32> item;  // If this is not there, an item is its position.
-};
 
 struct RadixPass {
   static constexpr int kMostBits = 9;
@@ -144,32 +140,12 @@ struct MoveByDigit : RadixPass {
     u32 all;
   };
 
-  // The lanes whose digit is the same.
-  template <int kBits>
-  static FGC_DEVICE u32 peers_of(u32 digit) {
-    u32 others = 0;
-    FGC_UNROLL
-    for (int bit = 0; bit < kBits; ++bit) {
-      const u32 own = static_cast<u32>(static_cast<int>(digit << (31 - bit)) >> 31);
-      others |= warp_ballot(own != 0) ^ own;
-    }
-    return ~others;
-  }
-
   // Ranks each of a warp's items among its earlier ones with the same digit, and counts them.
   template <int kBits>
   FGC_DEVICE void rank_in_warp(const u32 (&label)[kItems], u32 (&rank)[kItems], u16* counts) const {
-    const u32 earlier = (1U << lane()) - 1;
     FGC_UNROLL
     for (u32 k = 0; k < kItems; ++k) {
-      const u32 digit = digit_of(label[k]);
-      const u32 peers = peers_of<kBits>(digit);
-      __syncwarp();
-      rank[k] = counts[digit] + __popc(peers & earlier);
-      __syncwarp();
-      if (peers >> lane() == 1) {
-        counts[digit] = static_cast<u16>(rank[k] + 1);
-      }
+      rank[k] = count_digit<kBits>(digit_of(label[k]), counts);
     }
   }
 
@@ -274,88 +250,5 @@ struct MoveByDigit : RadixPass {
     }
   }
 };
-
-// Finds where each label starts among sorted ones, in which all occur. A thread owns four at a
-// time.
-struct FindOffsets {
-  static constexpr Traits kTraits{kThreads, 8};
-
-  Span<u32> sorted;
-  u32 count;
-  Span<u32> offsets;  // The last is the count.
-
-  u32 blocks(u32 full) const { return blocks_for(count, 8 * kThreads, full); }
-
-  FGC_DEVICE void run(Grid grid) const {
-    struct Labels {
-      uint4 own;
-      u32 before;
-    };
-    map_strided<2>(
-        grid.thread(), grid.threads(), count / 4,
-        [&](u32 q) { return Labels{sorted.as<uint4>()[q], sorted[max(4 * q, 1U) - 1]}; },
-        [&](u32 q, const Labels& found) {
-          const u32 label[] = {found.before, found.own.x, found.own.y, found.own.z, found.own.w};
-          FGC_UNROLL
-          for (u32 k = 0; k < 4; ++k) {
-            note(4 * q + k, label[k], label[k + 1]);
-          }
-        });
-    if (const u32 i = count / 4 * 4 + grid.thread(); i < count) {
-      note(i, sorted[max(i, 1U) - 1], sorted[i]);
-    }
-  }
-
- private:
-  FGC_DEVICE void note(u32 i, u32 before, u32 own) const {
-    if (i == 0 || own != before) {
-      offsets[own] = i;
-    }
-    if (i + 1 == count) {
-      offsets[own + 1] = count;
-    }
-  }
-};
-
-struct RadixScratch {
-  RadixItems items[2];
-  Span<u32> starts;
-
-  template <class Arena>
-  void place(Arena& arena, u32 count, Phases lifetime) {
-    for (RadixItems& own : items) {
-      arena.place(own.label, "radix.label", count, lifetime);
-      arena.place(own.item, "radix.item", count, lifetime);
-    }
-    arena.place(starts, "radix.starts",
-                ceil_div(count, CompactPolicy::kCapacity) * RadixPass::kMostDigits, lifetime);
-  }
-};
-
-// Writes the positions of `count` labels in sorted order, and returns the sorted labels. The labels
-// may be those of the scratch's second items.
-inline Span<u32> sort_by_label(Launcher& run, Span<u32> labels, u32 count, u32 largest,
-                               const RadixScratch& scratch, Span<u32> sums, Span<i64> order) {
-  const bool large =
-      count >= tuning.large_radix_items && policy_threads(run.shared_bytes(), false) != kThreads;
-  const u32 tile = large ? MediumPolicy::kCapacity : CompactPolicy::kCapacity;
-  // The most digits make the runs short, which only the launches that they save make up for.
-  constexpr u32 kFewItems = 1 << 20;
-  const int label_bits = max(bit_length(largest), 1);
-  const int passes = ceil_div(label_bits, RadixPass::kMostBits - (count <= kFewItems ? 0 : 1));
-  RadixPass pass{
-      {labels},       count, tile, ceil_div(count, tile), 0, ceil_div(label_bits, passes),
-      scratch.starts, sums};
-  for (int done = 0; done < passes; ++done, pass.shift += pass.bits) {
-    const RadixItems& to = scratch.items[done % 2];
-    const Span<i64> last = order.only_if(done + 1 == passes);
-    run(CountDigits{pass});
-    run(ScanDigits{pass});
-    large ? run(MoveByDigit<MediumPolicy>{pass, to, last})
-          : run(MoveByDigit<CompactPolicy>{pass, to, last});
-    pass.from = to;
-  }
-  return pass.from.label;
-}
 
 }  // namespace flaggems_cpp::cuda

@@ -18,22 +18,31 @@ constexpr u32 kFullestPercent = 70;
 // Chooses the passes and the policies of a sort.
 class SortRules {
  public:
-  SortRules(const Device& device, const Tuning& limits)
-      : limits_(limits), shared_bytes_(device.shared_bytes - kReservedSharedBytes) {}
+  SortRules(const Device& device, const Tuning& limits, bool whole)
+      : limits_(limits), shared_bytes_(device.shared_bytes - kReservedSharedBytes), whole_(whole) {}
 
   u32 capacity(u32 rank_threads) const {
-    return static_cast<u32>(
-        min(i64{rank_threads} * CompactPolicy::kItems, limits_.bucket_capacity));
+    const u32 items = whole_ ? LargeWholePolicy::kItems : CompactPolicy::kItems;
+    return static_cast<u32>(min(i64{rank_threads} * items, limits_.bucket_capacity));
   }
 
-  u32 most_bins() const { return most_bins(threads(true)); }
+  // True if a single pass has a kernel that takes the slices whole.
+  bool partitions_whole() const { return whole_ && threads(true) == LargeWholePolicy::kThreads; }
+
+  u32 most_bins() const {
+    return partitions_whole() ? Partition<LargeWholePolicy, true>::most_bins(shared_bytes_)
+                              : most_bins(threads(true));
+  }
 
   bool takes_two_passes(u32 keys, u32 capacity) const {
     return keys > limits_.one_pass_keys || !has_bins_for(keys, capacity);
   }
+  bool takes_two_passes(u32 keys) const {
+    return takes_two_passes(keys, capacity(rank_threads(keys)));
+  }
 
   u32 rank_threads(u32 keys) const {
-    return threads(keys >= limits_.large_bucket_keys ||
+    return threads(whole_ || keys >= limits_.large_bucket_keys ||
                    !has_bins_for(keys, capacity(threads(false))));
   }
 
@@ -56,6 +65,7 @@ class SortRules {
 
   const Tuning& limits_;
   u32 shared_bytes_;
+  bool whole_;
 };
 
 // Level 0 is the sort itself, and each further one sorts the sample of the one before.
@@ -64,7 +74,7 @@ class Sorter {
   Sorter(Launcher& run, const Tuning& limits, const SortScratch& scratch, const SortInput& input)
       : run_(run),
         limits_(limits),
-        rules_(run.device(), limits),
+        rules_(run.device(), limits, input.whole),
         scratch_(scratch),
         input_(input),
         sample_(scratch.slots.tag.as<u64>()),
@@ -78,19 +88,16 @@ class Sorter {
     choose_splitters(shape);
     KeySource source = input_.source;
     source.misfit.stamp = stamp_;
-    source.undecodable = input_.tails.high ? buckets_of(shape, 0).undecodable : Flag{};
-    Sort sort = partition(source, shape, 0, input_.record, input_.tags || tags_may_follow());
+    source.undecodable = input_.whole ? buckets_of(shape, 0).undecodable : Flag{};
+    Sort sort = partition(source, shape, 0, input_.record, input_.tags);
     sort.rank_threads = rules_.rank_threads(source.count);
-    if (tags_may_follow()) {
+    if (input_.tags == Tags::kIfUndecodable) {
       run_.only_if(sort.buckets.undecodable, [&] { move_tails(sort, {}, {scratch_.slots.tag}); });
     }
     return sort;
   }
 
  private:
-  // Whole slices need tags after all where they turn out not to decode.
-  bool tags_may_follow() const { return input_.tails.high && !input_.tags; }
-
   BucketShape shape() const {
     const u32 rank_threads = rules_.rank_threads(input_.source.count);
     BucketShape shape = shape_for(input_.source.count, rules_.capacity(rank_threads),
@@ -102,9 +109,10 @@ class Sorter {
   // A call that cannot try again pays for a larger sample.
   BucketShape shape_for(u32 keys, u32 capacity, u32 wave) const {
     const bool two = scratch_.bins.low && rules_.takes_two_passes(keys, capacity);
-    const BucketShape shape = BucketShape::of(
-        keys, {capacity, two ? kFullestPercent : kBucketPercent, wave, two ? 0 : rules_.most_bins(),
-               scratch_.sizes.slots, scratch_.sizes.slots / 2, run_.waits() ? 3e-3F : 2e-5F});
+    const BucketShape shape =
+        BucketShape::of(keys, {capacity, scratch_.bins.low ? kFullestPercent : kBucketPercent, wave,
+                               two ? 0 : rules_.most_bins(), scratch_.sizes.slots,
+                               scratch_.sizes.slots / 2, run_.waits() ? 3e-3F : 2e-5F});
     FGC_ASSERT(shape.count <= scratch_.sizes.table_stride);
     return shape;
   }
@@ -112,7 +120,9 @@ class Sorter {
   Buckets buckets_of(const BucketShape& shape, u32 level) const {
     const u32 stride = scratch_.sizes.table_stride;
     Slots slots = scratch_.slots;
-    slots.tail = input_.tails;
+    const bool whole = input_.whole && level == 0;
+    slots.whole = slots.whole.only_if(whole && shape.per_bin == 0 && rules_.partitions_whole());
+    slots.tail = whole && !slots.whole ? slots.tail : TailSlots{};
     return {slots,
             {scratch_.tables.from(level % 2 * BucketTable::kWords * stride), stride},
             shape.count,
@@ -120,7 +130,8 @@ class Sorter {
             input_.source.bits,
             {&scratch_.signals->counts_copies[level % 2], 8 * stamp_ + level},
             {&scratch_.signals->failed, stamp_},
-            {&scratch_.signals->undecodable, stamp_}};
+            {&scratch_.signals->undecodable, stamp_},
+            &scratch_.signals->tickets[level % 2]};
   }
 
   Quantiles quantiles_of(const BucketShape& shape, u32 level) const {
@@ -128,23 +139,22 @@ class Sorter {
   }
 
   Sort partition(const KeySource& source, const BucketShape& shape, u32 level, Span<u32> record,
-                 bool tags) {
+                 Tags tags) {
     const Buckets buckets = buckets_of(shape, level);
     const u32 bins = shape.count / max(shape.per_bin, 1U);
-    const u32 threads = rules_.tile_threads(source.count, max(bins, shape.per_bin));
-    const u32 tile = threads * CompactPolicy::kItems;
-    const auto with_tags = [&](KeySlots slots) {
-      slots.tag = slots.tag.only_if(tags);
-      return slots;
-    };
+    const u32 threads = buckets.slots.whole
+                            ? LargeWholePolicy::kThreads
+                            : rules_.tile_threads(source.count, max(bins, shape.per_bin));
+    const u32 tile =
+        buckets.slots.whole ? LargeWholePolicy::kCapacity : threads * CompactPolicy::kItems;
     // All blocks get as many tiles.
     const u32 blocks =
         blocks_for(source.count, 2 * threads, run_.multiprocessors() * kMostThreads / threads);
     const Tiles tiles{1, ceil_div(source.count, tile * blocks) * blocks, source.count};
     const Span<u32> shifts = scratch_.shifts.only_if(static_cast<bool>(record));
     Sort sort{.buckets = buckets,
-              .first = {tiles, bins, 1, shape.capacity, buckets.table.fills(),
-                        with_tags(buckets.slots), record, shifts}};
+              .first = {tiles, bins, 1, shape.capacity, buckets.table.fills(), buckets.slots,
+                        record, shifts}};
     if (shape.per_bin != 0) {
       const u32 capacity =
           min(scratch_.sizes.bin_slots / bins, shape.per_bin * shape.capacity + 31) / 32 * 32;
@@ -155,35 +165,33 @@ class Sorter {
         second.destinations = scratch_.bins.low;
         second.shifts = shifts.from(u64{tiles.count()} * bins);
       }
-      sort.first = {tiles,
-                    bins,
-                    shape.per_bin,
-                    capacity,
-                    buckets.table.bin_fills(),
-                    with_tags(scratch_.bins),
-                    record,
-                    shifts};
+      sort.first = {tiles,         bins,   shape.per_bin, capacity, buckets.table.bin_fills(),
+                    scratch_.bins, record, shifts};
       sort.second = second;
     }
-    run_passes(sort, source, threads, level == 0 && input_.tails.high);
+    run_passes(sort, source, threads, tags);
     return sort;
   }
 
-  void run_passes(const Sort& sort, const KeySource& source, u32 threads, bool with_tails) {
-    const PartitionTask first{source, {}, sort.buckets, sort.first, tags_may_follow()};
-    // Only slices that outgrow L2 are worth a kernel that reads them once.
-    if (with_tails && !sort.second && threads == LargePolicy::kThreads) {
-      run_(Partition<LargePolicy, true>{first});
+  void run_passes(const Sort& sort, const KeySource& source, u32 threads, Tags tags) {
+    const PartitionTask first{source, {}, sort.buckets, sort.first, tags};
+    if (sort.buckets.slots.whole) {
+      run_(Partition<LargeWholePolicy, true>{first});
       return;
     }
     with_policy(threads, [&]<class Own>(Own /*policy*/) {
-      run_(Partition<Own>{first});
+      const auto launch = [&](const PartitionTask& task, u32 ranges) {
+        const bool wide = source.bits - bit_length(ranges) >= 32;
+        run_(wide ? Partition<Own>{task}.keeping_high_words(run_.shared_bytes())
+                  : Partition<Own>{task});
+      };
+      launch(first, sort.first.bins);
       if (sort.second) {
-        run_(Partition<Own>{{{}, sort.first.slots, sort.buckets, *sort.second, tags_may_follow()}});
+        launch({{}, sort.first.slots, sort.buckets, *sort.second, tags}, sort.buckets.count);
       }
     });
-    if (with_tails) {
-      move_tails(sort, source.view, input_.tails);
+    if (sort.buckets.slots.tail.high) {
+      move_tails(sort, source.view, sort.buckets.slots.tail);
     }
   }
 
@@ -231,7 +239,7 @@ class Sorter {
     rank_stored_sample(coarse, level + 1, stored);
     const KeySource sample{
         .count = shape.samples, .bits = input_.source.bits, .plain = {sample_}, .sampler = sampler};
-    const Buckets buckets = partition(sample, coarse, level + 1, {}, false).buckets;
+    const Buckets buckets = partition(sample, coarse, level + 1, {}, Tags::kNever).buckets;
     run_(SumKeys{buckets});
     run_(RankQuantiles<CompactPolicy>{buckets, quantiles_of(shape, level)});
   }
@@ -248,10 +256,10 @@ class Sorter {
 
 }  // namespace
 
-SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys) {
-  const SortRules rules(device, limits);
-  const u32 rank_threads = rules.rank_threads(keys);
-  const bool two = rules.takes_two_passes(keys, rules.capacity(rank_threads));
+SortSizes SortSizes::of(const Device& device, const Tuning& limits, u32 keys, bool may_be_whole) {
+  const SortRules rules(device, limits, false);
+  const bool two = rules.takes_two_passes(keys) ||
+                   (may_be_whole && SortRules(device, limits, true).takes_two_passes(keys));
   // Few keys get more headroom, which spares them most of their sample.
   const u64 spare = min<u64>(u64{kMostHeadroom - 1} * keys, two ? 1 << 19 : 3 << 19) + 1024;
   const u32 buckets = BucketShape::most_buckets(keys, rules.capacity(CompactPolicy::kThreads),

@@ -17,11 +17,12 @@ namespace flaggems_cpp::cuda {
 // An overflow is so rare that this many in a row mean a fault.
 inline constexpr u32 kMostSortAttempts = 16;
 
-// Words that start at zero. A sort and the sort of its sample each have a `counts_copies`.
+// Words that start at zero. A sort and the sort of its sample each have one of a pair.
 struct SortSignals {
   u32 failed;
   u32 undecodable;
   u32 counts_copies[2];
+  u32 tickets[2];
 };
 
 // The scratch to set aside for sorts of up to some number of keys.
@@ -31,7 +32,7 @@ struct SortSizes {
   u32 shifts = 0;
   u32 table_stride = 0;
 
-  static SortSizes of(const Device& device, const Tuning& limits, u32 keys);
+  static SortSizes of(const Device& device, const Tuning& limits, u32 keys, bool may_be_whole);
 };
 
 struct SortScratch {
@@ -39,7 +40,7 @@ struct SortScratch {
   Slots slots;  // The sample borrows the tags.
   KeySlots bins;
   Span<u32> shifts;
-  Span<u32> tables;  // Two, like the `counts_copies` signals.
+  Span<u32> tables;  // A pair, like some of the signals.
   SortSignals* signals;
 };
 
@@ -55,8 +56,8 @@ struct Sort {
 struct SortInput {
   KeySource source;
   Span<u32> record;  // A word per key, if the passes are to keep records.
-  bool tags;         // Whether the slots get tags.
-  TailSlots tails;   // If the slices' tails are to move too, which needs the records.
+  Tags tags;
+  bool whole;  // The slices' tails are to move too, which needs the records.
   u32 seed;
   u32 attempt;   // From 0. Throws at kMostSortAttempts.
   bool sampled;  // store_sample() has been called for it.

@@ -17,10 +17,13 @@ struct Quantiles {
   }
 
   // `copies` samples from `position` on are `key`. Thread `own` of `threads` calls this.
-  FGC_DEVICE void put(u32 position, u32 copies, u64 key, u32 own = 0, u32 threads = 1) const {
+  // As many as `others` before them are taken to be that too, but are no reason to count copies.
+  FGC_DEVICE void put(u32 position, u32 copies, u64 key, u32 own = 0, u32 threads = 1,
+                      u32 others = 0) const {
     const u32 last = min(static_cast<u32>((position + copies) * ratio >> 32), buckets.count - 1);
     FGC_NO_UNROLL
-    for (u32 b = static_cast<u32>(position * ratio >> 32) + 1 + own; b <= last; b += threads) {
+    for (u32 b = static_cast<u32>((position - others) * ratio >> 32) + 1 + own; b <= last;
+         b += threads) {
       buckets.table.splitter(b) = key;
       buckets.counts_copies.raise_if(copies > most_copies);
     }
@@ -49,6 +52,7 @@ struct RankSlabs {
   static constexpr Traits kTraits{Policy::kThreads, 1};
   static constexpr u32 kThreads = Policy::kThreads;
   static constexpr u32 kMostEnds = 128;
+  static constexpr u32 kInFlight = 16;
 
   struct Shared {
     TrieMemory<Policy> trie;
@@ -104,6 +108,33 @@ struct RankSlabs {
     return {!warp_any(repeated), warp_max(low), high};
   }
 
+  // Looks at sample `first` and at every kThreads-th after it. Counts those below the slab, and
+  // returns a bit for each of the few in it.
+  FGC_DEVICE u32 sift(const Slab& slab, u32 first, u32& below) const {
+    u64 key[kInFlight];
+    const auto load_all = [&](auto sample_at) {
+      FGC_UNROLL
+      for (u32 k = 0; k < kInFlight; ++k) {
+        key[k] = k * kThreads < samples - first ? sample_at(k * kThreads) : kMaxKey;
+      }
+    };
+    if (sampler.step == 0) {
+      load_all([&](u32 ahead) { return keys[u64{first} + ahead]; });
+    } else {
+      load_all([&](u32 ahead) { return sample(first + ahead); });
+    }
+    u32 lower = 0;
+    u32 higher = 0;
+    FGC_UNROLL
+    for (u32 k = 0; k < kInFlight; ++k) {
+      lower |= key[k] < slab.low ? 1U << k : 0;
+      higher |= key[k] > slab.high ? 1U << k : 0;
+    }
+    below += __popc(lower);
+    return ~(lower | higher) &
+           ((1U << min(ceil_div(samples - first, u32{kThreads}), u32{kInFlight})) - 1);
+  }
+
   FGC_DEVICE void rank_slab(Shared& shared, const Slab& slab) const {
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -112,22 +143,23 @@ struct RankSlabs {
     __syncthreads();
     u32 below = 0;
     u32 copies = 0;  // Of the slab's end, which are not listed.
-    map_strided<8>(
-        threadIdx.x, kThreads, samples, [&](u32 k) { return sample(k); },
-        [&](u32 /*k*/, u64 key) {
-          below += key < slab.low ? 1 : 0;
-          copies += key == slab.high ? 1 : 0;
-          if (key >= slab.low && key < slab.high) {
-            if (const u32 entry = atomicAdd(&shared.listed, 1U); entry < Policy::kCapacity) {
-              shared.trie.key[entry] = key - slab.low;
-            }
-          }
-        });
+    FGC_NO_UNROLL
+    for (u32 first = threadIdx.x; first < samples; first += kInFlight * kThreads) {
+      FGC_NO_UNROLL
+      for (u32 inside = sift(slab, first, below); inside != 0; inside &= inside - 1) {
+        const u64 key = sample(first + trailing_zeros(inside) * kThreads);
+        if (key == slab.high) {
+          ++copies;
+        } else if (const u32 entry = atomicAdd(&shared.listed, 1U); entry < Policy::kCapacity) {
+          shared.trie.key[entry] = key - slab.low;
+        }
+      }
+    }
     below = block_sum<kThreads>(below);
     copies = block_sum<kThreads>(copies);
     const u32 listed = min(shared.listed, u32{Policy::kCapacity});
-    quantiles.put(below + listed, shared.listed - listed + copies, slab.high, threadIdx.x,
-                  kThreads);
+    quantiles.put(below + shared.listed, copies, slab.high, threadIdx.x, kThreads,
+                  shared.listed - listed);
 
     Trie<Policy> trie(shared.trie, listed);
     u64 offset[Policy::kItems];
@@ -154,7 +186,8 @@ struct RankQuantiles {
 
   FGC_DEVICE void run(GridOf<Policy::kThreads> grid, Shared& shared) const {
     quantiles.buckets.empty(grid);
-    for_each_bucket(grid, shared, sample, [&](u32 b, const BucketRanker<Policy>& ranker) {
+    for_each_bucket(grid, shared, sample, [&](u32 b, BucketRanker<Policy>& ranker) {
+      ranker.split_keys(sample.slots);
       const u64 splitter = ranker.facts.range.splitter;
       const u32 first = sample.table.keys_before(b);
       quantiles.put(first, ranker.facts.copies, splitter, threadIdx.x, Policy::kThreads);

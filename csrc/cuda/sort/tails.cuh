@@ -1,46 +1,70 @@
-// Moves the tails of short slices to the slots that their keys went to. A bucket then holds its
-// slices whole, so that neither ranking it nor writing its values reads the input at random.
+// Reads short slices whole, and moves their tails to the slots that their keys went to. A bucket
+// then holds its slices whole, so that neither ranking it nor writing its values reads the input at
+// random.
 #pragma once
 
+#include "core/key_plan.h"
 #include "cuda/sort/pass.cuh"
 
 namespace flaggems_cpp::cuda {
 
-// A tail is the codes of the columns that follow the key, the first one highest.
-struct TailReader {
-  SliceView view;  // Slices of one chunk, whose first half is the key.
+// Gives a slice as its codes, the first one highest: the key, and below it the tail.
+struct WholeReader {
+  SliceView view;  // Slices of one chunk and a few columns, which are longer than a key.
   Flag nan;
   Flag undecodable;
 
-  // Gets the tails of slice `first` and of every kStep-th after it. Those from `end` on repeat the
-  // last.
-  template <u32 kStep, u32 kBatch>
-  FGC_DEVICE void read(u32 first, u32 end, u64 (&tail)[kBatch]) const {
+  // Gets slice `first` and every kStep-th after it, from byte kFrom on. Those from `end` on repeat
+  // the last.
+  template <u32 kStep, int kFrom, u32 kBatch>
+  FGC_DEVICE void read(u32 first, u32 end, Chunk (&slice)[kBatch]) const {
+    const char* at[kBatch];
+    FGC_UNROLL
+    for (u32 k = 0; k < kBatch; ++k) {
+      at[k] = view.data + min(first + k * kStep, end - 1) * view.slice_stride;
+      slice[k] = {0, 0};
+    }
     with_width(view.codec.width, [&]<class Raw>(Raw /*zero*/) {
-      constexpr int kBits = 8 * sizeof(Raw);
-      bool nan_seen = false;
-      bool negative_zero = false;
-      FGC_NO_UNROLL
-      for (int bit = 0; 64 + bit < view.length * kBits; bit += kBits) {
-        const char* const column = view.data + (64 + bit) / kBits * view.element_stride;
-        Word<Raw> raw[kBatch];
-        FGC_UNROLL
-        for (u32 k = 0; k < kBatch; ++k) {
-          raw[k] = load<Raw>(column + min(first + k * kStep, end - 1) * view.slice_stride);
-        }
-        FGC_UNROLL
-        for (u32 k = 0; k < kBatch; ++k) {
-          const u64 code = view.codec.encode<Raw>(raw[k]);
-          nan_seen |= code == static_cast<Raw>(kMaxKey);
-          negative_zero |= raw[k] == Word<Raw>{1} << (kBits - 1);
-          tail[k] |= code << (64 - kBits - bit);
-        }
-      }
-      if ((nan_seen || negative_zero) && view.codec.kind == Kind::kFloat) {
-        nan.raise_if(nan_seen);
-        undecodable.raise_if(true);
+      if constexpr (kFewColumns * sizeof(Raw) > sizeof(u64)) {
+        add_columns<Raw, kFrom / sizeof(Raw)>(at, slice);
       }
     });
+  }
+
+ private:
+  template <class Raw, int kFirst, u32 kBatch>
+  FGC_DEVICE void add_columns(const char* const (&at)[kBatch], Chunk (&slice)[kBatch]) const {
+    constexpr int kBits = 8 * sizeof(Raw);
+    constexpr int kColumns = kChunkBytes / sizeof(Raw);
+    Word<Raw> raw[kColumns][kBatch] = {};
+    FGC_UNROLL
+    for (int c = kFirst; c < kColumns; ++c) {
+      if (c <= kColumns / 2 || c < view.length) {
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          raw[c][k] = load<Raw>(at[k] + c * view.element_stride);
+        }
+      }
+    }
+    bool nan_seen = false;
+    bool negative_zero = false;
+    FGC_UNROLL
+    for (int c = kFirst; c < kColumns; ++c) {
+      if (c <= kColumns / 2 || c < view.length) {
+        FGC_UNROLL
+        for (u32 k = 0; k < kBatch; ++k) {
+          const u64 code = view.codec.encode<Raw>(raw[c][k]);
+          nan_seen |= code == static_cast<Raw>(kMaxKey);
+          negative_zero |= raw[c][k] == Word<Raw>{1} << (kBits - 1);
+          (c < kColumns / 2 ? slice[k].high : slice[k].low) |= code
+                                                               << (64 - kBits - c * kBits % 64);
+        }
+      }
+    }
+    if ((nan_seen || negative_zero) && view.codec.kind == Kind::kFloat) {
+      nan.raise_if(nan_seen);
+      undecodable.raise_if(true);
+    }
   }
 };
 
@@ -112,16 +136,16 @@ struct MoveTails {
 
   FGC_DEVICE void read_tails(const Tile& tile, u32* high, u32* low) const {
     constexpr u32 kBatch = 8;
-    const TailReader reader{view, nan, buckets.undecodable};
+    const WholeReader reader{view, nan, buckets.undecodable};
     FGC_NO_UNROLL
     for (u32 first = threadIdx.x; first < tile.count; first += kBatch * kMostThreads) {
-      u64 tail[kBatch] = {};
-      reader.read<kMostThreads>(tile.begin + first, tile.begin + tile.count, tail);
+      Chunk slice[kBatch];
+      reader.read<kMostThreads, sizeof(u64)>(tile.begin + first, tile.begin + tile.count, slice);
       FGC_UNROLL
       for (u32 k = 0, i = first; k < kBatch && i < tile.count; ++k, i += kMostThreads) {
-        high[i] = static_cast<u32>(tail[k] >> 32);
+        high[i] = static_cast<u32>(slice[k].low >> 32);
         if (to.low) {
-          low[i] = static_cast<u32>(tail[k]);
+          low[i] = static_cast<u32>(slice[k].low);
         }
       }
     }

@@ -44,6 +44,20 @@ class ThreadItems {
     }
   }
 
+  // Calls f(k, whether the thread has that item) with whole warps, which end each call together.
+  template <class F>
+  FGC_DEVICE void each_in_step(F f) const {
+    const u32 most = __shfl_sync(kAllLanes, count_, 0);
+    FGC_UNROLL
+    for (u32 k = 0; k < Policy::kItems; ++k) {
+      if (k >= most) {
+        break;
+      }
+      f(k, k < count_);
+      __syncwarp();
+    }
+  }
+
   // Sets array[k] to f(k), and the rest to zero. Having no branches, it keeps all loads in flight.
   template <class T, class F>
   FGC_DEVICE void fill(T (&array)[Policy::kItems], F f) const {
@@ -61,8 +75,10 @@ class ThreadItems {
 
 template <class Policy>
 union TrieMemory {
-  // Groups of four words of a level's bitmap: as many as fit, with their sums, in 8 bytes a key.
-  static constexpr u32 kQuads = Policy::kItems / 3 * Policy::kThreads;
+  // Groups of four words of a level's bitmap: as many as fit, with their sums and gaps, in 8 bytes
+  // a key.
+  static constexpr u32 kFullQuads = Policy::kItems / 3 * Policy::kThreads;
+  static constexpr u32 kQuads = kFullQuads + kFullQuads / 30;
 
   struct {
     uint4 marks[kQuads];
@@ -76,7 +92,7 @@ union TrieMemory {
   u64 key[Policy::kCapacity];
 };
 
-// Every function starts with a barrier, and then takes over the shared memory.
+// Every function starts after a barrier, and then takes over the shared memory.
 template <class Policy>
 class Trie {
  public:
@@ -102,6 +118,27 @@ class Trie {
       bits = level >= sparing_from ? bit_length(differing_bits(words)) : bits;
       bits = bits > 0 ? descend(words, bits) : 0;
     }
+  }
+
+  // Likewise, but it stops once a level has set so few apart that the next would likely find none.
+  FGC_DEVICE void split_most(const Words& words, int bits) {
+    FGC_NO_UNROLL
+    while (bits > 0 && !all_alone()) {
+      const u32 before = cells_;
+      const int left = descend(words, bits);
+      bits = before == 1 || 4 * (cells_ - before) >> (bits - left) != 0 ? left : 0;
+    }
+  }
+
+  // Takes over cells that were found in another way.
+  template <class CellOf>
+  FGC_DEVICE void set_cells(u32 cells, CellOf cell_of) {
+    cells_ = cells;
+    owned_.each_in_step([&](u32 k, bool owns) {
+      if (owns) {
+        cell_[k] = cell_of(k);
+      }
+    });
   }
 
   // The first split: by the offsets of some numbers from `base`, which have `bits` bits. low(k)
@@ -176,7 +213,17 @@ class Trie {
     __syncthreads();
   }
 
-  // Likewise the smallest.
+  // Likewise the number of the item that leads it. This must directly follow count_members().
+  FGC_DEVICE void pick_leaders(u32 leads) const {
+    owned_.each([&](u32 k) {
+      if ((leads >> k & 1) != 0) {
+        memory_.cells.value[cell_[k]] = ThreadItems<Policy>::item(k);
+      }
+    });
+    __syncthreads();
+  }
+
+  // Likewise the smallest word.
   FGC_DEVICE void pick_smallest(const Words& words) const {
     __syncthreads();
     block_for<kThreads>(cells_, [&](u32 cell) { memory_.cells.value[cell] = kNone; });
@@ -194,22 +241,25 @@ class Trie {
     return block_or<kThreads>(bits);
   }
 
+  // Where a bit lies in a level. Gaps keep keys with regular steps from meeting in a few banks.
+  static FGC_DEVICE u32 spread(u32 bit) { return bit + 32 * (bit >> 10); }
+
   // Splits the cells by as many of the lowest `left` bits as fit, from the top. Returns the rest.
   FGC_DEVICE int descend(const Words& words, int left) {
     auto& level = memory_.level;
-    const u32 room = 128 * (count_ > 2 * kThreads ? u32{Memory::kQuads} : u32{kThreads});
+    const u32 room = 128 * (count_ > 2 * kThreads ? u32{Memory::kFullQuads} : u32{kThreads});
     int bits = bit_length(room) - bit_length(cells_);
     bits = min(cells_ << bits > room ? bits - 1 : bits, left);
     FGC_ASSERT(bits > 0);
     left -= bits;
-    const u32 quads = ceil_div(cells_ << bits, 128U);
+    const u32 quads = spread((cells_ << bits) - 1) / 128 + 1;
     __syncthreads();
     block_for<kThreads>(quads, [&](u32 quad) { level.marks[quad] = uint4{0, 0, 0, 0}; });
     __syncthreads();
     u32* const marks = reinterpret_cast<u32*>(level.marks);
     const u32 mask = (1U << bits) - 1;
     owned_.each([&](u32 k) {
-      cell_[k] = cell_[k] << bits | (words[k] >> left & mask);
+      cell_[k] = spread(cell_[k] << bits | (words[k] >> left & mask));
       atomicOr(&marks[cell_[k] / 32], 1U << (cell_[k] % 32));
     });
     __syncthreads();

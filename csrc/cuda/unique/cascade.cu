@@ -23,6 +23,7 @@ struct Cascade {
       SegmentQueues compare;
       TieRounds::Shared rounds;
       MergeRuns::Shared sort;
+      RankFewNodes::Shared few;
       NodeTally::Shared tally;
     };
   };
@@ -38,6 +39,7 @@ struct Cascade {
   Span<u32> sums;
   LabelSink sink;
   Span<u32> size;  // If wanted, along with the first slices.
+  u32 few_nodes = static_cast<u32>(tuning.few_nodes);
 
   // Few blocks get from step to step sooner.
   FGC_INLINE u32 blocks_to_compare(u32 slices, u32 most) const {
@@ -66,13 +68,20 @@ struct Cascade {
   FGC_DEVICE bool splits_nans() const { return may_split && nan.raised(); }
   FGC_DEVICE u32 parts_for(u32 pairs) const { return comparing_parts(view, pairs, gridDim.x); }
 
+  FGC_DEVICE u32 sorting_blocks(u32 nodes) const {
+    return ceil_div(nodes, nodes <= few_nodes ? 32 : MergeTile::kSize);
+  }
+
   FGC_DEVICE CascadeStep with_tasks(CascadeStep step) const {
     constexpr u32 kSlicesPerTask = 128;
     const bool reads_slices =
         step.kind == Step::kCompare || step.kind == Step::kFindNans || step.kind == Step::kPlant;
+    u32 items = step.kind == Step::kSplit ? step.count : view.count;
+    if (step.kind == Step::kSort) {
+      items = max(items, 2 * sorting_blocks(step.count) * kSlicesPerTask);
+    }
     step.tasks = reads_slices ? blocks_to_compare(step.count, gridDim.x)
-                              : blocks_for(step.kind == Step::kSplit ? step.count : view.count,
-                                           kSlicesPerTask, gridDim.x);
+                              : blocks_for(items, kSlicesPerTask, gridDim.x);
     return step;
   }
 
@@ -125,7 +134,8 @@ struct Cascade {
       case Step::kSort:
       case Step::kMerge: {
         const u32 merges = step.kind == Step::kMerge ? step.round + 1 : 0;
-        const bool sorted = u64{MergeTile::kSize} << merges >= step.count;
+        const bool sorted =
+            step.count <= few_nodes || u64{MergeTile::kSize} << merges >= step.count;
         return {sorted ? Step::kAddUp : Step::kMerge, merges, step.count};
       }
       default:
@@ -149,7 +159,7 @@ struct Cascade {
         return rounds.split_nans(grid, shared.rounds);
       case Step::kSort:
       case Step::kMerge:
-        return sort(step, grid, shared.sort);
+        return sort(step, grid, shared);
       default:
         return number(step, grid, shared.tally);
     }
@@ -165,17 +175,25 @@ struct Cascade {
     }
   }
 
-  FGC_DEVICE void sort(const CascadeStep& step, Grid grid, MergeRuns::Shared& shared) const {
+  FGC_DEVICE void sort(const CascadeStep& step, Grid grid, Shared& shared) const {
     const Tiling tiling(1, step.count);
     if (step.kind == Step::kMerge) {
       MergeRuns{tiling, MergeTile::kSize << step.round, nodes_after(tree, step.round),
                 nodes_after(tree, step.round + 1)}
-          .run(grid, shared);
+          .run(grid, shared.sort);
       return;
     }
-    SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, 0)}.run(grid, shared.tile);
-    // The last blocks have the fewest tiles.
-    count_descendants({grid.blocks - 1 - grid.block, grid.blocks}, tree);
+    // Where there are blocks to spare, those count the descendants meanwhile.
+    const Grid sorting{grid.block, min(sorting_blocks(step.count), grid.blocks)};
+    const u32 busy = 2 * sorting.blocks <= grid.blocks ? sorting.blocks : 0;
+    if (grid.block < sorting.blocks && step.count <= few_nodes) {
+      RankFewNodes{tree, step.count}.run(sorting, shared.few);
+    } else if (grid.block < sorting.blocks) {
+      SortTiles<NodeKeys>{{tree}, tiling, nodes_after(tree, 0)}.run(sorting, shared.sort.tile);
+    }
+    if (grid.block >= busy) {
+      count_descendants({grid.block - busy, grid.blocks - busy}, tree);
+    }
   }
 
   FGC_DEVICE void number(const CascadeStep& step, Grid grid, NodeTally::Shared& shared) const {
@@ -201,6 +219,25 @@ struct Cascade {
   }
 };
 
+TieTree tree_for(const Work& work, const Groups& groups) {
+  const Job& job = work.job;
+  const Scratch& scratch = work.scratch();
+  const SliceView view = work.view();
+  const int parent_shift = 64 - bit_length(view.count);
+  return {scratch.ties,
+          view.count,
+          parent_shift,
+          CascadeKey(view, parent_shift),
+          RunKey(view, parent_shift),
+          {scramble(job.seed)},
+          scratch.label,
+          scratch.first,
+          scratch.flag.only_if(groups.flagged),
+          scratch.flag,
+          groups.shared_chunks,
+          &job.signals()->cascade[work.nested ? 1 : 0]};
+}
+
 // Makes the first comparison row by row, if a sample shows that this pays. Returns whether it did.
 bool compare_columns(Launcher& run, const Work& work, const Groups& groups, const TieTree& tree) {
   const Job& job = work.job;
@@ -224,38 +261,32 @@ bool compare_columns(Launcher& run, const Work& work, const Groups& groups, cons
 }
 
 // Where the host knows that a first comparison is due, a kernel of its own is quicker at it.
-void compare_first(Launcher& run, const Work& work, const Groups& groups, const TieTree& tree) {
-  if (!compare_columns(run, work, groups, tree)) {
-    run.only_if({groups.settled.word, 0}, [&] {
-      compare_pairs(run, {work.view(), work.view(), work.count, false, work.job.nan()},
-                    PivotPairs{tree, 0});
-    });
-  }
+void compare_slices(Launcher& run, const Work& work, const Groups& groups, const TieTree& tree) {
+  run.only_if({groups.settled.word, 0}, [&] {
+    compare_pairs(run, {work.view(), work.view(), work.count, false, work.job.nan()},
+                  PivotPairs{tree, 0});
+  });
 }
 
 }  // namespace
+
+void compare_early(Launcher& run, const Work& work, Groups& groups) {
+  if (groups.tied && !work.view().column_major()) {
+    enter(run, work, phase::kCascade);
+    compare_slices(run, work, groups, tree_for(work, groups));
+    groups.compared = true;
+  }
+}
 
 Groups cascade(Launcher& run, const Work& work, Groups groups) {
   const Job& job = work.job;
   const Scratch& scratch = work.scratch();
   const SliceView view = work.view();
-  const int parent_shift = 64 - bit_length(view.count);
-  const TieTree tree{scratch.ties,
-                     view.count,
-                     parent_shift,
-                     CascadeKey(view, parent_shift),
-                     RunKey(view, parent_shift),
-                     {scramble(job.seed)},
-                     scratch.label,
-                     scratch.first,
-                     scratch.flag.only_if(groups.flagged),
-                     scratch.flag,
-                     groups.shared_chunks,
-                     &job.signals()->cascade[work.nested ? 1 : 0]};
+  const TieTree tree = tree_for(work, groups);
   enter(run, work, phase::kCascade);
   const bool compared = groups.tied && run.waits() && groups.count.known();
-  if (compared) {
-    compare_first(run, work, groups, tree);
+  if (compared && !groups.compared && !compare_columns(run, work, groups, tree)) {
+    compare_slices(run, work, groups, tree);
   }
   run.start_asking(Cascade{.view = view,
                            .tree = tree,
@@ -268,6 +299,7 @@ Groups cascade(Launcher& run, const Work& work, Groups groups) {
                            .sums = job.common.sums,
                            .sink = work.cautious_sink(Order::kSorted),
                            .size = scratch.size.only_if(!work.nested)});
+  groups.before_cascade = groups.count.known() ? groups.count.most : 0;
   groups.count = {work.count, &tree.signals->result.groups};
   groups.tied = groups.nan = false;
   groups.stand = {&tree.signals->result.regrouped, 0};

@@ -27,10 +27,10 @@ std::optional<Groups> hash_first(Launcher& run, const Work& work, Planner& plann
     return census = take_census(run, job.view, job.seed, job.common.census);
   });
   // Slices that move whole sort so quickly that only large groups, or a few huge ones, are for
-  // hashing.
+  // hashing. One slice that the sample has thrice may be chance.
   constexpr u64 kLargeGroup = 16;
   const bool sorts_sooner = sketch.raw && sketch.decodes && !work.small() && census.drawn != 0 &&
-                            census.once + census.twice == census.distinct &&
+                            census.drawn - census.once - 2 * census.twice <= 3 &&
                             census.likely_groups() * kLargeGroup > work.count;
   if (slots == 0 || sorts_sooner) {
     return std::nullopt;

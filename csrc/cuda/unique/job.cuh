@@ -56,9 +56,11 @@ struct Groups {
   bool tied = false;      // Slices in one group have yet to be compared,
   Flag settled{};         // unless this is raised.
   bool flagged = false;   // Scratch::flag says which need not be.
+  bool compared = false;  // The first comparison has been launched.
   u32 shared_chunks = 0;  // Those at the start of a slice on which each group agrees.
   // After it: raised if it has changed nothing, so that `order` and `members` still hold.
   Flag stand{};
+  u32 before_cascade = 0;  // Their count, if the host knew that.
 
   // As the cascade leaves them if it changes anything.
   Groups regrouped() const { return {count}; }
@@ -86,7 +88,7 @@ struct Work {
   bool may_split() const {
     return !nested && !job.view.codec.decodable() && !job.request.equal_nan && !job.adjacent();
   }
-  // Members that a strategy leaves unlisted come from a radix sort, which needs only the labels.
+  // Members that a strategy leaves unlisted come from a sort, which needs only the labels.
   bool sorts_members() const { return wants_members() && !small() && !job.adjacent(); }
 
   // Some later step may need the groups listed.
@@ -107,6 +109,10 @@ struct Work {
   // True if groups that need no cascade are not yet all that was asked for.
   bool needs_more(const Groups& groups) const {
     return groups.order != wanted_order() || (wants_members() && !groups.members);
+  }
+  // True if a later step needs these groups listed, even if their values decode.
+  bool needs_lists(const Groups& groups) const {
+    return nested || needs_cascade(groups) || groups.order != wanted_order();
   }
   // True if these groups' labels are read again.
   bool needs_labels(const Groups& groups) const {

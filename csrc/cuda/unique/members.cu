@@ -1,5 +1,5 @@
 // Lists each group's members in input order, where the strategy did not do so on its way. The
-// groups must be listed and labelled.
+// groups must be labelled.
 #include "cuda/sort/bucket_rank.cuh"
 #include "cuda/unique/small.cuh"
 #include "cuda/unique/strategies.cuh"
@@ -14,6 +14,7 @@ struct PlaceSingles {
   u32 count;
   Span<u32> label;
   Span<i64> order;
+  Span<i64> offsets{};  // If wanted.
 
   u32 blocks(u32 full) const { return blocks_for(count, kThreads, full); }
 
@@ -21,6 +22,7 @@ struct PlaceSingles {
     grid_map(
         grid, count, [&](u32 slice) { return label[slice]; },
         [&](u32 slice, u32 group) { order[group] = slice; });
+    grid_for(grid, offsets ? count + 1 : 0, [&](u32 group) { offsets[group] = group; });
   }
 };
 
@@ -51,14 +53,6 @@ struct MoveRuns {
   }
 };
 
-// Sorts many slices by their labels, which also shows where each group starts.
-void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> order) {
-  const Scratch& scratch = work.scratch();
-  const Span<u32> sorted = sort_by_label(run, scratch.label, work.count, groups - 1, scratch.radix,
-                                         work.job.common.sums, order);
-  run(FindOffsets{sorted, work.count, scratch.offsets});
-}
-
 void sort_few_members(Launcher& run, const Work& work, Span<i64> order) {
   const Job& job = work.job;
   const PlainKeys keys{.labels = job.scratch.label, .index_bits = bit_length(work.count - 1)};
@@ -70,16 +64,24 @@ void sort_few_members(Launcher& run, const Work& work, Span<i64> order) {
 
 }  // namespace
 
+void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> offsets) {
+  const Scratch& scratch = work.scratch();
+  const Span<i64> order(work.job.request.order, work.count);
+  enter(run, work, phase::kMembers);
+  if (groups == work.count) {
+    run(PlaceSingles{work.count, scratch.label, order, offsets});
+    return;
+  }
+  sort_by_label(run, {scratch.label, work.count, groups - 1, order, {offsets, groups + 1}, true},
+                scratch.radix, work.job.common.sums);
+}
+
 void list_members(Launcher& run, const Work& work, const Groups& groups) {
   const Job& job = work.job;
   const Scratch& scratch = job.scratch;
   const Span<i64> order(job.request.order, work.count);
   const u32 count = groups.count.most;
   enter(run, work, phase::kMembers);
-  if (work.sorts_members() && count != work.count) {
-    sort_members(run, work, count, order);
-    return;
-  }
   scan(run,
        Starts{work.table(groups).size.only_if(count != work.count), scratch.offsets, count + 1},
        job.common.sums);

@@ -2,6 +2,7 @@
 #include "cuda/outputs/links.cuh"
 #include "cuda/outputs/scatter.cuh"
 #include "cuda/policy.h"
+#include "cuda/sort/whole_rank.cuh"
 #include "cuda/unique/planning.cuh"
 #include "cuda/unique/strategies.cuh"
 
@@ -26,6 +27,18 @@ RankOutputs outputs_for(const Work& work, const Plan& plan) {
           .members = members};
 }
 
+Tags tags_for(const RankOutputs& outputs, const Plan& plan) {
+  const bool whole = moves_tails(plan);
+  if (outputs.firsts || outputs.links || (outputs.tails && !whole)) {
+    return Tags::kAlways;
+  }
+  // Where copies are counted no members are listed, and whole slices do not decode.
+  if (outputs.members) {
+    return whole ? Tags::kAlways : Tags::kWithoutCopies;
+  }
+  return whole ? Tags::kIfUndecodable : Tags::kNever;
+}
+
 // Stored keys cannot change under the sort, as slices that another stream writes can. They are
 // also packed only once, and by more threads.
 bool stores_keys(const Plan& plan, u32 attempt) {
@@ -44,22 +57,27 @@ Sort rank_keys(Launcher& run, const Work& work, const Plan& plan, const RankOutp
     run(StoreKeys{source, scratch.keys});
     source.plan = nullptr;
   }
-  const Sort sort = partition_keys(
-      run, job.limits, scratch.sort,
-      {source, scratch.label.only_if(outputs.ranks), outputs.needs_tags(moves_tails(plan)),
-       moves_tails(plan) ? scratch.sort.slots.tail : TailSlots{}, job.seed, attempt, sampled});
+  const Sort sort =
+      partition_keys(run, job.limits, scratch.sort,
+                     {source, scratch.label.only_if(outputs.ranks), tags_for(outputs, plan),
+                      moves_tails(plan), job.seed, attempt, sampled});
   const Buckets& buckets = sort.buckets;
   enter(run, work, phase::kRank);
   if (outputs.members) {
     run(SumKeys{buckets});
   }
-  with_policy(sort.rank_threads, [&](auto policy) {
-    run(RankGroups<decltype(policy)>{buckets,
-                                     outputs,
-                                     &job.common.plan.data()->plan,
-                                     {work.view(), job.nan()},
-                                     {job.request.order, work.count}});
-  });
+  const RankTask task{buckets,
+                      outputs,
+                      &job.common.plan.data()->plan,
+                      {work.view(), job.nan()},
+                      {job.request.order, work.count}};
+  if (!moves_tails(plan)) {
+    with_policy(sort.rank_threads, [&]<class Own>(Own /*policy*/) { run(RankGroups<Own>{task}); });
+  } else if (sort.rank_threads == LargeWholePolicy::kThreads) {
+    run(RankWhole<LargeWholePolicy>{{task}});
+  } else {
+    run(RankWhole<MediumWholePolicy>{{task}});
+  }
   run.start_asking(SumGroups{buckets, job.nan()});
   return sort;
 }
@@ -91,7 +109,7 @@ void follow_links(Launcher& run, const Work& work, const Groups& groups) {
 Groups::Form list_groups(Launcher& run, const Work& work, const Groups& groups,
                          const RankOutputs& written) {
   const Scratch& scratch = work.scratch();
-  if (written.keys && !work.needs_labels(groups)) {
+  if (written.keys && !work.needs_lists(groups)) {
     return Groups::Form::kBuckets;
   }
   enter(run, work, phase::kGroups);

@@ -7,7 +7,7 @@
 #include "cuda/primitives/scan.cuh"
 #include "cuda/primitives/steps.cuh"
 #include "cuda/slices/census.cuh"
-#include "cuda/sort/radix_sort.cuh"
+#include "cuda/sort/label_sort.cuh"
 #include "cuda/sort/sample_sort.cuh"
 #include "cuda/unique/tie_tree.cuh"
 
@@ -97,7 +97,7 @@ struct Scratch {
   Span<u64> keys;        // Those that are not packed on the way into their buckets.
   Span<u64> small_keys;  // Those by a plan for the small sort.
   SortScratch sort;
-  RadixScratch radix;
+  LabelScratch radix;
   Span<uint2> bitmap;  // Of keys.
   Span<uint2> marks;   // Of first slices.
   TieArrays ties;
@@ -129,15 +129,16 @@ struct Scratch {
     place(first, "first", n, kListed);
     place(size, "size", n, kListed);
     then();
-    place(keys, "keys", max<u64>(n, ceil_div<u64>(u64{slots} * shape.tail_words, 2)), kKeys);
+    place(keys, "keys", shape.tail_words != 0 ? max(n, slots) : n, kKeys);
     // The small sort lists members before it is known whether the cascade lets its groups stand.
     place(offsets, "offsets", n + 1, kGroups | kMembers | (slots == 0 ? kCascade : 0));
+    place(sort.slots.low, "slots.low", slots, kBuckets);
+    place(sort.slots.high, "slots.high", slots, kBuckets);
     place(sort.slots.tag, "slots.tag", slots, kBuckets);
     place(sort.bins.low, "bins.low", sizes.bin_slots, kBuckets);
     place(ties.table, "ties.table", TieArrays::slots_for(n), kCascade);
     place(ties.descendants, "ties.descendants", n, kCascade);
     place(ties.open, "ties.open", n, kCascade);
-    place(flag, "flag", n, kBuckets | kCascade);
     place(ties.keys, "ties.keys", n, kCascade);
     place(ties.wide, "ties.wide", n, kCascade);
     place(ties.nodes, "ties.nodes", n, kCascade);
@@ -145,12 +146,11 @@ struct Scratch {
     place(group_keys, "group_keys", n, kBitmap | kMembers);
     place(renumbered, "renumbered", n, kAppear);
     place(sort.shifts, "shifts", sizes.shifts, kBuckets);
-    place(sort.slots.low, "slots.low", slots, kBuckets);
-    place(sort.slots.high, "slots.high", slots, kBuckets);
     place(sort.bins.high, "bins.high", sizes.bin_slots, kSort);
     place(sort.bins.tag, "bins.tag", sizes.bin_slots, kSort);
     place(sort.slots.rank, "slots.rank", slots, kRank | kGroups);
     place(sort.slots.size, "slots.size", slots, kRank | kGroups);
+    place(flag, "flag", n, kBuckets | kCascade);
     radix.place(arena, shape.members && slots != 0 ? n : 0, kMembers << shape.phase_shift);
     place(small_keys, "small_keys", min<i64>(n, shape.small_slices), kSort | kGroups);
     place(bitmap, "bitmap",
@@ -159,6 +159,10 @@ struct Scratch {
     // Tails move only with keys that are not stored.
     if (keys && slots != 0 && shape.tail_words != 0) {
       sort.slots.tail = {keys.as<u32>(), keys.as<u32>().from(slots).only_if(shape.tail_words > 1)};
+      // These reach on over the slots' low and high words.
+      Bounds bounds = keys.bounds();
+      bounds.length = slots;
+      sort.slots.whole = {reinterpret_cast<Chunk*>(keys.data()), bounds};
     }
   }
 

@@ -1,5 +1,6 @@
 // Lays out a job's scratch, and has it grouped and emitted.
 #include "cuda/outputs/emit.cuh"
+#include "cuda/policy.h"
 #include "cuda/unique/lean.h"
 #include "cuda/unique/slices.cuh"
 #include "cuda/unique/steered.cuh"
@@ -8,13 +9,17 @@
 namespace flaggems_cpp::cuda {
 namespace {
 
-SortSizes sort_sizes(const Device& device, const Job& job, u32 slices) {
-  return slices > job.limits.small_slices ? SortSizes::of(device, job.limits, slices) : SortSizes{};
+SortSizes sort_sizes(const Device& device, const Job& job, u32 slices, bool may_be_whole) {
+  return slices > job.limits.small_slices ? SortSizes::of(device, job.limits, slices, may_be_whole)
+                                          : SortSizes{};
 }
 
-// A slice that decodes, and is longer than its key by at most as much again, moves whole.
-u32 tail_words(const SliceView& view) {
-  const bool whole = view.chunks() == 1 && view.length <= kFewColumns;
+// A slice that decodes, and is longer than its key by at most as much again, moves whole. The
+// compact policy has no room to rank those.
+u32 tail_words(const Device& device, const SliceView& view) {
+  const bool whole =
+      view.chunks() == 1 && view.length <= kFewColumns &&
+      policy_threads(device.shared_bytes - kReservedSharedBytes, false) != CompactPolicy::kThreads;
   return whole ? ceil_div<u32>(max<i64>(view.slice_bytes() - sizeof(u64), 0), sizeof(u32)) : 0;
 }
 
@@ -29,7 +34,7 @@ void lay_out_hashing(JobArena& arena, const Device& device, Job& job) {
     hash.nested.sort = {.tables = job.scratch.sort.tables, .signals = job.scratch.sort.signals};
     hash.nested.lay_out(arena,
                         {slots, job.limits.small_slices, -1, phase::kCount, phase::kHash,
-                         sort_sizes(device, job, slots)},
+                         sort_sizes(device, job, slots, false)},
                         [] {});
   }
 }
@@ -39,13 +44,14 @@ void lay_out_sorting(JobArena& arena, const Device& device, Job& job) {
   const u32 slices = job.view.count;
   SortScratch& sort = job.scratch.sort;
   sort.signals = job.common.signals ? &job.signals()->sort : nullptr;
+  const u32 tails = tail_words(device, job.view);
   const ScratchShape shape{.slices = slices,
                            .small_slices = limits.small_slices,
                            .bitmap_bits = widest_bitmap(limits, slices),
                            .phase_shift = 0,
                            .other_phases = phase::kNested,
-                           .sort = sort_sizes(device, job, slices),
-                           .tail_words = tail_words(job.view),
+                           .sort = sort_sizes(device, job, slices, tails != 0),
+                           .tail_words = tails,
                            .members = job.request.order != nullptr};
   arena.place(sort.tables, "tables", 2 * u64{BucketTable::kWords} * shape.sort.table_stride,
               kAlways);
@@ -80,7 +86,7 @@ Groups completed(Launcher& run, const Work& work, Groups groups) {
   if (groups.order != work.wanted_order()) {
     groups = order_by_appearance(run, work, groups);
   }
-  if (work.wants_members() && !groups.members) {
+  if (work.wants_members() && !groups.members && !work.sorts_members()) {
     list_members(run, work, groups);
   }
   return groups;
@@ -99,6 +105,17 @@ bool emit_eagerly(Launcher& run, const Work& work, const SliceView& view, Groups
        view.count);
   groups = awaited(run, groups);
   return groups.count.most >= fewest && !work.needs_more(groups);
+}
+
+// The same for the groups that the cascade was given, which it mostly leaves as they are.
+bool emit_hopefully(Launcher& run, const Work& work, const SliceView& view, Groups& groups) {
+  const u32 count = groups.before_cascade;
+  emit(run.device(),
+       {view, work.job.request, work.table(groups), work.job.context.allocate_outputs(count), 0,
+        groups.stand},
+       count);
+  groups = awaited(run, groups);
+  return groups.before_cascade != 0;
 }
 
 }  // namespace
@@ -133,13 +150,24 @@ i64 unique_slices(Context& context, const Device& device, const SlicesCall& call
     if (eager && emit_eagerly(run, work, view, groups)) {
       return groups.count.most;
     }
+    if (!eager && groups.before_cascade != 0 && !work.needs_more(groups) &&
+        emit_hopefully(run, work, view, groups)) {
+      return groups.count.most;
+    }
     groups = awaited(run, groups);
   }
   groups = completed(run, work, groups);
   order = {};
   flags = {};
   const i64 capacity = request.padded() ? request.size : groups.count.most;
-  emit(device, {view, request, work.table(groups), context.allocate_outputs(capacity)}, capacity);
+  EmitTask task{view, request, work.table(groups), context.allocate_outputs(capacity)};
+  // The sort of the members overwrites what the values are made from, and finds the offsets itself.
+  const bool sorts = work.sorts_members() && !groups.members;
+  const Span<i64> offsets(sorts ? std::exchange(task.out.offsets, nullptr) : nullptr, capacity + 1);
+  emit(device, task, capacity);
+  if (sorts) {
+    sort_members(run, work, groups.count.most, offsets);
+  }
   return capacity;
 }
 

@@ -104,6 +104,9 @@ Groups group_small(Launcher& run, const Work& work, const SmallKeys& keys, Group
               .size = scratch.size,
               .offsets = scratch.offsets.only_if(groups.members)},
              looks || !work.needs_cascade(groups));
+  if (looks) {
+    compare_early(run, work, groups);
+  }
   return looks ? awaited(run, groups) : groups;
 }
 

@@ -37,4 +37,10 @@ Groups cascade(Launcher& run, const Work& work, Groups groups);
 Groups order_by_appearance(Launcher& run, const Work& work, Groups groups);
 void list_members(Launcher& run, const Work& work, const Groups& groups);
 
+// In the place of that, where the work sorts_members(). It needs only the labels.
+void sort_members(Launcher& run, const Work& work, u32 groups, Span<i64> offsets);
+
+// Starts the cascade's first comparison while the groups' count is on its way to the host.
+void compare_early(Launcher& run, const Work& work, Groups& groups);
+
 }  // namespace flaggems_cpp::cuda

@@ -15,7 +15,7 @@ namespace flaggems_cpp::cuda {
 
 // The merges go back and forth between two sets of the tree's arrays.
 FGC_DEVICE BatchEntries nodes_after(const TieTree& tree, u32 merges) {
-  return merges % 2 == 0 ? BatchEntries{tree.wide, tree.nodes} : BatchEntries{tree.keys, tree.open};
+  return merges % 2 == 0 ? BatchEntries{tree.wide, tree.open} : BatchEntries{tree.keys, tree.nodes};
 }
 
 struct NodeKeys {
@@ -24,6 +24,70 @@ struct NodeKeys {
   FGC_DEVICE MergeEntry entry(u32 i, u32 /*in_batch*/) const {
     const u32 node = tree.nodes[i];
     return {tree.keys[node], node};
+  }
+};
+
+// Sorts a few nodes by comparing all pairs, which unlike sorting a tile is work for many blocks. A
+// block owns 32 nodes at a time, each lane one of them, and each warp a share of the others.
+struct RankFewNodes {
+  struct Shared {
+    MergeTile others;
+    u32 smaller[Grid::kWarps][32];
+  };
+
+  const TieTree& tree;
+  u32 count;
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    const BatchEntries sorted = nodes_after(tree, 0);
+    for (u32 first = 32 * grid.block; first < count; first += 32 * grid.blocks) {
+      const MergeEntry own = entry(first + lane());
+      u32 smaller = 0;
+      for (u32 done = 0; done < count; done += MergeTile::kSize) {
+        smaller += count_smaller(shared.others, own, done);
+      }
+      shared.smaller[warp()][lane()] = smaller;
+      __syncthreads();
+      if (first + threadIdx.x < min(first + 32, count)) {
+        FGC_UNROLL
+        for (u32 w = 1; w < Grid::kWarps; ++w) {
+          smaller += shared.smaller[w][lane()];
+        }
+        sorted.code[smaller] = own.code;
+        sorted.slice[smaller] = own.slice;
+      }
+    }
+  }
+
+ private:
+  FGC_DEVICE MergeEntry entry(u32 i) const { return NodeKeys{tree}.entry(min(i, count - 1), 0); }
+
+  // Among the warp's share of a tile of nodes from `first` on. Begins with a barrier.
+  FGC_DEVICE u32 count_smaller(MergeTile& others, const MergeEntry& own, u32 first) const {
+    const u32 size = min(count - first, MergeTile::kSize);
+    MergeEntry held[MergeTile::kEach];
+    FGC_UNROLL
+    for (u32 k = 0; k < MergeTile::kEach; ++k) {
+      held[k] = entry(first + k * kThreads + threadIdx.x);
+    }
+    __syncthreads();
+    FGC_UNROLL
+    for (u32 k = 0, i = threadIdx.x; k < MergeTile::kEach; ++k, i += kThreads) {
+      others.code(i) = i < size ? held[k].code : kMaxKey;
+      others.slice(i) = i < size ? held[k].slice : kNone;
+    }
+    __syncthreads();
+    u32 smaller = 0;
+    FGC_NO_UNROLL
+    for (u32 run = warp(); run * MergeTile::kEach < size; run += Grid::kWarps) {
+      const MergeTile::Held other = others.take(run);
+      FGC_UNROLL
+      for (u32 k = 0; k < MergeTile::kEach; ++k) {
+        smaller +=
+            other.code[k] < own.code || (other.code[k] == own.code && other.slice[k] < own.slice);
+      }
+    }
+    return smaller;
   }
 };
 

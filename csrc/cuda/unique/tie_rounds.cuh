@@ -200,9 +200,8 @@ struct TieRounds {
   FGC_DEVICE void measure_runs(Grid grid) const {
     const u32 batch = clamp(tree.slices / (2 * grid.warps()), 1U, 32U);
     const u32 last = static_cast<u32>(view.chunks() - 1);
-    for (u32 base = grid.spread_warp() * batch; base < tree.slices; base += grid.warps() * batch) {
-      const u32 slice = base + lane();
-      u32 end = lane() < batch && slice < tree.slices ? tree.difference()[slice] : kNone;
+    grid_for_runs(grid, tree.slices, batch, [&](u32 slice, bool valid) FGC_INLINED_LAMBDA {
+      u32 end = valid ? tree.difference()[slice] : kNone;
       Chunk repeated{};
       if (end < last) {
         repeated.low = repeated.high = run_before(view, view.slice(slice), end);
@@ -213,14 +212,15 @@ struct TieRounds {
         const int own = __ffs(static_cast<int>(lanes)) - 1;
         const u32 begin = __shfl_sync(kAllLanes, end, own);
         const u64 word = __shfl_sync(kAllLanes, repeated.low, own);
-        const u32 found = end_of_run<Unit>(view, view.slice(base + own), {word, word}, begin + 1,
-                                           begin + min(last - begin, u32{kMostRunChunks}));
+        const u32 found =
+            end_of_run<Unit>(view, view.slice(__shfl_sync(kAllLanes, slice, own)), {word, word},
+                             begin + 1, begin + min(last - begin, u32{kMostRunChunks}));
         end = lane() == static_cast<u32>(own) ? found : end;
       }
       if (end != kNone) {
         tree.run_end()[slice] = end;
       }
-    }
+    });
   }
 
   // Returns the slot of the tie that has this key, if it is not kRootKey. Whole warps call this. Of
