@@ -191,3 +191,14 @@ def test_members_among_floats_with_few_codes(device, dtype, tests):
     x = torch.tensor([0.0, -0.0, torch.nan, torch.inf, 1.0] * 9, dtype=dtype, device=device)
     with forced(device, "auto", 3):
         assert_members(x, x.new_tensor(tests * 5), invert=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32, torch.float64])
+@pytest.mark.parametrize("first", ["ordinary", "special"])
+def test_members_among_tests_that_are_taken_in_bins(device, dtype, first):
+    """Both fill several tiles. The first test, or NaN, has the hash of an empty slot."""
+    x = inputs.tensor(np.random.default_rng(2), dtype, (30_000,), 0, "random", 0.05)
+    if first == "special":
+        x[0] = torch.nan if dtype.is_floating_point else torch.iinfo(dtype).max
+    with forced(device, "auto", 6):
+        assert_members(x.to(device)[::2], x[:9000].to(device), invert=first == "special")

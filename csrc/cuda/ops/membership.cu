@@ -2,6 +2,7 @@
 #include "cuda/backend.h"
 #include "cuda/primitives/fill.cuh"
 #include "cuda/runtime/launcher.cuh"
+#include "cuda/slices/binned_set.cuh"
 #include "cuda/slices/lookups.cuh"
 #include "cuda/slices/value_bits.cuh"
 #include "cuda/tuning.h"
@@ -133,14 +134,13 @@ SearchOutputs outputs_of(const Membership& job) {
   return {.present = {job.found, job.elements.count}, .invert = job.invert};
 }
 
-// The host does not wait for the survey, so it launches the stages of the bitmap and of the table.
-template <class Raw>
-void look_up_surveyed(Context& context, const Device& device, const Membership& job) {
-  const SlotFormat format = format_for_lookups(device, job.tests.count, job.elements.count);
-  const Buffer<u32> words(context, format.slots());
+// Uses a bitmap in these words if the tests lie close enough, and otherwise has hash() launch the
+// stages of a table in them, which starts with all bits set. The host does not wait to know which.
+template <class Raw, class Hash>
+void look_up_surveyed(Context& context, const Device& device, const Membership& job,
+                      Span<u32> words, u32 count, Hash hash) {
   const Buffer<TestRange> range(context, 1);
-  const ValueBits bits{{words.get(), format.slots()}, format.slots(), range.get()};
-  const SliceSet set{job.tests, words.get(), format, false};
+  const ValueBits bits{words, count, range.get()};
   Launcher run(device, {reinterpret_cast<u32*>(range.get()), sizeof(TestRange) / sizeof(u32)});
   run(SurveyTests<Raw>{job.tests, range.get()});
   run(ClearValueBits{bits});
@@ -148,10 +148,57 @@ void look_up_surveyed(Context& context, const Device& device, const Membership& 
     run(EnterValueBits<Raw>{bits, job.tests});
     run(LookUpValueBits<Raw>{bits, job});
   });
-  run.only_if({&range.get()->fits, 0}, [&] {
-    enter(run, set);
-    find(run, set, job.elements, outputs_of(job));
+  run.only_if({&range.get()->fits, 0}, [&] { hash(run); });
+}
+
+template <class Raw>
+void look_up_binned(Context& context, const Device& device, const Membership& job) {
+  BinnedSet set{.sectors = BinnedSet::sectors_for(job.tests.count),
+                .has_empty = job.tests.codec.kind != Kind::kFloat};
+  // A few bins' parts of the table fit L2. With few bins, a run would keep its warp for too long.
+  const u32 bins =
+      max(blocks_for(set.slot_count() * sizeof(u64), device.l2_bytes / 5, BinnedHashes::kMostBins),
+          64U);
+  BinnedHashes tests{job.tests.count, bins};
+  BinnedHashes elements{job.elements.count, bins};
+  Ledger ledger;
+  // The elements' hashes take the place of the tests'.
+  const Buffer<char> memory = allocate_scratch<1>(context, ledger, [&](Arena<1>& arena) {
+    arena.place(set.slots, "slots", set.slot_count(), kAlways);
+    arena.place(elements.hashes, "hashes", max(tests.count, elements.count), kAlways);
+    arena.place(elements.starts, "starts", max(tests.start_count(), elements.start_count()),
+                kAlways);
+    arena.place(elements.places, "places", elements.count, kAlways);
   });
+  tests.hashes = elements.hashes;
+  tests.starts = elements.starts;
+  const u64 seed = u64{process_seed().factor[0]} << 32 | process_seed().offset;
+  const Span<bool> found(job.found, elements.count);
+  const u32 words = static_cast<u32>(2 * set.slot_count());
+  look_up_surveyed<Raw>(context, device, job, set.slots.as<u32>(), words, [&](Launcher& run) {
+    run(OrderHashes<Raw>{tests, job.tests, job.tests.data, seed});
+    run(EnterHashes{set, tests});
+    run(OrderHashes<Raw>{elements, job.elements, job.tests.data, seed});
+    run(FindHashes{set, elements, found});
+    run(RestoreOrder{elements, found, job.invert});
+  });
+}
+
+template <class Raw>
+void look_up_many(Context& context, const Device& device, const Membership& job) {
+  // The words of a binned set are counted in 32 bits.
+  if (job.tests.count >= tuning.binned_tests && job.tests.count < 1 << 29) {
+    look_up_binned<Raw>(context, device, job);
+    return;
+  }
+  const SlotFormat format = format_for_lookups(device, job.tests.count, job.elements.count);
+  const Buffer<u32> words(context, format.slots());
+  const SliceSet set{job.tests, words.get(), format, false};
+  look_up_surveyed<Raw>(context, device, job, {words.get(), format.slots()}, format.slots(),
+                        [&](Launcher& run) {
+                          enter(run, set);
+                          find(run, set, job.elements, outputs_of(job));
+                        });
 }
 
 }  // namespace
@@ -173,8 +220,7 @@ void mark_members(Context& context, const Device& device, const Membership& job)
     look_up(run, context, job.elements, job.tests, false, outputs_of(job));
     return;
   }
-  (job.tests.codec.width == 4 ? look_up_surveyed<u32> : look_up_surveyed<u64>)(context, device,
-                                                                               job);
+  (job.tests.codec.width == 4 ? look_up_many<u32> : look_up_many<u64>)(context, device, job);
 }
 
 }  // namespace flaggems_cpp::cuda
