@@ -146,3 +146,12 @@ def test_a_bitmap_is_for_keys_that_stay_close(device, clustered):
             "bitmap" if clustered else "packed"
         ]
         oracle.assert_groups(x, 0, oracle.grouping(x, 0), *flaggems_cpp.unique_all(x, 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.uint8, torch.int16])
+@pytest.mark.parametrize("length", [12, 60, 100])
+def test_a_survey_finds_the_one_unusual_narrow_element(device, dtype, length):
+    x = torch.zeros(COUNT, length, dtype=dtype)
+    x[:, ::7] = torch.randint(2, x[:, ::7].shape).to(dtype)
+    x[-2, 9], x[1234, 10] = torch.tensor([-1, 100]).to(dtype)
+    assert_grouped(x.to(device), ONE_PASS, [])

@@ -21,12 +21,13 @@ struct Plan : PlanShape {
   NextStep next;
   u32 survey_columns;
   u32 bitmap_words;
-  u32 fitted;         // The keys are not packed but stored, and their leading bits count.
-  u32 sorts_exactly;  // The keys are complete, and the next step is to sort them.
-  bool raw;           // A key is the leading columns' codes, whole.
-  bool nan;           // A planned column holds one. A sample cannot rule that out.
-  bool decodes;       // The values are to be made from the keys, and from any tails.
-  bool tails;         // The keys leave out so little of a slice that the sort can compare that too.
+  u32 fitted;          // The keys are not packed but stored, and their leading bits count.
+  u32 sorts_exactly;   // The keys are complete, and the next step is to sort them.
+  u32 surely_surveys;  // The next step is a survey, and hashing first will not come before it.
+  bool raw;            // A key is the leading columns' codes, whole.
+  bool nan;            // A planned column holds one. A sample cannot rule that out.
+  bool decodes;        // The values are to be made from the keys, and from any tails.
+  bool tails;  // The keys leave out so little of a slice that the sort can compare that too.
 
   // Of a bitmap.
   FGC_INLINE void sort_instead() {
@@ -61,6 +62,7 @@ struct PlanRules {
   int sure_bitmap_bits;  // For a wider one, CheckLocality decides, and answers in the plan's place.
   bool may_fit;
   bool may_decode;
+  bool may_hash;
   bool may_move_tails;  // See sort/tails.cuh.
   // Tests force these two.
   bool must_fit;
@@ -103,8 +105,12 @@ struct PlanRules {
       plan.decodes |= may_move_tails && plan.tails;
       return plan;
     }
-    return sketch.guessed ? ready(sketch, view)
-                          : Plan{sketch, NextStep::kSurvey, static_cast<u32>(sketch.reach())};
+    if (sketch.guessed) {
+      return ready(sketch, view);
+    }
+    Plan plan{sketch, NextStep::kSurvey, static_cast<u32>(sketch.reach())};
+    plan.surely_surveys = !may_hash || (sketch.complete && sketch.bits <= bitmap_bits) ? 1 : 0;
+    return plan;
   }
 
   FGC_INLINE Plan after_survey(const PlanShape& shape, bool packs_badly,

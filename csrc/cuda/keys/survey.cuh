@@ -129,4 +129,86 @@ struct Survey {
   }
 };
 
+// The same for integers or bools of one or two bytes that fill aligned words. A thread owns one
+// word of some slices.
+template <class Raw>
+struct SurveyWords {
+  static constexpr Traits kTraits{kThreads, 5};
+  static constexpr u32 kPerWord = sizeof(u32) / sizeof(Raw);
+  static constexpr u32 kBits = 8 * sizeof(Raw);
+
+  struct Shared {
+    u32 low[kPlanColumns];
+    u32 high[kPlanColumns];
+    u32 varying[kPlanColumns / kPerWord];
+  };
+
+  SliceView view;
+  Count leading_columns;
+  SharedRanges* ranges;
+
+  u32 blocks(u32 full) const {
+    return blocks_for(view.count,
+                      kSurveyBatch * (kThreads / ceil_div(leading_columns.most, kPerWord)), full);
+  }
+
+  FGC_DEVICE void run(Grid grid, Shared& shared) const {
+    const u32 columns = leading_columns.get();
+    const u32 words = ceil_div(columns, kPerWord);
+    const u32 rows = kThreads / words;
+    if (grid.block * rows >= view.count) {
+      return;
+    }
+    block_for(kPlanColumns, [&](u32 c) {
+      shared.low[c] = kMaxU32;
+      shared.high[c] = 0;
+    });
+    block_for(words, [&](u32 word) { shared.varying[word] = 0; });
+    __syncthreads();
+    if (threadIdx.x < rows * words) {
+      survey(shared, threadIdx.x % words, grid.block * rows + threadIdx.x / words,
+             grid.blocks * rows);
+    }
+    __syncthreads();
+    block_for(columns, [&](u32 c) {
+      const Raw varying = static_cast<Raw>(shared.varying[c / kPerWord] >> c % kPerWord * kBits);
+      ranges->merge(c, {shared.low[c], shared.high[c], varying});
+    });
+  }
+
+ private:
+  FGC_DEVICE void survey(Shared& shared, u32 word, u32 begin, u32 step) const {
+    const Folder folder(view.codec);
+    const u32 flips = static_cast<u32>(view.codec.flip()) * (kMaxU32 / static_cast<Raw>(kMaxKey));
+    const auto read = [&](u32 i) { return load<u32>(view.slice(i) + word * sizeof(u32)); };
+    const auto codes_of = [&](u32 raw) {
+      return view.codec.kind == Kind::kBool ? static_cast<u32>(folder.fold_bools(raw))
+                                            : raw ^ flips;
+    };
+    const u32 reference = codes_of(read(0));
+    u32 low[kPerWord];
+    u32 high[kPerWord];
+    u32 varying = 0;
+    FGC_UNROLL
+    for (u32 e = 0; e < kPerWord; ++e) {
+      low[e] = high[e] = static_cast<Raw>(reference >> e * kBits);
+    }
+    map_strided<kSurveyBatch>(begin, step, view.count, read, [&](u32 /*i*/, u32 raw) {
+      const u32 codes = codes_of(raw);
+      varying |= codes ^ reference;
+      FGC_UNROLL
+      for (u32 e = 0; e < kPerWord; ++e) {
+        low[e] = min<u32>(low[e], static_cast<Raw>(codes >> e * kBits));
+        high[e] = max<u32>(high[e], static_cast<Raw>(codes >> e * kBits));
+      }
+    });
+    atomicOr(&shared.varying[word], varying);
+    FGC_UNROLL
+    for (u32 e = 0; e < kPerWord; ++e) {
+      atomicMin(&shared.low[word * kPerWord + e], low[e]);
+      atomicMax(&shared.high[word * kPerWord + e], high[e]);
+    }
+  }
+};
+
 }  // namespace flaggems_cpp::cuda

@@ -39,6 +39,8 @@ PlanRules rules_for(const Launcher& run, const Work& work) {
           .sure_bitmap_bits = sure_bitmap_bits(work),
           .may_fit = may_fit(limits, view, work.count),
           .may_decode = may_decode,
+          // That is settled before a sketch of longer slices.
+          .may_hash = work.job.hash.table && !work.nested && view.length <= kPlanColumns,
           .may_move_tails = may_decode && run.waits() && work.scratch().sort.slots.tail.high,
           .must_fit = limits.fit_min_slices == 0,
           .must_cascade = limits.forced() == Strategy::kCascade};
@@ -108,7 +110,15 @@ void Planner::decide_by(const Stage& stage, bool may_be_ready) {
       store_sample(run_, job.limits, work_.scratch().sort, planned_keys(work_, 64), job.seed);
     });
   }
+  // So does the survey that a sketch of many columns is likely to call for.
+  Plan& stored = job.common.plan.data()->plan;
+  const bool surveys = !may_be_ready && job.view.length > kFewColumns;
+  if (surveys) {
+    run_.only_if({&stored.surely_surveys},
+                 [&] { survey_slices({planned_columns(job.view), &stored.survey_columns}); });
+  }
   plan_ = run_.answer<Plan>();
+  surveyed_ = surveys && plan_->surely_surveys != 0;
   sampled_ = samples && plan_->sorts_exactly != 0;
 }
 
@@ -155,13 +165,25 @@ void Planner::plan_by(const Glance& glance) {
   sketched_ = true;
 }
 
+void Planner::survey_slices(Count columns) {
+  const SliceView view = work_.view();
+  SharedRanges* const ranges = &work_.job.signals()->ranges;
+  if (view.codec.width > 2 || view.codec.kind == Kind::kFloat || view.grain < 4) {
+    run_(Survey{view, columns, ranges});
+  } else if (view.codec.width == 1) {
+    run_(SurveyWords<u8>{view, columns, ranges});
+  } else {
+    run_(SurveyWords<u16>{view, columns, ranges});
+  }
+}
+
 void Planner::survey(Count columns) {
   const Job& job = work_.job;
-  const SharedRanges* ranges = nullptr;
-  if (u64{work_.count} * columns.most > kFewElements) {
-    ranges = &job.signals()->ranges;
-    run_(Survey{work_.view(), columns, &job.signals()->ranges});
+  const bool many = u64{work_.count} * columns.most > kFewElements;
+  if (many && !surveyed_) {
+    survey_slices(columns);
   }
+  const SharedRanges* const ranges = many || surveyed_ ? &job.signals()->ranges : nullptr;
   decide_by(MakePlan{.view = work_.view(),
                      .leading_columns = columns,
                      .rules = rules_,

@@ -37,6 +37,7 @@ class Planner {
   bool doubts_bitmap() const;
   CheckLocality locality_check() const;
   void plan_by(const Glance& glance);
+  void survey_slices(Count columns);
   void survey(Count columns);
   void fit();
   template <class Stage>
@@ -48,6 +49,7 @@ class Planner {
   const Work& work_;
   PlanRules rules_;
   bool sketched_ = false;
+  bool surveyed_ = false;  // While the sketch was on its way.
   bool sampled_ = false;
   std::optional<Plan> plan_;
 };
