@@ -58,7 +58,7 @@ struct PackFindings {
   bool misfit = false;  // Some slice does not fit the plan.
 };
 
-// For a plan with a word_mask, which takes a third of a Packer's instructions.
+// For a plan with a word_mask, which spares a Packer's loop over columns and digits.
 template <class Raw, u32 kRows>
 FGC_DEVICE PackFindings pack_words(const SliceView& view, const PackPlan& plan,
                                    const u32 (&row)[kRows], u64 (&key)[kRows]) {

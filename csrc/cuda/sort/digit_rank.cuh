@@ -13,7 +13,7 @@ FGC_DEVICE u32 peers_of(u32 digit) {
   FGC_UNROLL
   for (int bit = 0; bit < kBits; ++bit) {
 #ifdef __CUDA_ARCH__
-    // Only in this form does one instruction make the predicates of all the bits.
+    // In this form, one instruction makes the predicates of several bits.
     u32 alike = 0;
     asm volatile(
         "{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"

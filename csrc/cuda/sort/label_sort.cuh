@@ -15,7 +15,7 @@ struct LabelScratch {
   RadixItems items[2];
   Span<u32> tables;
 
-  // The words that the sort takes of the first items' labels, and of the tables.
+  // The words that the sort takes of each of the first items' arrays, and of the tables.
   static u64 words_for(u32 count);
   static u64 table_words_for(u32 count);
 

@@ -273,7 +273,7 @@ struct PartStage : TwoDigitSort {
  private:
   // Ends with a barrier.
   FGC_DEVICE void mark_heads(const Part& part, Heads& heads, u32 stretch) const {
-    struct Span {
+    struct Extent {
       Run run;
       u32 end;
     };
@@ -282,8 +282,8 @@ struct PartStage : TwoDigitSort {
     const auto own = runs_of(part.bin);
     map_strided<2>(
         part.first_tile + threadIdx.x, kThreads, part.last_tile + 1,
-        [&](u32 tile) { return Span{own[tile], own[tile + 1].start}; },
-        [&](u32 /*tile*/, const Span& found) {
+        [&](u32 tile) { return Extent{own[tile], own[tile + 1].start}; },
+        [&](u32 /*tile*/, const Extent& found) {
           const u32 end = min(found.end, part.end) - part.begin;
           for (u32 head = max(found.run.start, part.begin) - part.begin; head < end;
                head += stretch - head % stretch) {

@@ -116,7 +116,7 @@ struct Work {
   }
   // True if these groups' labels are read again.
   bool needs_labels(const Groups& groups) const {
-    return nested || needs_cascade(groups) || needs_more(groups);
+    return needs_lists(groups) || needs_more(groups);
   }
 
   // Where the group of each slice goes, if the groups have this order.

@@ -92,30 +92,36 @@ Groups completed(Launcher& run, const Work& work, Groups groups) {
   return groups;
 }
 
-// Emits before the count is known, into outputs for the worst case, and then waits for the count.
-// Returns whether those outputs are the call's.
-bool emit_eagerly(Launcher& run, const Work& work, const SliceView& view, Groups& groups) {
+// Emits before the count is known, into outputs for `capacity` groups, and then waits for the
+// count. Nothing is written for fewer than `fewest`, or unless the condition is met.
+Groups emit_ahead(Launcher& run, const Work& work, const SliceView& view, const Groups& groups,
+                  u32 capacity, u32 fewest, Flag condition) {
   const Job& job = work.job;
-  const u32 fewest = fewest_groups_to_keep(view);
-  // If the cascade changes the groups, later steps may have work to do.
-  const Flag condition = work.needs_more(groups.regrouped()) ? groups.stand : Flag{};
   emit(run.device(),
-       {view, job.request, work.table(groups), job.context.allocate_outputs(view.count), fewest,
+       {view, job.request, work.table(groups), job.context.allocate_outputs(capacity), fewest,
         condition},
-       view.count);
-  groups = awaited(run, groups);
-  return groups.count.most >= fewest && !work.needs_more(groups);
+       capacity);
+  return awaited(run, groups);
 }
 
-// The same for the groups that the cascade was given, which it mostly leaves as they are.
-bool emit_hopefully(Launcher& run, const Work& work, const SliceView& view, Groups& groups) {
-  const u32 count = groups.before_cascade;
-  emit(run.device(),
-       {view, work.job.request, work.table(groups), work.job.context.allocate_outputs(count), 0,
-        groups.stand},
-       count);
+// Waits for the count, and emits meanwhile where the outputs' size can be foreseen: the worst case
+// of a small call, or the groups that the cascade was given, which it mostly leaves as they are.
+// Returns whether those outputs are the call's.
+bool emit_while_waiting(Launcher& run, const Work& work, const SliceView& view, Groups& groups) {
+  const bool open = !groups.count.known() && !work.needs_more(groups);
+  if (open && work.job.emits_eagerly()) {
+    const u32 fewest = fewest_groups_to_keep(view);
+    // If the cascade changes the groups, later steps may have work to do.
+    const Flag condition = work.needs_more(groups.regrouped()) ? groups.stand : Flag{};
+    groups = emit_ahead(run, work, view, groups, view.count, fewest, condition);
+    return groups.count.most >= fewest && !work.needs_more(groups);
+  }
+  if (open && groups.before_cascade != 0) {
+    groups = emit_ahead(run, work, view, groups, groups.before_cascade, 0, groups.stand);
+    return groups.before_cascade != 0;  // Regrouping forgets that.
+  }
   groups = awaited(run, groups);
-  return groups.before_cascade != 0;
+  return false;
 }
 
 }  // namespace
@@ -145,16 +151,8 @@ i64 unique_slices(Context& context, const Device& device, const SlicesCall& call
     return request.size;
   }
   Groups groups = find_groups(run, work);
-  if (run.waits()) {
-    const bool eager = !groups.count.known() && job.emits_eagerly() && !work.needs_more(groups);
-    if (eager && emit_eagerly(run, work, view, groups)) {
-      return groups.count.most;
-    }
-    if (!eager && groups.before_cascade != 0 && !work.needs_more(groups) &&
-        emit_hopefully(run, work, view, groups)) {
-      return groups.count.most;
-    }
-    groups = awaited(run, groups);
+  if (run.waits() && emit_while_waiting(run, work, view, groups)) {
+    return groups.count.most;
   }
   groups = completed(run, work, groups);
   order = {};
